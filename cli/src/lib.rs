@@ -1,0 +1,1 @@
+//! The Roadstead command line.

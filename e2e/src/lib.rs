@@ -1,0 +1,1 @@
+//! Real clusters for Roadstead's tests and demo.

@@ -1,0 +1,1 @@
+//! Roadstead's resource types, validation and health rules.
