@@ -1,1 +1,18 @@
 //! Roadstead's resource types, validation and health rules.
+//!
+//! Everything here is pure: no I/O, no clock and no async runtime. The hub, the agent and the
+//! command line share it, so that they cannot disagree about a format or a verdict.
+
+pub mod canonical;
+pub mod cluster;
+pub mod findings;
+pub mod health;
+pub mod health_probe;
+pub mod helm;
+pub mod join_token;
+pub mod limits;
+pub mod link;
+pub mod manifest;
+pub mod meta;
+pub mod path;
+pub mod work;

@@ -1,0 +1,55 @@
+//! Probes that users write: for one object in a work, or as a HealthProbe for a whole kind.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::meta::{Resource, is_default};
+
+pub type HealthProbe = Resource<HealthProbeSpec, HealthProbeStatus>;
+
+/// Judges every object of one kind on every cluster, unless its work has a probe for it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct HealthProbeSpec {
+    /// The API group of the objects to judge. Empty for the core group.
+    #[serde(skip_serializing_if = "is_default")]
+    pub group: String,
+    /// The kind of the objects to judge.
+    pub kind: String,
+    /// How to judge them.
+    pub probe: Probe,
+}
+
+/// A HealthProbe has nothing to report.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct HealthProbeStatus {}
+
+/// Replaces the built-in probe. Set either `existenceIsEnough` or `healthy`.
+///
+/// Each expression is CEL over `object`. The first that is true decides, in the order `failed`,
+/// `degraded`, `suspended`, `succeeded`, `healthy`; with none true the object is Progressing.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Probe {
+    /// The object is Healthy as soon as it exists.
+    #[serde(skip_serializing_if = "is_default")]
+    pub existence_is_enough: bool,
+    /// True when the object has ended badly and will not recover.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed: Option<String>,
+    /// True when the object is broken.
+    #[serde(skip_serializing_if = "is_default")]
+    pub degraded: Option<String>,
+    /// True when the object is paused.
+    #[serde(skip_serializing_if = "is_default")]
+    pub suspended: Option<String>,
+    /// True when the object has run to completion.
+    #[serde(skip_serializing_if = "is_default")]
+    pub succeeded: Option<String>,
+    /// True when the object is working.
+    #[serde(skip_serializing_if = "is_default")]
+    pub healthy: Option<String>,
+    /// Yields the verdict's message.
+    #[serde(skip_serializing_if = "is_default")]
+    pub message: Option<String>,
+}

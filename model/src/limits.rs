@@ -1,0 +1,16 @@
+//! Size limits. Past one, the answer is a quick refusal that names it.
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// One work's spec, as JSON.
+pub const WORK_SPEC_BYTES: usize = 16 * MIB;
+pub const WORK_MANIFESTS: usize = 5_000;
+pub const REQUEST_BODY_BYTES: usize = 48 * MIB;
+pub const NESTING_LEVELS: usize = 128;
+/// One string or raw JSON feedback value.
+pub const FEEDBACK_VALUE_BYTES: usize = 64 * KIB;
+/// One work's status, as JSON.
+pub const WORK_STATUS_BYTES: usize = 4 * MIB;
+/// One message on an agent's stream: the largest spec, with room for its envelope.
+pub const LINK_MESSAGE_BYTES: usize = WORK_SPEC_BYTES + MIB;

@@ -1,0 +1,52 @@
+//! What a hub and an agent tell each other about works, free of any wire format.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::{meta::Labels, work::WorkStatus};
+
+/// One exact content of one work.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct WorkVersion {
+    pub name: String,
+    pub uid: String,
+    pub generation: i64,
+    /// [`crate::canonical::digest`] of the spec's canonical JSON.
+    pub spec_hash: String,
+}
+
+/// A work without its spec: what an agent lists when it connects.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct WorkHeader {
+    pub version: WorkVersion,
+    /// By the hub's clock. Tells which of two works of one name is the later.
+    pub created: Timestamp,
+    pub labels: Labels,
+}
+
+/// A whole work. It holds Secrets' values, so it has no `Debug`.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Delivery {
+    pub header: WorkHeader,
+    /// Canonical JSON, passed on byte for byte so that its digest holds between releases.
+    pub spec_json: Arc<str>,
+}
+
+/// The explicit order to remove a work. It has no effect on a work with another UID.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Removal {
+    pub name: String,
+    pub uid: String,
+    /// Forget the work and leave all its objects running.
+    pub release: bool,
+    /// The last spec, when the agent is behind, since that decides what is orphaned.
+    pub latest: Option<Delivery>,
+}
+
+/// An agent's findings on one version of a work. The hub adds all times.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Report {
+    pub version: WorkVersion,
+    pub status: WorkStatus,
+}
