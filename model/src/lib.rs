@@ -16,3 +16,4 @@ pub mod manifest;
 pub mod meta;
 pub mod path;
 pub mod work;
+pub mod yaml;

@@ -1,0 +1,114 @@
+//! Building JSON values from a tape, whose depth and expanded size are known to be within limits.
+
+use std::collections::HashSet;
+
+use serde_json::{Map, Value};
+
+use super::scalar::{self, Form};
+use super::tape::{Kind, Token};
+use super::{Cause, Document, Error};
+
+pub(super) fn documents(tape: &[Token]) -> Result<Vec<Document>, Error> {
+    let mut builder = Builder::at(tape, 0);
+    let mut documents = Vec::new();
+    while let Some(root) = tape.get(builder.position) {
+        let value = builder.value()?;
+        documents.push(Document {
+            value,
+            line: root.line,
+            repeated_keys: std::mem::take(&mut builder.repeated_keys),
+        });
+    }
+    Ok(documents)
+}
+
+struct Builder<'a> {
+    tape: &'a [Token<'a>],
+    position: usize,
+    repeated_keys: Vec<usize>,
+}
+
+impl<'a> Builder<'a> {
+    fn at(tape: &'a [Token<'a>], position: usize) -> Self {
+        Self {
+            tape,
+            position,
+            repeated_keys: Vec::new(),
+        }
+    }
+
+    /// The next token, or none at the end of a list or map.
+    fn next(&mut self) -> Option<&'a Token<'a>> {
+        let token = self.tape.get(self.position)?;
+        self.position += 1;
+        (!matches!(token.kind, Kind::End)).then_some(token)
+    }
+
+    fn value(&mut self) -> Result<Value, Error> {
+        self.next()
+            .map_or(Ok(Value::Null), |token| self.value_from(token))
+    }
+
+    fn value_from(&mut self, token: &Token) -> Result<Value, Error> {
+        match &token.kind {
+            Kind::Scalar(text, form) => {
+                scalar::value(text, *form).map_err(|cause| cause.at(token.line))
+            }
+            Kind::Alias(start) => Self::at(self.tape, *start).value(),
+            Kind::List => {
+                let mut items = Vec::new();
+                while let Some(item) = self.next() {
+                    items.push(self.value_from(item)?);
+                }
+                Ok(items.into())
+            }
+            Kind::Map => self.map().map(Value::Object),
+            Kind::End => Ok(Value::Null),
+        }
+    }
+
+    fn map(&mut self) -> Result<Map<String, Value>, Error> {
+        let mut map = Map::new();
+        // Overriding these is what a merge is for, so it does not count as a repetition.
+        let mut merged = HashSet::new();
+        while let Some(key) = self.next() {
+            if matches!(&key.kind, Kind::Scalar(text, Form::Plain) if text == "<<") {
+                // Unlike the YAML specification, kubectl lets a merge override earlier keys.
+                let entries = merge(self.value()?).ok_or(Cause::BadMerge.at(key.line))?;
+                merged.extend(entries.keys().cloned());
+                map.extend(entries);
+                continue;
+            }
+            let name = self.key(key).map_err(|cause| cause.at(key.line))?;
+            let overrides_merge = merged.remove(&name);
+            if map.insert(name, self.value()?).is_some() && !overrides_merge {
+                self.repeated_keys.push(key.line);
+            }
+        }
+        Ok(map)
+    }
+
+    fn key(&self, token: &Token) -> Result<String, Cause> {
+        match &token.kind {
+            Kind::Scalar(text, form) => scalar::key(text, *form),
+            Kind::Alias(start) => self.key(&self.tape[*start]),
+            _ => Err(Cause::CollectionKey),
+        }
+    }
+}
+
+/// The entries that the value of a merge key brings. Of several maps, the first wins.
+fn merge(value: Value) -> Option<Map<String, Value>> {
+    match value {
+        Value::Object(map) => Some(map),
+        Value::Array(maps) => {
+            let mut entries = Map::new();
+            for map in maps.into_iter().rev() {
+                let Value::Object(map) = map else { return None };
+                entries.extend(map);
+            }
+            Some(entries)
+        }
+        _ => None,
+    }
+}
