@@ -1,0 +1,305 @@
+//! `roadstead.agent.v1`: the protocol between a hub and its agents.
+
+use std::fmt;
+
+use roadstead_model::{canonical, health_probe::HealthProbeSpec, limits, link};
+
+use crate::{Error, from_timestamp, to_timestamp};
+
+tonic::include_proto!("roadstead.agent.v1");
+
+/// Raised only for a change that an older peer cannot ignore.
+pub const PROTOCOL_VERSION: u32 = 1;
+
+/// Longer than any name, UID or hash that a hub gives out.
+const IDENTIFIER_BYTES: usize = 253;
+
+impl From<agent_message::Message> for AgentMessage {
+    fn from(message: agent_message::Message) -> Self {
+        Self {
+            message: Some(message),
+        }
+    }
+}
+
+impl From<hub_message::Message> for HubMessage {
+    fn from(message: hub_message::Message) -> Self {
+        Self {
+            message: Some(message),
+        }
+    }
+}
+
+/// Leaves out the spec, which holds Secrets' values.
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Delivery")
+            .field("header", &self.header)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Leaves out the token.
+impl fmt::Debug for JoinRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JoinRequest")
+            .field("cluster", &self.cluster)
+            .finish_non_exhaustive()
+    }
+}
+
+fn identifier(text: String, field: &'static str) -> Result<String, Error> {
+    match text.len() {
+        0 => Err(Error::Missing(field)),
+        1..=IDENTIFIER_BYTES => Ok(text),
+        _ => Err(Error::TooLong(field, IDENTIFIER_BYTES)),
+    }
+}
+
+/// Keeps only the place, because serde's message can quote a value.
+fn json_error(field: &'static str, error: &serde_json::Error) -> Error {
+    Error::Json {
+        field,
+        line: error.line(),
+        column: error.column(),
+    }
+}
+
+impl From<link::WorkVersion> for WorkVersion {
+    fn from(version: link::WorkVersion) -> Self {
+        Self {
+            name: version.name,
+            uid: version.uid,
+            generation: version.generation,
+            spec_hash: version.spec_hash,
+        }
+    }
+}
+
+impl TryFrom<WorkVersion> for link::WorkVersion {
+    type Error = Error;
+
+    fn try_from(version: WorkVersion) -> Result<Self, Error> {
+        // Leaves room to count on from any generation that an agent names.
+        if !(1..i64::MAX / 2).contains(&version.generation) {
+            return Err(Error::OutOfRange("version.generation"));
+        }
+        Ok(Self {
+            name: identifier(version.name, "version.name")?,
+            uid: identifier(version.uid, "version.uid")?,
+            generation: version.generation,
+            spec_hash: identifier(version.spec_hash, "version.spec_hash")?,
+        })
+    }
+}
+
+impl From<link::WorkHeader> for WorkHeader {
+    fn from(header: link::WorkHeader) -> Self {
+        Self {
+            version: Some(header.version.into()),
+            created: Some(to_timestamp(header.created)),
+            labels: header.labels,
+        }
+    }
+}
+
+impl TryFrom<WorkHeader> for link::WorkHeader {
+    type Error = Error;
+
+    fn try_from(header: WorkHeader) -> Result<Self, Error> {
+        Ok(Self {
+            version: (header.version.ok_or(Error::Missing("header.version"))?).try_into()?,
+            created: from_timestamp(header.created, "header.created")?,
+            labels: header.labels,
+        })
+    }
+}
+
+impl From<link::Delivery> for Delivery {
+    fn from(delivery: link::Delivery) -> Self {
+        Self {
+            header: Some(delivery.header.into()),
+            spec_json: delivery.spec_json.as_ref().to_owned(),
+        }
+    }
+}
+
+impl TryFrom<Delivery> for link::Delivery {
+    type Error = Error;
+
+    fn try_from(delivery: Delivery) -> Result<Self, Error> {
+        let header = delivery.header.ok_or(Error::Missing("delivery.header"))?;
+        let header = link::WorkHeader::try_from(header)?;
+        if canonical::digest(delivery.spec_json.as_bytes()) != header.version.spec_hash {
+            return Err(Error::Hash(header.version.name));
+        }
+        Ok(Self {
+            header,
+            spec_json: delivery.spec_json.into(),
+        })
+    }
+}
+
+impl From<link::Removal> for Removal {
+    fn from(removal: link::Removal) -> Self {
+        Self {
+            name: removal.name,
+            uid: removal.uid,
+            release: removal.release,
+            latest: removal.latest.map(Into::into),
+        }
+    }
+}
+
+impl TryFrom<Removal> for link::Removal {
+    type Error = Error;
+
+    fn try_from(removal: Removal) -> Result<Self, Error> {
+        Ok(Self {
+            name: identifier(removal.name, "removal.name")?,
+            uid: identifier(removal.uid, "removal.uid")?,
+            release: removal.release,
+            latest: removal.latest.map(TryInto::try_into).transpose()?,
+        })
+    }
+}
+
+impl From<&link::Report> for Report {
+    fn from(report: &link::Report) -> Self {
+        Self {
+            version: Some(report.version.clone().into()),
+            status_json: serde_json::to_vec(&report.status).expect("a status has string keys"),
+        }
+    }
+}
+
+impl TryFrom<Report> for link::Report {
+    type Error = Error;
+
+    fn try_from(report: Report) -> Result<Self, Error> {
+        let field = "report.status_json";
+        if report.status_json.len() > limits::WORK_STATUS_BYTES {
+            return Err(Error::TooLong(field, limits::WORK_STATUS_BYTES));
+        }
+        Ok(Self {
+            version: (report.version.ok_or(Error::Missing("report.version"))?).try_into()?,
+            status: canonical::from_slice(&report.status_json)
+                .map_err(|error| json_error(field, &error))?,
+        })
+    }
+}
+
+impl<'a> FromIterator<&'a HealthProbeSpec> for Probes {
+    fn from_iter<I: IntoIterator<Item = &'a HealthProbeSpec>>(specs: I) -> Self {
+        let spec_json = specs
+            .into_iter()
+            .map(|spec| canonical::to_value(spec).to_string());
+        Self {
+            spec_json: spec_json.collect(),
+        }
+    }
+}
+
+impl TryFrom<Probes> for Vec<HealthProbeSpec> {
+    type Error = Error;
+
+    fn try_from(probes: Probes) -> Result<Self, Error> {
+        let parse = |json: &String| {
+            serde_json::from_str(json).map_err(|error| json_error("probes.spec_json", &error))
+        };
+        probes.spec_json.iter().map(parse).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use roadstead_model::work::WorkStatus;
+
+    use super::*;
+
+    const SPEC: &str = r#"{"password":"hunter2"}"#;
+
+    fn delivery() -> link::Delivery {
+        link::Delivery {
+            header: link::WorkHeader {
+                version: link::WorkVersion {
+                    name: "web".into(),
+                    uid: "u1".into(),
+                    generation: 3,
+                    spec_hash: canonical::digest(SPEC.as_bytes()),
+                },
+                created: "2026-01-02T03:04:05.5Z".parse().unwrap(),
+                labels: [("team".into(), "shop".into())].into(),
+            },
+            spec_json: SPEC.into(),
+        }
+    }
+
+    #[test]
+    fn a_removal_and_a_report_survive_the_wire() {
+        let removal = link::Removal {
+            name: "web".into(),
+            uid: "u1".into(),
+            release: true,
+            latest: Some(delivery()),
+        };
+        assert!(link::Removal::try_from(Removal::from(removal.clone())).unwrap() == removal);
+        let report = link::Report {
+            version: delivery().header.version,
+            status: WorkStatus::default(),
+        };
+        assert_eq!(link::Report::try_from(Report::from(&report)), Ok(report));
+    }
+
+    #[test]
+    fn a_spec_that_does_not_match_its_hash_is_refused() {
+        let mut wire = Delivery::from(delivery());
+        wire.spec_json.push(' ');
+        let error = link::Delivery::try_from(wire).err();
+        assert_eq!(error, Some(Error::Hash("web".into())));
+    }
+
+    #[test]
+    fn bad_reports_are_refused_without_quoting_them() {
+        let version = WorkVersion::from(delivery().header.version);
+        let oversize = vec![b' '; limits::WORK_STATUS_BYTES + 1];
+        let nameless = WorkVersion {
+            name: String::new(),
+            ..version.clone()
+        };
+        for (version, status_json, expected) in [
+            (None, b"{}".to_vec(), "report.version is missing"),
+            (Some(nameless), b"{}".to_vec(), "version.name is missing"),
+            (
+                Some(version.clone()),
+                br#"{"health":"hunter2"}"#.to_vec(),
+                "report.status_json is not valid at line 1, column 19",
+            ),
+            (
+                Some(version),
+                oversize,
+                "report.status_json is longer than the limit of 4194304 bytes",
+            ),
+        ] {
+            let report = Report {
+                version,
+                status_json,
+            };
+            let error = link::Report::try_from(report).unwrap_err();
+            assert_eq!(error.to_string(), expected);
+        }
+    }
+
+    #[test]
+    fn debug_output_hides_specs_and_tokens() {
+        let join = JoinRequest {
+            token: "hunter2".into(),
+            ..JoinRequest::default()
+        };
+        let shown = format!("{join:?} {:?}", Delivery::from(delivery()));
+        assert!(
+            shown.contains("web") && !shown.contains("hunter2"),
+            "{shown}"
+        );
+    }
+}
