@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     health::HealthState,
-    meta::{Condition, Resource, is_default, null_as_default},
+    meta::{Condition, Resource, find_condition, is_default, null_as_default},
 };
 
 pub const GROUP: &str = "cluster.open-cluster-management.io";
@@ -95,6 +95,12 @@ pub struct ClusterStatus {
     #[serde(skip_serializing_if = "is_default")]
     pub cluster_claims: Vec<ClusterClaim>,
     pub health: ClusterHealth,
+}
+
+impl ClusterStatus {
+    pub fn has_joined(&self) -> bool {
+        find_condition(&self.conditions, condition::JOINED).is_some_and(Condition::is_true)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

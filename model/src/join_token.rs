@@ -1,10 +1,12 @@
-//! JoinToken: lets one agent join under one cluster name.
+//! JoinToken: lets agents join a hub.
+
+use std::{fmt, str::FromStr};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::meta::{Resource, is_default};
+use crate::meta::{Labels, Resource, is_default, null_as_default};
 
 pub const DEFAULT_TTL_SECONDS: u64 = 3600;
 
@@ -15,7 +17,24 @@ pub type JoinToken = Resource<JoinTokenSpec, JoinTokenStatus>;
 #[serde(rename_all = "camelCase", default)]
 pub struct JoinTokenSpec {
     /// The name under which the agent may join.
+    #[serde(skip_serializing_if = "is_default")]
     pub cluster_name: String,
+    /// Instead of `clusterName`: any name that matches and that no ManagedCluster has. `*` matches
+    /// any run of characters.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cluster_name_pattern: String,
+    /// How many clusters may join under the pattern. One by default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_uses: Option<u32>,
+    /// Labels for the clusters that join.
+    #[serde(
+        skip_serializing_if = "is_default",
+        deserialize_with = "null_as_default"
+    )]
+    pub cluster_labels: Labels,
+    /// A cluster that joins gets no work until its `hubAcceptsClient` is set.
+    #[serde(skip_serializing_if = "is_default")]
+    pub require_approval: bool,
     /// How long the token is valid. One hour by default.
     #[serde(skip_serializing_if = "is_default")]
     pub ttl_seconds: Option<u64>,
@@ -33,8 +52,96 @@ pub struct JoinTokenStatus {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(with = "Option<String>")]
     pub expiration_time: Option<Timestamp>,
-    /// When an agent joined with it.
+    /// When an agent last joined with it.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(with = "Option<String>")]
     pub used_time: Option<Timestamp>,
+    /// The clusters that joined with it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub joined_clusters: Vec<String>,
+}
+
+const TOKEN_PREFIX: &str = "roadstead1.";
+/// Secret and fingerprint are both 32 bytes, in hex.
+const HEX_DIGITS: usize = 64;
+
+/// The text that an agent is given: `roadstead1.NAME.SECRET.FINGERPRINT`.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Token {
+    /// Of the JoinToken.
+    pub name: String,
+    pub secret: String,
+    /// SHA-256 of the hub's CA certificate, by which the agent knows the hub on first contact.
+    pub ca_fingerprint: String,
+}
+
+impl Token {
+    /// The whole token. There is no `Display`, so that it cannot slip into a log.
+    pub fn reveal(&self) -> String {
+        let (name, secret, fingerprint) = (&self.name, &self.secret, &self.ca_fingerprint);
+        format!("{TOKEN_PREFIX}{name}.{secret}.{fingerprint}")
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Token({:?})", self.name)
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "the join token is malformed; pass the whole line that `roadstead join-token create` prints"
+)]
+pub struct MalformedToken;
+
+impl FromStr for Token {
+    type Err = MalformedToken;
+
+    fn from_str(text: &str) -> Result<Self, MalformedToken> {
+        let is_hex =
+            |part: &str| part.len() == HEX_DIGITS && part.bytes().all(|b| b.is_ascii_hexdigit());
+        let rest = text.trim().strip_prefix(TOKEN_PREFIX);
+        // From the right, because a name may hold dots.
+        let parts: Vec<_> = rest.ok_or(MalformedToken)?.rsplitn(3, '.').collect();
+        match parts[..] {
+            [fingerprint, secret, name]
+                if is_hex(fingerprint) && is_hex(secret) && !name.is_empty() =>
+            {
+                Ok(Self {
+                    name: name.to_owned(),
+                    secret: secret.to_owned(),
+                    ca_fingerprint: fingerprint.to_owned(),
+                })
+            }
+            _ => Err(MalformedToken),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn token() -> Token {
+        Token {
+            name: "edge.1".into(),
+            secret: "5".repeat(HEX_DIGITS),
+            ca_fingerprint: "f".repeat(HEX_DIGITS),
+        }
+    }
+
+    #[test]
+    fn a_token_is_read_back_with_the_newline_that_a_file_adds() {
+        assert_eq!(format!("{}\n", token().reveal()).parse(), Ok(token()));
+        assert!(!format!("{:?}", token()).contains("55"));
+    }
+
+    #[test]
+    fn a_token_cut_anywhere_is_malformed() {
+        let text = token().reveal();
+        for end in 0..text.len() {
+            assert_eq!(text[..end].parse::<Token>(), Err(MalformedToken));
+        }
+    }
 }

@@ -15,5 +15,6 @@ pub mod link;
 pub mod manifest;
 pub mod meta;
 pub mod path;
+pub mod quantity;
 pub mod work;
 pub mod yaml;
