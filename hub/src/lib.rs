@@ -1,1 +1,5 @@
 //! The Roadstead hub.
+
+pub mod listener;
+pub mod pki;
+pub mod tls;

@@ -1,0 +1,133 @@
+//! Serves a router over TLS, as HTTP/1.1 and HTTP/2.
+
+use std::{error::Error, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+
+use axum::Router;
+use hyper::{
+    body::Incoming,
+    server::conn::{http1, http2},
+    service::service_fn,
+};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::graceful::GracefulConnection,
+};
+use rustls::{ServerConfig, pki_types::CertificateDer};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
+
+/// For the TLS handshake, and for the headers of an HTTP/1.1 request.
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(30);
+/// HTTP/2 pings find a peer that vanished without closing its connection.
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(30);
+const KEEPALIVE_DEADLINE: Duration = Duration::from_secs(20);
+/// How long requests in flight get to finish.
+const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(3);
+/// Accepting fails mostly for want of file descriptors, which takes a while to pass.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
+
+/// Who is on the other end. Every request has one among its extensions.
+#[derive(Debug, Clone)]
+pub struct Peer {
+    pub address: SocketAddr,
+    /// Present only when TLS has verified it.
+    pub certificate: Option<Arc<CertificateDer<'static>>>,
+}
+
+/// Serves until `shutdown`, and then returns by a deadline. Handlers that stream should end their
+/// streams on the same token.
+pub async fn serve(
+    listener: TcpListener,
+    tls: Arc<ServerConfig>,
+    router: Router,
+    shutdown: CancellationToken,
+) {
+    let acceptor = TlsAcceptor::from(tls);
+    let mut connections = JoinSet::new();
+    loop {
+        let accepted = tokio::select! {
+            () = shutdown.cancelled() => break,
+            Some(_) = connections.join_next() => continue,
+            accepted = listener.accept() => accepted,
+        };
+        match accepted {
+            Ok((socket, address)) => {
+                let (acceptor, router) = (acceptor.clone(), router.clone());
+                let served = connection(socket, address, acceptor, router, shutdown.child_token());
+                connections.spawn(async move {
+                    if let Err(error) = served.await {
+                        tracing::debug!(%address, %error, "a connection ended");
+                    }
+                });
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+    drop(listener);
+    let drained = async { while connections.join_next().await.is_some() {} };
+    if timeout(SHUTDOWN_DEADLINE, drained).await.is_err() {
+        tracing::debug!(connections = connections.len(), "cutting connections");
+    }
+}
+
+async fn connection(
+    socket: TcpStream,
+    address: SocketAddr,
+    acceptor: TlsAcceptor,
+    router: Router,
+    shutdown: CancellationToken,
+) -> Result<(), Box<dyn Error + Send + Sync>> {
+    socket.set_nodelay(true)?;
+    let handshake = timeout(HANDSHAKE_DEADLINE, acceptor.accept(socket));
+    let Some(stream) = shutdown.run_until_cancelled(handshake).await else {
+        return Ok(());
+    };
+    let stream = stream??;
+    let session = stream.get_ref().1;
+    let is_http2 = session.alpn_protocol() == Some(b"h2");
+    let certificate = session.peer_certificates().and_then(<[_]>::first);
+    let peer = Peer {
+        address,
+        certificate: certificate.cloned().map(Arc::new),
+    };
+    let service = service_fn(move |mut request: http::Request<Incoming>| {
+        request.extensions_mut().insert(peer.clone());
+        router.clone().oneshot(request)
+    });
+    let io = TokioIo::new(stream);
+    if is_http2 {
+        let served = http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(KEEPALIVE_INTERVAL)
+            .keep_alive_timeout(KEEPALIVE_DEADLINE)
+            .serve_connection(io, service);
+        Ok(drive(served, shutdown).await?)
+    } else {
+        let served = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HANDSHAKE_DEADLINE)
+            .serve_connection(io, service);
+        Ok(drive(served, shutdown).await?)
+    }
+}
+
+async fn drive<C: GracefulConnection>(
+    connection: C,
+    shutdown: CancellationToken,
+) -> Result<(), C::Error> {
+    let mut connection = pin!(connection);
+    if let Some(ended) = shutdown.run_until_cancelled(connection.as_mut()).await {
+        return ended;
+    }
+    connection.as_mut().graceful_shutdown();
+    connection.await
+}

@@ -1,0 +1,114 @@
+//! TLS settings for the hub's two ports.
+
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use parking_lot::Mutex;
+use rustls::{
+    RootCertStore, ServerConfig,
+    crypto::{CryptoProvider, ring},
+    server::{
+        ClientHello, NoServerSessionStorage, ResolvesServerCert, WebPkiClientVerifier,
+        danger::ClientCertVerifier,
+    },
+    sign::CertifiedKey,
+};
+
+use crate::pki::{Authority, Error};
+
+const SERVING_LIFETIME: Duration = Duration::from_hours(90 * 24);
+
+/// For the API port. Callers prove who they are inside HTTP.
+pub fn api_config(
+    authority: &Arc<Authority>,
+    names: Vec<String>,
+) -> Result<Arc<ServerConfig>, Error> {
+    config(authority, names, WebPkiClientVerifier::no_client_auth()).map(Arc::new)
+}
+
+/// For the agents' port. A certificate must be this CA's, and only joining works without one.
+pub fn agent_config(
+    authority: &Arc<Authority>,
+    names: Vec<String>,
+) -> Result<Arc<ServerConfig>, Error> {
+    let mut roots = RootCertStore::empty();
+    roots.add(authority.certificate().clone())?;
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider())
+        .allow_unauthenticated()
+        .build()?;
+    let mut config = config(authority, names, verifier)?;
+    // A resumed session would skip the check of the certificate's dates.
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    config.send_tls13_tickets = 0;
+    Ok(Arc::new(config))
+}
+
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
+}
+
+fn config(
+    authority: &Arc<Authority>,
+    names: Vec<String>,
+    clients: Arc<dyn ClientCertVerifier>,
+) -> Result<ServerConfig, Error> {
+    let certificate = ServingCertificate {
+        current: Mutex::new(Issued::now(authority, &names)?),
+        authority: authority.clone(),
+        names,
+    };
+    let mut config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(clients)
+        .with_cert_resolver(Arc::new(certificate));
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Ok(config)
+}
+
+/// Issued at each start, so that it follows the advertised names, and again at half its life.
+struct ServingCertificate {
+    authority: Arc<Authority>,
+    names: Vec<String>,
+    current: Mutex<Issued>,
+}
+
+struct Issued {
+    key: Arc<CertifiedKey>,
+    renew_at: SystemTime,
+}
+
+impl Issued {
+    fn now(authority: &Authority, names: &[String]) -> Result<Self, Error> {
+        let (chain, key) = authority.issue_serving(names, SERVING_LIFETIME)?;
+        Ok(Self {
+            key: Arc::new(CertifiedKey::from_der(chain, key, &provider())?),
+            renew_at: SystemTime::now() + SERVING_LIFETIME / 2,
+        })
+    }
+}
+
+impl ResolvesServerCert for ServingCertificate {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let mut current = self.current.lock();
+        if SystemTime::now() > current.renew_at {
+            match Issued::now(&self.authority, &self.names) {
+                Ok(issued) => *current = issued,
+                Err(error) => tracing::warn!(?error, "cannot renew the serving certificate"),
+            }
+        }
+        Some(current.key.clone())
+    }
+}
+
+impl fmt::Debug for ServingCertificate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ServingCertificate({:?})", self.names)
+    }
+}
