@@ -1,0 +1,62 @@
+//! Roadstead's own programs.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::LazyLock,
+};
+
+use anyhow::{Context, anyhow, ensure};
+use serde_json::Value;
+
+use super::repository;
+
+pub fn locate(name: &str) -> anyhow::Result<PathBuf> {
+    static BUILT: LazyLock<anyhow::Result<Vec<PathBuf>>> = LazyLock::new(build);
+
+    if let Some(dir) = env::var_os("ROADSTEAD_BIN_DIR") {
+        let path = Path::new(&dir).join(name);
+        ensure!(
+            path.is_file(),
+            "ROADSTEAD_BIN_DIR is set, but there is no {}",
+            path.display()
+        );
+        return Ok(path);
+    }
+    let built = BUILT.as_ref().map_err(|error| anyhow!("{error:#}"))?;
+    built
+        .iter()
+        .find(|path| path.ends_with(name))
+        .cloned()
+        .context("cargo did not make it")
+}
+
+/// Builds the whole workspace, as `cargo test` and `cargo demo` do, so that dependencies have the
+/// same features and are not compiled again.
+fn build() -> anyhow::Result<Vec<PathBuf>> {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo
+        .args([
+            "build",
+            "--workspace",
+            "--bins",
+            "--message-format=json-render-diagnostics",
+        ])
+        .args((!cfg!(debug_assertions)).then_some("--release"))
+        .current_dir(repository(""))
+        .stderr(Stdio::inherit());
+    // Cargo set these for this program. Some build scripts run again when they change.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(&name);
+        }
+    }
+    let output = cargo.output().context("cannot run cargo")?;
+    ensure!(output.status.success(), "cargo build failed");
+    Ok(serde_json::Deserializer::from_slice(&output.stdout)
+        .into_iter::<Value>()
+        .filter_map(|message| Some(message.ok()?["executable"].as_str()?.into()))
+        .collect())
+}

@@ -1,0 +1,8 @@
+//! End-to-end tests: the real programs against real control planes.
+//!
+//! They are one binary, so that they share control planes and are linked once.
+
+// Clippy allows `unwrap` in test functions, but not in their helpers.
+#![allow(clippy::unwrap_used)]
+
+mod harness;
