@@ -3,7 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::meta::{Resource, is_default};
+use crate::{
+    findings::{Fault, Findings},
+    meta::{Resource, is_default},
+    work::{self, names},
+};
 
 pub type HealthProbe = Resource<HealthProbeSpec, HealthProbeStatus>;
 
@@ -52,4 +56,29 @@ pub struct Probe {
     /// Yields the verdict's message.
     #[serde(skip_serializing_if = "is_default")]
     pub message: Option<String>,
+}
+
+pub fn validate(spec: &HealthProbeSpec) -> Findings {
+    let mut findings = Findings::default();
+    if !spec.group.is_empty() {
+        names::check(
+            names::dns_subdomain,
+            &spec.group,
+            "spec.group",
+            &mut findings,
+        );
+    }
+    names::check(work::kind_name, &spec.kind, "spec.kind", &mut findings);
+    check_probe(&spec.probe, "spec.probe", &mut findings);
+    findings
+}
+
+pub(crate) fn check_probe(probe: &Probe, field: &str, findings: &mut Findings) {
+    if probe.existence_is_enough == probe.healthy.is_some() {
+        findings.error(
+            Fault::Invalid,
+            field,
+            "must set either existenceIsEnough or healthy",
+        );
+    }
 }

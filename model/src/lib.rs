@@ -3,18 +3,25 @@
 //! Everything here is pure: no I/O, no clock and no async runtime. The hub, the agent and the
 //! command line share it, so that they cannot disagree about a format or a verdict.
 
+pub mod assess;
+pub mod budget;
+pub mod builtin;
 pub mod canonical;
 pub mod cluster;
+pub mod feedback;
 pub mod findings;
 pub mod health;
 pub mod health_probe;
 pub mod helm;
+pub mod ignore;
 pub mod join_token;
+pub mod jsonpath;
 pub mod limits;
 pub mod link;
 pub mod manifest;
 pub mod meta;
 pub mod path;
+pub mod probe;
 pub mod quantity;
 pub mod work;
 pub mod yaml;

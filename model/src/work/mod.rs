@@ -2,13 +2,19 @@
 
 mod config;
 mod extensions;
+mod fit;
 mod spec;
 mod status;
+mod summary;
+mod validation;
 
 pub use config::*;
 pub use extensions::*;
+pub use fit::*;
 pub use spec::*;
 pub use status::*;
+pub use summary::*;
+pub use validation::*;
 
 pub const GROUP: &str = "work.open-cluster-management.io";
 pub const API_VERSION: &str = "work.open-cluster-management.io/v1";

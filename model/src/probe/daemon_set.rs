@@ -1,0 +1,57 @@
+//! DaemonSets.
+
+use serde_json::Value;
+
+use super::{
+    Related,
+    deployment::runs_images_of,
+    pod::worst_trouble,
+    read::{Rollout, count, healthy, unobserved},
+    related::label,
+};
+use crate::{health::Health, manifest::annotation};
+
+pub fn judge(set: &Value, related: Related) -> Health {
+    if let Some(waiting) = unobserved(set) {
+        return waiting;
+    }
+    let status = &set["status"];
+    let wanted = count(&status["desiredNumberScheduled"]);
+    if wanted == 0 {
+        return healthy("NoMatchingNodes", "no node matches, so no pod is wanted");
+    }
+    let rollout = Rollout {
+        wanted,
+        to_update: wanted,
+        updated: count(&status["updatedNumberScheduled"]),
+        existing: count(&status["currentNumberScheduled"]),
+        available: count(&status["numberAvailable"]),
+    };
+    let on_delete = set["spec"]["updateStrategy"]["type"] == "OnDelete";
+    let progress = if on_delete {
+        rollout.verdict_on_delete()
+    } else {
+        rollout.verdict()
+    };
+    if progress.state.is_good() {
+        return progress;
+    }
+
+    let mut pods = related.pods_of(set);
+    if !on_delete && rollout.updated < rollout.existing {
+        pods.retain(|pod| is_current(pod, set));
+    }
+    // An update that surges needs an extra pod, though every node has one.
+    let surging = !on_delete && rollout.updated < wanted && pods.is_empty();
+    let creating = rollout.existing < wanted || surging;
+    let refusal = creating.then(|| related.refused_creation(set)).flatten();
+    worst_trouble(&pods, refusal).unwrap_or(progress)
+}
+
+/// The API server counts changes to the template, and the controller labels pods with the count.
+fn is_current(pod: &Value, set: &Value) -> bool {
+    match annotation(set, "deprecated.daemonset.template.generation") {
+        Some(generation) => label(pod, "pod-template-generation") == generation,
+        None => runs_images_of(pod, &set["spec"]["template"]),
+    }
+}

@@ -1,0 +1,139 @@
+//! Deployments and ReplicaSets.
+
+use serde_json::Value;
+
+use super::{
+    Related,
+    pod::worst_trouble,
+    read::{
+        Rollout, condition, count, quoting, unobserved, verdict, wanted_replicas, when_false,
+        when_true,
+    },
+    related::{controller_of, label, refusal},
+};
+use crate::{
+    health::{Health, HealthState},
+    manifest::{items, text},
+};
+
+/// A ReplicaSet's name is its Deployment's, shortened if need be to fit this with the hash.
+const MAX_NAME_LENGTH: usize = 253;
+
+pub fn judge(deployment: &Value, related: Related) -> Health {
+    if let Some(waiting) = unobserved(deployment) {
+        return waiting;
+    }
+    let rollout = rollout(deployment, "updatedReplicas");
+    let progress = rollout.verdict();
+    let paused = deployment["spec"]["paused"] == true;
+    if !progress.state.is_good() {
+        let mut pods = own_pods(deployment, related);
+        // Nothing is replacing a paused Deployment's old pods, so they count.
+        if !paused {
+            keep_current(&mut pods, deployment, rollout);
+        }
+        if let Some(trouble) = worst_trouble(&pods, replica_failure(deployment)) {
+            return trouble;
+        }
+        if let Some(stuck) = when_false(deployment, "Progressing") {
+            return quoting(HealthState::Degraded, stuck);
+        }
+    }
+    if paused {
+        return verdict(HealthState::Suspended, "Paused", "the Deployment is paused");
+    }
+    progress
+}
+
+pub fn judge_replica_set(set: &Value, related: Related) -> Health {
+    if let Some(waiting) = unobserved(set) {
+        return waiting;
+    }
+    let progress = rollout(set, "replicas").verdict();
+    if progress.state.is_good() {
+        return progress;
+    }
+    worst_trouble(&related.pods_of(set), replica_failure(set)).unwrap_or(progress)
+}
+
+fn rollout(object: &Value, updated_field: &str) -> Rollout {
+    let (status, wanted) = (&object["status"], wanted_replicas(object));
+    Rollout {
+        wanted,
+        to_update: wanted,
+        updated: count(&status[updated_field]),
+        existing: count(&status["replicas"]),
+        available: count(&status["availableReplicas"]),
+    }
+}
+
+fn replica_failure(object: &Value) -> Option<Health> {
+    let failure = when_true(object, "ReplicaFailure")?;
+    Some(match text(&failure["reason"]) {
+        "FailedDelete" => quoting(HealthState::Degraded, failure),
+        _ => refusal(text(&failure["message"])),
+    })
+}
+
+fn replica_set_of(pod: &Value) -> &str {
+    text(&controller_of(pod)["name"])
+}
+
+/// The controller names the current ReplicaSet only in the message of this condition.
+fn named_replica_set(deployment: &Value) -> Option<&str> {
+    let message = text(&condition(deployment, "Progressing")?["message"]);
+    let (lead, quoted) = message.split_once('"')?;
+    let is_replica_set = lead.ends_with("ReplicaSet ") || lead.ends_with("replica set ");
+    quoted.split('"').next().filter(|_| is_replica_set)
+}
+
+fn own_pods<'a>(deployment: &Value, related: Related<'a>) -> Vec<&'a Value> {
+    let name = text(&deployment["metadata"]["name"]);
+    let mut pods = related.pods_beside(deployment);
+    pods.retain(|pod| {
+        let set = replica_set_of(pod);
+        let stem = set
+            .strip_suffix(label(pod, "pod-template-hash"))
+            .and_then(|s| s.strip_suffix('-'));
+        let derived = stem.is_some_and(|stem| {
+            stem == name || (set.len() == MAX_NAME_LENGTH && name.starts_with(stem))
+        });
+        controller_of(pod)["kind"] == "ReplicaSet"
+            && (derived || named_replica_set(deployment) == Some(set))
+    });
+    pods
+}
+
+fn keep_current(pods: &mut Vec<&Value>, deployment: &Value, rollout: Rollout) {
+    if rollout.updated == 0 {
+        return pods.clear();
+    }
+    // Just after a rollback the condition still names the ReplicaSet that is being left. Images
+    // tell them apart, unless admission has rewritten the images of all pods.
+    let template = &deployment["spec"]["template"];
+    if pods.iter().any(|pod| runs_images_of(pod, template)) {
+        pods.retain(|pod| runs_images_of(pod, template));
+    }
+    let newest = pods.iter().copied().max_by_key(|pod| {
+        (
+            text(&pod["metadata"]["creationTimestamp"]),
+            replica_set_of(pod),
+        )
+    });
+    let current = named_replica_set(deployment).or(newest.map(replica_set_of));
+    let only_current_pods_exist = rollout.updated >= rollout.existing;
+    if !only_current_pods_exist || pods.iter().any(|pod| Some(replica_set_of(pod)) == current) {
+        pods.retain(|pod| Some(replica_set_of(pod)) == current);
+    }
+}
+
+/// Containers that admission has added to the pod make no difference.
+pub fn runs_images_of(pod: &Value, template: &Value) -> bool {
+    ["initContainers", "containers"].into_iter().all(|list| {
+        items(&template["spec"][list]).iter().all(|wanted| {
+            let mut running = items(&pod["spec"][list]).iter();
+            running
+                .any(|found| found["name"] == wanted["name"] && found["image"] == wanted["image"])
+        })
+    })
+}

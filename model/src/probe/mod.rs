@@ -1,0 +1,120 @@
+//! Health probes: a verdict on one live object.
+//!
+//! Each probe names its evidence and says `NoProbeResult` without it. Messages hold no times or
+//! restart counts, so that an unchanged problem causes no status write.
+
+mod conventions;
+mod daemon_set;
+mod deployment;
+mod job;
+mod pod;
+mod read;
+mod related;
+mod stateful_set;
+
+use serde_json::Value;
+
+pub use related::{Related, RelatedQuery, related_query, trim_pod};
+
+use crate::{
+    builtin,
+    health::{Health, HealthState, unknown},
+    health_probe::Probe,
+    manifest::Identity,
+};
+
+/// The reasons for `Degraded` that come from a workload's pods, or from their absence.
+pub mod cause {
+    pub const CRASH_LOOP: &str = "CrashLoopBackOff";
+    pub const OUT_OF_MEMORY: &str = "OOMKilled";
+    pub const IMAGE_PULL: &str = "ImagePullBackOff";
+    pub const CONTAINER_CONFIG: &str = "CreateContainerConfigError";
+    /// Given only when no pod has a worse problem: the cluster may merely be full.
+    pub const UNSCHEDULABLE: &str = "Unschedulable";
+    pub const QUOTA: &str = "QuotaExceeded";
+    pub const FAILED_CREATE: &str = "FailedCreate";
+}
+
+/// A live object, and what else is known about it.
+#[derive(Debug, Clone, Copy)]
+pub struct Subject<'a> {
+    /// With `apiVersion` and `kind`.
+    pub object: &'a Value,
+    pub related: Related<'a>,
+    /// Whether discovery shows a status subresource. `None` without a cluster to ask.
+    pub declares_status: Option<bool>,
+    /// Replaces the built-in probe.
+    pub custom: Option<&'a Probe>,
+}
+
+impl<'a> Subject<'a> {
+    /// An object about which nothing else is known.
+    pub fn alone(object: &'a Value) -> Self {
+        Self {
+            object,
+            related: Related::default(),
+            declares_status: None,
+            custom: None,
+        }
+    }
+}
+
+pub fn judge(subject: &Subject) -> Health {
+    let verdict = match subject.custom {
+        Some(probe) if probe.existence_is_enough => exists(),
+        _ => built_in(subject),
+    };
+    let deleting = !subject.object["metadata"]["deletionTimestamp"].is_null();
+    // Deleting a pod ends its containers, so its phase is then no outcome of the run.
+    let outcome = verdict.state.is_outcome() && !Identity::of(subject.object).is("", "Pod");
+    if deleting && !outcome {
+        return read::progressing("Terminating", "the object is being deleted");
+    }
+    verdict
+}
+
+fn built_in(subject: &Subject) -> Health {
+    let Subject {
+        object, related, ..
+    } = *subject;
+    let identity = Identity::of(object);
+    match (identity.group, identity.kind) {
+        ("apps" | "extensions", "Deployment") => deployment::judge(object, related),
+        ("apps" | "extensions", "ReplicaSet") | ("", "ReplicationController") => {
+            deployment::judge_replica_set(object, related)
+        }
+        ("apps" | "extensions", "DaemonSet") => daemon_set::judge(object, related),
+        ("apps", "StatefulSet") => stateful_set::judge(object, related),
+        ("batch", "Job") => job::judge(object, related),
+        ("", "Pod") => pod::judge(object),
+        (group, _) if builtin::is_group(group) => exists(),
+        _ => conventions::judge(object, subject.declares_status),
+    }
+}
+
+fn exists() -> Health {
+    Health::new(HealthState::Healthy, "Exists", "the object exists")
+}
+
+/// Whether a controller has written the status that the built-in probe needs.
+pub(crate) fn has_evidence(object: &Value) -> bool {
+    built_in(&Subject::alone(object)).reason != unknown::NO_PROBE_RESULT
+}
+
+/// Whether a healthy object of this kind keeps its work from being `Succeeded`.
+///
+/// A custom resource may stand for anything, and `Succeeded` outlasts the loss of a cluster, so
+/// custom resources count as long-running.
+pub fn is_long_running(group: &str, kind: &str) -> bool {
+    match group {
+        "" => matches!(kind, "Pod" | "ReplicationController"),
+        "apps" | "extensions" => {
+            matches!(
+                kind,
+                "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet"
+            )
+        }
+        "batch" => kind == "CronJob",
+        _ => !builtin::is_group(group),
+    }
+}

@@ -1,0 +1,141 @@
+//! Keeping a work's status within its size limit.
+
+use std::cmp::Reverse;
+
+use serde::Serialize;
+
+use super::{FieldValue, ManifestStatus, WorkStatus};
+use crate::{limits::WORK_STATUS_BYTES, meta::Condition};
+
+/// Ends every message and value that was shortened.
+pub const CUT_MARK: &str = " [cut]";
+/// On a work: parts of its status were cut or left out.
+pub const STATUS_TRUNCATED: &str = "StatusTruncated";
+
+/// Room for the conditions that the hub adds to the work, and for a last known verdict.
+const HUB_BYTES: usize = 32 * 1024;
+/// Room for one time that the hub stamps.
+const TIME_BYTES: usize = r#","lastTransitionTime":"2000-01-01T00:00:00Z""#.len();
+const WORK_MESSAGE_BYTES: usize = 2048;
+
+/// Shortens and marks a text that is longer than `limit` bytes.
+pub fn cut(text: &mut String, limit: usize) {
+    if text.len() > limit {
+        text.truncate(text.floor_char_boundary(limit.saturating_sub(CUT_MARK.len())));
+        text.push_str(CUT_MARK);
+    }
+}
+
+/// Gives up the least useful detail until the status fits. The work's own state and conditions
+/// are always kept.
+pub fn fit_status(status: &mut WorkStatus) {
+    cut(&mut status.health.message, WORK_MESSAGE_BYTES);
+    for condition in &mut status.conditions {
+        cut(&mut condition.message, WORK_MESSAGE_BYTES);
+    }
+    if excess(status) == 0 {
+        return;
+    }
+    status
+        .conditions
+        .retain(|condition| condition.r#type != STATUS_TRUNCATED);
+    let message = format!(
+        "the status is over the limit of {} MiB, so details of its manifests were cut or left out",
+        WORK_STATUS_BYTES >> 20
+    );
+    status.conditions.push(Condition {
+        observed_generation: status.health.observed_generation,
+        ..Condition::new(STATUS_TRUNCATED, true, "StatusTooLarge", message)
+    });
+
+    let steps: [fn(&mut ManifestStatus); 7] = [
+        |manifest| shorten(manifest, 16 * 1024),
+        |manifest| shorten(manifest, 4 * 1024),
+        |manifest| shorten(manifest, 1024),
+        |manifest| shorten(manifest, 256),
+        drop_good_news,
+        |manifest| shorten(manifest, 64),
+        |manifest| manifest.status_feedback.values.clear(),
+    ];
+    for step in steps {
+        status.resource_status.manifests.iter_mut().for_each(step);
+        if excess(status) == 0 {
+            return;
+        }
+    }
+    drop_healthiest(status);
+}
+
+fn shorten(manifest: &mut ManifestStatus, limit: usize) {
+    cut(&mut manifest.health.message, limit);
+    for condition in &mut manifest.conditions {
+        cut(&mut condition.message, limit);
+    }
+    for value in &mut manifest.status_feedback.values {
+        if let FieldValue::String { string: text } | FieldValue::JsonRaw { json_raw: text } =
+            &mut value.field_value
+            && text.len() > limit
+        {
+            // What is left of raw JSON no longer parses, so it becomes a string.
+            cut(text, limit);
+            value.field_value = FieldValue::String {
+                string: std::mem::take(text),
+            };
+        }
+    }
+}
+
+fn drop_good_news(manifest: &mut ManifestStatus) {
+    if manifest.health.state.is_good() {
+        manifest.health.message.clear();
+    }
+    for condition in manifest
+        .conditions
+        .iter_mut()
+        .filter(|condition| condition.is_true())
+    {
+        condition.message.clear();
+    }
+}
+
+fn drop_healthiest(status: &mut WorkStatus) {
+    let mut excess = excess(status);
+    let manifests = &mut status.resource_status.manifests;
+    manifests
+        .sort_by_key(|manifest| Reverse((manifest.health.state, manifest.resource_meta.ordinal)));
+    manifests.retain(|manifest| {
+        let keep = excess == 0;
+        excess = excess.saturating_sub(json_length(manifest) + unstamped(manifest) * TIME_BYTES);
+        keep
+    });
+    manifests.sort_by_key(|manifest| manifest.resource_meta.ordinal);
+}
+
+fn excess(status: &WorkStatus) -> usize {
+    let times: usize = status.resource_status.manifests.iter().map(unstamped).sum();
+    (json_length(status) + times * TIME_BYTES + HUB_BYTES).saturating_sub(WORK_STATUS_BYTES)
+}
+
+fn unstamped(manifest: &ManifestStatus) -> usize {
+    let conditions = manifest
+        .conditions
+        .iter()
+        .filter(|c| c.last_transition_time.is_none());
+    conditions.count() + usize::from(manifest.health.since.is_none())
+}
+
+pub(crate) fn json_length(value: &impl Serialize) -> usize {
+    struct Counter(usize);
+    impl std::io::Write for Counter {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut counter = Counter(0);
+    // The counter never fails, and the model's types all have a JSON form.
+    serde_json::to_writer(&mut counter, value).map_or(0, |()| counter.0)
+}

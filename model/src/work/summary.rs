@@ -1,0 +1,168 @@
+//! A work's conditions and health, from those of its manifests.
+
+use std::collections::BTreeMap;
+
+use super::{
+    ManifestStatus, ResourceStatus, WorkStatus,
+    condition::{ADOPTED, APPLIED, AVAILABLE, FEEDBACK_SYNCED, SUSPENDED},
+};
+use crate::{
+    health::{Health, HealthState},
+    meta::{Condition, ConditionStatus, find_condition},
+    probe::is_long_running,
+};
+
+/// The status of a work at `generation`, which is stamped on every condition and verdict.
+pub fn summarize(mut manifests: Vec<ManifestStatus>, generation: i64) -> WorkStatus {
+    let mut conditions = vec![applied(&manifests), available(&manifests)];
+    conditions.extend(rule_conditions(&manifests));
+    let mut health = health(&manifests);
+
+    health.observed_generation = generation;
+    let stamp = |condition: &mut Condition| condition.observed_generation = generation;
+    conditions.iter_mut().for_each(stamp);
+    for manifest in &mut manifests {
+        manifest.health.observed_generation = generation;
+        manifest.conditions.iter_mut().for_each(stamp);
+    }
+    WorkStatus {
+        conditions,
+        resource_status: ResourceStatus { manifests },
+        health,
+    }
+}
+
+fn status_of(manifest: &ManifestStatus, r#type: &str) -> ConditionStatus {
+    find_condition(&manifest.conditions, r#type)
+        .map_or(ConditionStatus::Unknown, |found| found.status)
+}
+
+/// Names the first of some manifests, with what it says, and counts the rest.
+fn describe(first: &ManifestStatus, detail: &str, total: usize) -> String {
+    let object = first.resource_meta.identity();
+    let separator = if detail.is_empty() { "" } else { ": " };
+    match total {
+        ..=1 => format!("{object}{separator}{detail}"),
+        _ => format!("{object}{separator}{detail} (and {} more)", total - 1),
+    }
+}
+
+/// Describes the manifests whose condition has a status that `selects` accepts, if there are any.
+fn describe_where(
+    manifests: &[ManifestStatus],
+    r#type: &str,
+    selects: impl Fn(ConditionStatus) -> bool,
+) -> Option<String> {
+    let mut selected = manifests
+        .iter()
+        .filter(|manifest| selects(status_of(manifest, r#type)));
+    let first = selected.next()?;
+    let detail = find_condition(&first.conditions, r#type).map_or("", |found| &found.message);
+    Some(describe(first, detail, 1 + selected.count()))
+}
+
+fn applied(manifests: &[ManifestStatus]) -> Condition {
+    match describe_where(manifests, APPLIED, |status| status != ConditionStatus::True) {
+        Some(message) => Condition::new(APPLIED, false, "AppliedManifestWorkFailed", message),
+        None => Condition::new(
+            APPLIED,
+            true,
+            "AppliedManifestWorkComplete",
+            "every manifest is applied",
+        ),
+    }
+}
+
+fn available(manifests: &[ManifestStatus]) -> Condition {
+    let having = |wanted| describe_where(manifests, AVAILABLE, |status| status == wanted);
+    let none = || {
+        manifests
+            .is_empty()
+            .then(|| "the work has no manifests".to_owned())
+    };
+    if let Some(message) = having(ConditionStatus::False) {
+        Condition::new(AVAILABLE, false, "ResourcesNotAvailable", message)
+    } else if let Some(message) = having(ConditionStatus::Unknown).or_else(none) {
+        Condition::new(
+            AVAILABLE,
+            ConditionStatus::Unknown,
+            "ResourcesStatusUnknown",
+            message,
+        )
+    } else {
+        Condition::new(AVAILABLE, true, "ResourcesAvailable", "every object exists")
+    }
+}
+
+/// Each type is aggregated over the manifests that carry it.
+fn rule_conditions(manifests: &[ManifestStatus]) -> impl Iterator<Item = Condition> {
+    let mut carriers: BTreeMap<&str, Vec<(&ManifestStatus, &Condition)>> = BTreeMap::new();
+    for manifest in manifests {
+        for condition in &manifest.conditions {
+            let r#type = condition.r#type.as_str();
+            if ![APPLIED, AVAILABLE, FEEDBACK_SYNCED, ADOPTED, SUSPENDED].contains(&r#type) {
+                carriers
+                    .entry(r#type)
+                    .or_default()
+                    .push((manifest, condition));
+            }
+        }
+    }
+    carriers.into_iter().filter_map(|(r#type, carriers)| {
+        // One progressing object makes its work progress. Other conditions must hold for all.
+        let dominant = r#type == "Progressing";
+        let precedence = [
+            dominant.into(),
+            ConditionStatus::Unknown,
+            (!dominant).into(),
+        ];
+        precedence.into_iter().find_map(|status| {
+            let mut agreeing = carriers
+                .iter()
+                .filter(|(_, condition)| condition.status == status);
+            let (first, condition) = agreeing.next()?;
+            let message = describe(first, &condition.message, 1 + agreeing.count());
+            Some(Condition::new(
+                r#type,
+                status,
+                "ConditionRulesAggregated",
+                message,
+            ))
+        })
+    })
+}
+
+fn health(manifests: &[ManifestStatus]) -> Health {
+    let keeps_running = |manifest: &&ManifestStatus| {
+        let meta = &manifest.resource_meta;
+        manifest.health.state == HealthState::Healthy && is_long_running(&meta.group, &meta.kind)
+    };
+    // Rollouts are patient with a full cluster, so that reason must not hide another.
+    let worst = manifests.iter().min_by_key(|manifest| {
+        (
+            manifest.health.state,
+            manifest.health.reason == crate::probe::cause::UNSCHEDULABLE,
+        )
+    });
+    let Some(worst) = worst else {
+        return Health::no_probe_result("the work has no manifests");
+    };
+    let state = worst.health.state;
+    let running = manifests.iter().find(keeps_running);
+    if state == HealthState::Healthy || (state == HealthState::Succeeded && running.is_some()) {
+        let message = match manifests {
+            [only] => describe(only, &only.health.message, 1),
+            _ => format!("all {} objects are healthy", manifests.len()),
+        };
+        return Health::new(HealthState::Healthy, "AllHealthy", message);
+    }
+    let alike = manifests
+        .iter()
+        .filter(|manifest| manifest.health.state == state)
+        .count();
+    Health::new(
+        state,
+        &worst.health.reason,
+        describe(worst, &worst.health.message, alike),
+    )
+}
