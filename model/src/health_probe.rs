@@ -4,7 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    condition_rules::compile_test,
     findings::{Fault, Findings},
+    health::HealthState,
     meta::{Resource, is_default},
     work::{self, names},
 };
@@ -28,7 +30,7 @@ pub struct HealthProbeSpec {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct HealthProbeStatus {}
 
-/// Replaces the built-in probe. Set either `existenceIsEnough` or `healthy`.
+/// Replaces the built-in probe. Set `existenceIsEnough`, or else `healthy` or `succeeded`.
 ///
 /// Each expression is CEL over `object`. The first that is true decides, in the order `failed`,
 /// `degraded`, `suspended`, `succeeded`, `healthy`; with none true the object is Progressing.
@@ -58,6 +60,29 @@ pub struct Probe {
     pub message: Option<String>,
 }
 
+impl Probe {
+    /// The name, verdict and source of each test that is set, in the order in which they decide.
+    pub(crate) fn tests(&self) -> impl Iterator<Item = (&'static str, HealthState, &str)> {
+        let all = [
+            ("failed", HealthState::Failed, &self.failed),
+            ("degraded", HealthState::Degraded, &self.degraded),
+            ("suspended", HealthState::Suspended, &self.suspended),
+            ("succeeded", HealthState::Succeeded, &self.succeeded),
+            ("healthy", HealthState::Healthy, &self.healthy),
+        ];
+        all.into_iter()
+            .filter_map(|(name, state, source)| Some((name, state, source.as_deref()?)))
+    }
+
+    /// The name and source of every expression.
+    pub(crate) fn sources(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let message = self.message.as_deref().map(|source| ("message", source));
+        self.tests()
+            .map(|(name, _, source)| (name, source))
+            .chain(message)
+    }
+}
+
 pub fn validate(spec: &HealthProbeSpec) -> Findings {
     let mut findings = Findings::default();
     if !spec.group.is_empty() {
@@ -74,11 +99,22 @@ pub fn validate(spec: &HealthProbeSpec) -> Findings {
 }
 
 pub(crate) fn check_probe(probe: &Probe, field: &str, findings: &mut Findings) {
-    if probe.existence_is_enough == probe.healthy.is_some() {
+    if probe.existence_is_enough && probe.sources().next().is_some() {
         findings.error(
             Fault::Invalid,
             field,
-            "must set either existenceIsEnough or healthy",
+            "cannot have both existenceIsEnough and expressions",
         );
+    } else if !probe.existence_is_enough && probe.healthy.is_none() && probe.succeeded.is_none() {
+        findings.error(
+            Fault::Required,
+            field,
+            "must set healthy, succeeded or existenceIsEnough",
+        );
+    }
+    for (name, source) in probe.sources() {
+        if let Err(error) = compile_test(source) {
+            findings.error(Fault::Invalid, format!("{field}.{name}"), error.to_string());
+        }
     }
 }

@@ -195,19 +195,7 @@ fn compile(source: &str) -> Result<Program, Error> {
     if source.len() > MAX_SOURCE_BYTES {
         return Err(Error::TooLong);
     }
-    let words = [
-        "if", "try", "def", "label", "reduce", "foreach", "and", "or",
-    ];
-    let keywords = source
-        .split(|c: char| !c.is_ascii_alphabetic())
-        .filter(|word| words.contains(word));
-    let signs = source.matches(['(', '[', '{', '|', ',', '-', '?', '<', '>', '+', '*', '%']);
-    if keywords.count()
-        + signs.count()
-        + source.matches("//").count()
-        + source.matches('=').count() / 2
-        > MAX_NESTING_TOKENS
-    {
+    if nesting_tokens(source) > MAX_NESTING_TOKENS {
         return Err(Error::TooComplex);
     }
     let term = load::parse(source, |parser| parser.term()).ok_or(Error::Syntax)?;
@@ -240,6 +228,23 @@ fn compile(source: &str) -> Result<Program, Error> {
         filter,
         pattern_bytes,
     })
+}
+
+/// Counts too many rather than too few: what is inside strings counts too.
+fn nesting_tokens(source: &str) -> usize {
+    let words = [
+        "if", "elif", "try", "def", "label", "reduce", "foreach", "and", "or",
+    ];
+    let keywords = source
+        .split(|c: char| !c.is_ascii_alphabetic())
+        .filter(|word| words.contains(word));
+    let signs = source.matches(|c| "([{|,-<>+*/%=".contains(c));
+    let fields = source
+        .split('.')
+        .skip(1)
+        .filter(|after| after.starts_with(|c: char| c == '_' || c == '"' || c.is_alphabetic()));
+    // A field takes far less stack than a bracket, and `==` is one operator.
+    keywords.count() + signs.count() - source.matches("==").count() + fields.count() / 2
 }
 
 /// Refuses a term that cannot be bounded, and measures the patterns in one that can.

@@ -1,6 +1,8 @@
 //! Finding the fields that `ignoreFields` names in a manifest.
 
 mod jq;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeSet, HashSet};
 

@@ -68,6 +68,13 @@ fn by_status(object: &Value) -> Option<Health> {
     if unseen.is_some() {
         return unseen;
     }
+    // These are steps on the way to readiness: False counts against, but True proves nothing.
+    let mut steps = ["Synced", "Accepted", "Reconciled", "Succeeded"]
+        .into_iter()
+        .filter_map(find);
+    if let Some(pending) = steps.find(|step| step["status"] != "True") {
+        return Some(quoting(HealthState::Progressing, pending));
+    }
     match status["phase"].as_str() {
         Some(phase) => by_phase(phase, observed.is_some()),
         None => observed.map(|_| {
@@ -94,7 +101,7 @@ fn by_phase(phase: &str, observed: bool) -> Option<Health> {
 }
 
 /// Schemas default a generation to 0 or -1, and a few controllers write it as a string.
-fn generation(value: &Value) -> Option<i64> {
+pub fn generation(value: &Value) -> Option<i64> {
     let number = value.as_i64().or_else(|| value.as_str()?.parse().ok());
     number.filter(|&number| number > 0)
 }

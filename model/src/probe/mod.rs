@@ -4,13 +4,18 @@
 //! restart counts, so that an unchanged problem causes no status write.
 
 mod conventions;
+mod custom;
 mod daemon_set;
 mod deployment;
+mod infrastructure;
 mod job;
 mod pod;
 mod read;
 mod related;
 mod stateful_set;
+#[cfg(test)]
+mod tests;
+mod training;
 
 use serde_json::Value;
 
@@ -61,14 +66,14 @@ impl<'a> Subject<'a> {
 
 pub fn judge(subject: &Subject) -> Health {
     let verdict = match subject.custom {
-        Some(probe) if probe.existence_is_enough => exists(),
-        _ => built_in(subject),
+        Some(probe) => custom::judge(subject.object, probe),
+        None => built_in(subject),
     };
     let deleting = !subject.object["metadata"]["deletionTimestamp"].is_null();
     // Deleting a pod ends its containers, so its phase is then no outcome of the run.
     let outcome = verdict.state.is_outcome() && !Identity::of(subject.object).is("", "Pod");
     if deleting && !outcome {
-        return read::progressing("Terminating", "the object is being deleted");
+        return terminating();
     }
     verdict
 }
@@ -87,9 +92,32 @@ fn built_in(subject: &Subject) -> Health {
         ("apps", "StatefulSet") => stateful_set::judge(object, related),
         ("batch", "Job") => job::judge(object, related),
         ("", "Pod") => pod::judge(object),
+        ("", "Service") => infrastructure::service(object),
+        ("", "PersistentVolumeClaim") => infrastructure::volume_claim(object),
+        ("", "PersistentVolume") => infrastructure::volume(object),
+        ("", "Namespace") => infrastructure::namespace(object),
+        ("networking.k8s.io" | "extensions", "Ingress") => infrastructure::load_balancer(object),
+        ("autoscaling", "HorizontalPodAutoscaler") => infrastructure::autoscaler(object),
+        ("policy", "PodDisruptionBudget") => infrastructure::disruption_budget(object),
+        ("apiregistration.k8s.io", "APIService") => infrastructure::api_service(object),
+        ("apiextensions.k8s.io", "CustomResourceDefinition") => {
+            infrastructure::resource_definition(object)
+        }
+        (
+            "kubeflow.org",
+            "TFJob" | "PyTorchJob" | "MPIJob" | "XGBoostJob" | "PaddleJob" | "JAXJob",
+        ) => training::kubeflow_job(object),
+        ("trainer.kubeflow.org", "TrainJob") => training::train_job(object),
+        ("jobset.x-k8s.io", "JobSet") => training::job_set(object),
+        ("ray.io", "RayJob") => training::ray_job(object),
+        // A CronJob too: it is doing its work whether or not it is suspended, or a run has failed.
         (group, _) if builtin::is_group(group) => exists(),
         _ => conventions::judge(object, subject.declares_status),
     }
+}
+
+fn terminating() -> Health {
+    read::progressing("Terminating", "the object is being deleted")
 }
 
 fn exists() -> Health {

@@ -139,3 +139,77 @@ pub(crate) fn json_length(value: &impl Serialize) -> usize {
     // The counter never fails, and the model's types all have a JSON form.
     serde_json::to_writer(&mut counter, value).map_or(0, |()| counter.0)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        health::{Health, HealthState},
+        meta::find_condition,
+        work::{FeedbackValue, summarize},
+    };
+
+    /// The last manifest is Degraded.
+    fn status(manifests: usize, conditions: usize, value_bytes: usize) -> WorkStatus {
+        let entries = (0..manifests).map(|ordinal| {
+            let state = if ordinal + 1 == manifests {
+                HealthState::Degraded
+            } else {
+                HealthState::Healthy
+            };
+            let mut entry = ManifestStatus {
+                health: Health::new(state, "Reason", "why"),
+                conditions: vec![Condition::new("Applied", true, "Reason", "why"); conditions],
+                ..ManifestStatus::default()
+            };
+            entry.resource_meta.ordinal = ordinal;
+            let field_value = FieldValue::JsonRaw {
+                json_raw: "é".repeat(value_bytes / 2),
+            };
+            entry.status_feedback.values.push(FeedbackValue {
+                name: "v".into(),
+                field_value,
+            });
+            entry
+        });
+        summarize(entries.collect(), 1)
+    }
+
+    fn fitted(mut status: WorkStatus) -> WorkStatus {
+        fit_status(&mut status);
+        assert!(json_length(&status) <= WORK_STATUS_BYTES);
+        let mut again = status.clone();
+        fit_status(&mut again);
+        assert!(again == status, "fitting twice changed the status");
+        status
+    }
+
+    #[test]
+    fn a_status_within_the_limit_is_left_alone() {
+        assert!(fitted(status(10, 3, 64 * 1024)) == status(10, 3, 64 * 1024));
+    }
+
+    #[test]
+    fn values_are_cut_and_marked_before_anything_is_left_out() {
+        let status = fitted(status(80, 3, 64 * 1024));
+        let manifests = &status.resource_status.manifests;
+        assert_eq!(
+            (manifests.len(), manifests[0].health.message.as_str()),
+            (80, "why")
+        );
+        let value = &manifests[0].status_feedback.values[0].field_value;
+        assert!(matches!(value, FieldValue::String { string } if string.ends_with(CUT_MARK)));
+        assert!(find_condition(&status.conditions, STATUS_TRUNCATED).is_some());
+    }
+
+    #[test]
+    fn healthy_entries_are_left_out_first() {
+        let status = fitted(status(400, 100, 0));
+        let manifests = &status.resource_status.manifests;
+        assert!(manifests.len() < 400);
+        assert_eq!(
+            manifests.last().unwrap().health.state,
+            HealthState::Degraded
+        );
+    }
+}

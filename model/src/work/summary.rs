@@ -166,3 +166,99 @@ fn health(manifests: &[ManifestStatus]) -> Health {
         describe(worst, &worst.health.message, alike),
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::work::ResourceMeta;
+    use ConditionStatus::{False, True, Unknown};
+    use HealthState::{Degraded, Failed, Healthy, Progressing, Succeeded, Suspended};
+
+    fn entry(kind: &str, state: HealthState, reason: &str) -> ManifestStatus {
+        let group = match kind {
+            "Job" => "batch",
+            "Deployment" => "apps",
+            "Database" => "example.com",
+            _ => "",
+        };
+        ManifestStatus {
+            resource_meta: ResourceMeta {
+                group: group.into(),
+                kind: kind.into(),
+                name: "a".into(),
+                ..ResourceMeta::default()
+            },
+            health: Health::new(state, reason, "why"),
+            ..ManifestStatus::default()
+        }
+    }
+
+    #[test]
+    fn a_work_is_as_bad_as_its_worst_object() {
+        for (first, second, expected) in [
+            (("Job", Succeeded), ("ConfigMap", Healthy), Succeeded),
+            (("Job", Succeeded), ("Pod", Succeeded), Succeeded),
+            (("Job", Succeeded), ("Deployment", Healthy), Healthy),
+            (("Job", Succeeded), ("Database", Healthy), Healthy),
+            (("Job", Succeeded), ("Deployment", Suspended), Suspended),
+            (
+                ("Job", Progressing),
+                ("Database", HealthState::Unknown),
+                HealthState::Unknown,
+            ),
+            (("Deployment", Degraded), ("Job", Failed), Failed),
+        ] {
+            let entries = [first, second].map(|(kind, state)| entry(kind, state, ""));
+            assert_eq!(
+                summarize(entries.into(), 1).health.state,
+                expected,
+                "{first:?} {second:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_full_cluster_does_not_hide_a_crash() {
+        let entries = [
+            entry("Job", Degraded, "Unschedulable"),
+            entry("Pod", Degraded, "OOMKilled"),
+        ];
+        let health = summarize(entries.into(), 1).health;
+        assert_eq!(
+            (&*health.reason, &*health.message),
+            ("OOMKilled", "Pod a: why (and 1 more)")
+        );
+    }
+
+    #[test]
+    fn conditions_are_aggregated_and_stamped() {
+        for (r#type, statuses, expected) in [
+            (APPLIED, [Some(True), Some(Unknown)], Some(False)),
+            (AVAILABLE, [Some(True), Some(Unknown)], Some(Unknown)),
+            (AVAILABLE, [Some(Unknown), Some(False)], Some(False)),
+            ("Complete", [Some(True), None], Some(True)),
+            ("Complete", [Some(True), Some(Unknown)], Some(Unknown)),
+            ("Complete", [Some(Unknown), Some(False)], Some(False)),
+            ("Progressing", [Some(False), Some(True)], Some(True)),
+            (FEEDBACK_SYNCED, [Some(False), None], None),
+        ] {
+            let entries = statuses.map(|status| ManifestStatus {
+                conditions: Vec::from_iter(
+                    status.map(|status| Condition::new(r#type, status, "", "")),
+                ),
+                ..entry("Job", Healthy, "")
+            });
+            let work = summarize(entries.into(), 7);
+            let found = find_condition(&work.conditions, r#type);
+            assert_eq!(
+                found.map(|c| (c.status, c.observed_generation)),
+                expected.map(|status| (status, 7)),
+                "{type} {statuses:?}"
+            );
+            assert_eq!(
+                work.resource_status.manifests[0].conditions[0].observed_generation,
+                7
+            );
+        }
+    }
+}

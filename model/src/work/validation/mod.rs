@@ -1,9 +1,12 @@
 //! What the hub checks before it accepts a work.
 
+mod expressions;
 mod manifests;
 pub(crate) mod names;
 mod rules;
 mod targets;
+#[cfg(test)]
+mod tests;
 
 use super::{
     DeleteOption, ExecutorSubject, PropagationPolicy, WorkSpec, condition::COMPLETE, json_length,
@@ -29,7 +32,7 @@ pub fn validate(meta: &ObjectMeta, spec: &WorkSpec) -> Findings {
         let detail = format!("must be at most {MAX_NAME_LENGTH} characters");
         findings.error(Fault::TooLong, "metadata.name", detail);
     }
-    if !within_limits(spec, &mut findings) {
+    if !within_limits(spec, &mut findings) || !expressions::within_limits(spec, &mut findings) {
         return findings;
     }
     manifests::check(&spec.workload.manifests, &mut findings);

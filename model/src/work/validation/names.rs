@@ -21,3 +21,8 @@ pub fn check(rule: fn(&str) -> Checked, text: &str, field: &str, findings: &mut 
         findings.error(Fault::Invalid, field, detail);
     }
 }
+
+pub fn qualified_name(text: &str) -> Checked {
+    let plain = text.to_lowercase().replace(['/', '_'], ".");
+    dns_subdomain(&plain).map_err(|_| "must be a name such as Ready or example.com/Ready")
+}

@@ -2,14 +2,15 @@
 
 use std::collections::HashSet;
 
-use super::Targets;
+use super::{Targets, expressions::check_condition_rules};
 use crate::{
     feedback,
     findings::{Fault, Findings},
     health_probe, ignore,
     jsonpath::JsonPath,
     work::{
-        FeedbackRule, FeedbackType, ResourceIdentifier, StrategyType, UpdateStrategy, WorkSpec,
+        FeedbackRule, FeedbackType, ManifestConfig, ResourceIdentifier, StrategyType,
+        UpdateStrategy, WorkSpec,
     },
 };
 
@@ -25,6 +26,11 @@ pub(super) fn check(spec: &WorkSpec, targets: &Targets, findings: &mut Findings)
         check_feedback(
             &config.feedback_rules,
             &format!("{field}.feedbackRules"),
+            findings,
+        );
+        check_condition_rules(
+            &config.condition_rules,
+            &format!("{field}.conditionRules"),
             findings,
         );
         warn_of_unknown_status(config, &field, targets, findings);
@@ -129,7 +135,7 @@ fn check_feedback(rules: &[FeedbackRule], field: &str, findings: &mut Findings) 
 }
 
 fn warn_of_unknown_status(
-    config: &crate::work::ManifestConfig,
+    config: &ManifestConfig,
     field: &str,
     targets: &Targets,
     findings: &mut Findings,

@@ -1,6 +1,7 @@
 //! Everything that is reported about one live object: health, feedback and conditions.
 
 use crate::{
+    condition_rules,
     feedback::{self, Reading},
     health::{Health, HealthState, unknown},
     meta::Condition,
@@ -24,7 +25,11 @@ pub fn assess(subject: &Subject, settings: &ObjectSettings) -> Assessment {
         HealthState::Failed | HealthState::Degraded => probed,
         _ => doubt(&readings, settings.informational_feedback).unwrap_or(probed),
     };
-    let conditions = vec![synced(&readings)];
+    let mut conditions = vec![synced(&readings)];
+    conditions.extend(condition_rules::evaluate(
+        subject.object,
+        settings.condition_rules,
+    ));
     let values = readings
         .into_iter()
         .filter_map(|reading| reading.values.ok());
@@ -78,3 +83,6 @@ fn synced(readings: &[Reading]) -> Condition {
         None => Condition::new(FEEDBACK_SYNCED, true, "StatusFeedbackSynced", ""),
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,450 @@
+use proptest::{prelude::*, test_runner::RngSeed};
+
+use super::*;
+
+const NO_RESULT: &str = "Unknown/NoProbeResult";
+const CRASH_LOOP: &str = "Degraded/CrashLoopBackOff";
+
+fn with(object: &Value, pods: &[Value], events: &[Value]) -> Health {
+    let judge_with = |pods: &[Value]| {
+        let (pods, events): (Vec<_>, Vec<_>) = (pods.iter().collect(), events.iter().collect());
+        judge(&Subject {
+            related: Related {
+                pods: &pods,
+                events: &events,
+            },
+            ..Subject::alone(object)
+        })
+    };
+    let verdict = judge_with(pods);
+    let trimmed: Vec<_> = pods.iter().rev().map(trim_pod).collect();
+    assert_eq!(
+        judge_with(&trimmed),
+        verdict,
+        "neither trimming nor order may matter"
+    );
+    verdict
+}
+
+fn template(image: &str) -> Value {
+    json!({"spec": {"containers": [{"name": "app", "image": image}]}})
+}
+
+/// Wants two pods of `app:2`, from the ReplicaSet `web-new`.
+fn deployment(existing: i64, updated: i64, available: i64) -> Value {
+    let status = json!({
+        "observedGeneration": 2, "replicas": existing, "updatedReplicas": updated, "availableReplicas": available,
+        "conditions": [{"type": "Progressing", "status": "True", "message": "ReplicaSet \"web-new\" is progressing."}],
+    });
+    let spec = json!({"replicas": 2, "template": template("app:2"), "selector": {"matchLabels": {"app": "web"}}});
+    object("apps/v1", "Deployment", spec, status)
+}
+
+fn pod(kind: &str, owner: &str, revision: &str, status: Value) -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "Pod",
+        "metadata": {
+            "name": format!("{owner}-0"), "namespace": "shop", "creationTimestamp": "2030-01-01T00:00:10Z",
+            "labels": {"pod-template-hash": revision, "controller-revision-hash": revision, "pod-template-generation": revision},
+            "ownerReferences": [{"kind": kind, "name": owner, "uid": "u1", "controller": true}],
+        },
+        "spec": template("app:2")["spec"],
+        "status": status,
+    })
+}
+
+fn replica(revision: &str, status: Value) -> Value {
+    pod("ReplicaSet", &format!("web-{revision}"), revision, status)
+}
+
+fn container(state: Value, restarts: i64) -> Value {
+    json!({"phase": "Running", "containerStatuses": [{
+        "name": "app", "state": state, "restartCount": restarts,
+        "lastState": {"terminated": {"exitCode": 3, "reason": "Error", "message": "hunter2"}},
+    }]})
+}
+
+fn waiting(reason: &str) -> Value {
+    container(json!({"waiting": {"reason": reason, "message": reason}}), 4)
+}
+
+fn crashing() -> Value {
+    waiting("CrashLoopBackOff")
+}
+
+fn unschedulable() -> Value {
+    conditions(&["PodScheduled=False/Unschedulable"])
+}
+
+fn refusal(kind: &str, second: u8) -> Value {
+    json!({
+        "reason": "FailedCreate", "involvedObject": {"kind": kind, "name": "web", "uid": "u1"},
+        "lastTimestamp": format!("2030-01-01T00:00:{second}Z"),
+        "message": format!("Error creating: pods \"web-{second}\" is forbidden: exceeded quota: small"),
+    })
+}
+
+#[test]
+fn server_defaults_are_not_evidence() {
+    for (api_version, kind, status) in [
+        ("apps/v1", "Deployment", json!({})),
+        ("apps/v1", "ReplicaSet", json!({"replicas": 0})),
+        (
+            "apps/v1",
+            "StatefulSet",
+            json!({"replicas": 0, "availableReplicas": 0}),
+        ),
+        (
+            "apps/v1",
+            "DaemonSet",
+            json!({"desiredNumberScheduled": 0, "numberReady": 0}),
+        ),
+        ("batch/v1", "Job", json!({})),
+        (
+            "v1",
+            "Pod",
+            json!({"phase": "Pending", "qosClass": "BestEffort"}),
+        ),
+    ] {
+        let fresh = object(api_version, kind, json!({"replicas": 0}), status);
+        assert_eq!(alone(&fresh), NO_RESULT, "{kind}");
+        assert_eq!(related_query(&fresh), None, "{kind}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 1024, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_deployment_is_healthy_only_when_rolled_out_and_available(
+        observed in 0..3i64, existing in 0..4i64, updated in 0..4i64, available in 0..4i64,
+    ) {
+        let mut web = deployment(existing, updated.min(existing), available.min(existing));
+        web["status"]["observedGeneration"] = observed.into();
+        let done = observed == 2 && existing == 2 && updated >= 2 && available >= 2;
+        prop_assert_eq!(alone(&web) == "Healthy/Available", done);
+        prop_assert_eq!(related_query(&web).is_some(), !done && observed > 0);
+    }
+}
+
+#[test]
+fn a_deployment_reports_its_own_conditions() {
+    let mut web = deployment(2, 1, 1);
+    web["status"]["conditions"] =
+        conditions(&["Progressing=False/ProgressDeadlineExceeded"])["conditions"].take();
+    assert_eq!(alone(&web), "Degraded/ProgressDeadlineExceeded");
+    web["status"]["conditions"][0] =
+        json!({"type": "ReplicaFailure", "status": "True", "message": refusal("", 10)["message"]});
+    assert_eq!(
+        with(&web, &[], &[]).message,
+        "pods cannot be created: exceeded quota: small"
+    );
+    web["metadata"]["generation"] = 3.into();
+    assert_eq!(alone(&web), "Progressing/GenerationNotObserved");
+
+    let mut paused = deployment(2, 0, 1);
+    paused["spec"]["paused"] = true.into();
+    assert_eq!(alone(&paused), "Suspended/Paused");
+    assert_eq!(
+        brief(&with(&paused, &[replica("old", crashing())], &[])),
+        CRASH_LOOP
+    );
+}
+
+#[test]
+fn only_a_deployments_current_pods_count() {
+    let mut deleted = replica("new", crashing());
+    deleted["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:20Z".into();
+    let starting = || replica("new", waiting("ContainerCreating"));
+    for (pods, expected) in [
+        (
+            vec![replica("old", json!({})), replica("new", crashing())],
+            CRASH_LOOP,
+        ),
+        (
+            vec![replica("old", crashing()), starting()],
+            "Progressing/RollingOut",
+        ),
+        (vec![replica("old", crashing())], "Progressing/RollingOut"),
+        (vec![deleted], "Progressing/RollingOut"),
+        (
+            vec![pod("ReplicaSet", "web-canary-new", "new", crashing())],
+            "Progressing/RollingOut",
+        ),
+        (
+            vec![pod("Job", "web-new", "new", crashing())],
+            "Progressing/RollingOut",
+        ),
+    ] {
+        assert_eq!(
+            brief(&with(&deployment(3, 1, 2), &pods, &[])),
+            expected,
+            "{pods:?}"
+        );
+    }
+}
+
+#[test]
+fn a_rollback_is_not_blamed_for_the_replica_set_that_it_leaves() {
+    let mut left = replica("new", crashing());
+    left["spec"] = template("app:broken")["spec"].take();
+    let verdict = with(
+        &deployment(3, 2, 2),
+        &[left, replica("old", json!({}))],
+        &[],
+    );
+    assert_eq!(brief(&verdict), "Progressing/RollingOut");
+}
+
+#[test]
+fn a_crash_loop_reads_the_same_all_the_way_round() {
+    let ended = json!({"terminated": {"exitCode": 3, "reason": "Error"}});
+    for status in [
+        crashing(),
+        container(ended.clone(), 5),
+        container(json!({"running": {}}), 6),
+    ] {
+        let verdict = with(&deployment(2, 2, 1), &[replica("new", status)], &[]);
+        assert_eq!(brief(&verdict), CRASH_LOOP);
+        assert_eq!(
+            verdict.message,
+            "pod web-new-0: container app is in a crash loop, with exit code 3"
+        );
+    }
+    let first_crash = with(
+        &deployment(2, 2, 1),
+        &[replica("new", container(ended, 0))],
+        &[],
+    );
+    assert_eq!(brief(&first_crash), "Progressing/PodsNotAvailable");
+}
+
+#[test]
+fn pods_give_the_cause() {
+    let mut starved = crashing();
+    starved["containerStatuses"][0]["lastState"]["terminated"] =
+        json!({"exitCode": 137, "reason": "OOMKilled"});
+    let init = |status: Value| json!({"phase": "Pending", "initContainerStatuses": status["containerStatuses"]});
+    for (status, expected, words) in [
+        (
+            waiting("ErrImagePull"),
+            "Degraded/ImagePullBackOff",
+            "cannot pull image app:2",
+        ),
+        (
+            waiting("ImagePullBackOff"),
+            "Degraded/ImagePullBackOff",
+            "cannot pull image app:2",
+        ),
+        (
+            waiting("CreateContainerConfigError"),
+            "Degraded/CreateContainerConfigError",
+            "cannot start",
+        ),
+        (starved, "Degraded/OOMKilled", "exit code 137 (OOMKilled)"),
+        (init(crashing()), CRASH_LOOP, "init container app"),
+        (
+            init(container(json!({"terminated": {"exitCode": 0}}), 3)),
+            "Progressing/PodsNotAvailable",
+            "1 of 2",
+        ),
+        (unschedulable(), "Degraded/Unschedulable", "unschedulable"),
+    ] {
+        let verdict = with(&deployment(2, 2, 1), &[replica("new", status)], &[]);
+        assert_eq!(brief(&verdict), expected);
+        assert!(verdict.message.contains(words), "{}", verdict.message);
+    }
+    let mut second = replica("new", crashing());
+    second["metadata"]["name"] = "web-new-1".into();
+    assert_eq!(
+        brief(&with(
+            &deployment(2, 2, 0),
+            &[replica("new", unschedulable()), second],
+            &[]
+        )),
+        CRASH_LOOP
+    );
+}
+
+fn stateful_set(extra: Value, existing: i64, updated: i64, available: i64) -> Value {
+    let status = json!({
+        "observedGeneration": 2, "replicas": existing, "updatedReplicas": updated, "availableReplicas": available,
+        "currentRevision": "old", "updateRevision": "new",
+    });
+    let mut set = object("apps/v1", "StatefulSet", extra, status);
+    set["spec"]["replicas"] = 2.into();
+    set
+}
+
+#[test]
+fn a_stateful_set_follows_its_strategy() {
+    let partition = json!({"updateStrategy": {"rollingUpdate": {"partition": 1}}});
+    let on_delete = json!({"updateStrategy": {"type": "OnDelete"}});
+    let parallel = json!({"podManagementPolicy": "Parallel"});
+    for (spec, updated, available, crashing_revision, expected) in [
+        (&json!({}), 2, 2, None, "Healthy/Available"),
+        (&json!({}), 1, 2, None, "Progressing/RollingOut"),
+        (&partition, 1, 2, None, "Healthy/Available"),
+        (&partition, 1, 1, Some("old"), CRASH_LOOP),
+        (&on_delete, 0, 2, None, "Progressing/AwaitingPodDeletion"),
+        (&json!({}), 1, 1, Some("new"), CRASH_LOOP),
+        (&json!({}), 0, 1, Some("old"), "Degraded/RolloutBlocked"),
+        (&parallel, 0, 1, Some("old"), "Progressing/RollingOut"),
+    ] {
+        let pods = Vec::from_iter(
+            crashing_revision.map(|revision| pod("StatefulSet", "web", revision, crashing())),
+        );
+        assert_eq!(
+            brief(&with(
+                &stateful_set(spec.clone(), 2, updated, available),
+                &pods,
+                &[]
+            )),
+            expected,
+            "{spec}"
+        );
+    }
+}
+
+#[test]
+fn only_a_fresh_refusal_explains_missing_pods() {
+    let set = stateful_set(json!({}), 1, 1, 1);
+    let pods = [pod(
+        "StatefulSet",
+        "web",
+        "new",
+        conditions(&["Ready=True"]),
+    )];
+    let mut edited = set.clone();
+    edited["metadata"]["managedFields"] =
+        json!([{"time": "2030-01-01T00:00:30Z", "fieldsV1": {"f:spec": {}}}]);
+    let mut recreated = set.clone();
+    recreated["metadata"]["uid"] = "u2".into();
+    let mut early = refusal("StatefulSet", 10);
+    early["lastTimestamp"] = "2030-01-01T00:00:05Z".into();
+    for (set, event, counts) in [
+        (&set, refusal("StatefulSet", 10), true),
+        (&set, refusal("Job", 20), false),
+        (&set, early, false),
+        (&edited, refusal("StatefulSet", 20), false),
+        (&edited, refusal("StatefulSet", 30), true),
+        (&recreated, refusal("StatefulSet", 20), false),
+        (
+            &stateful_set(json!({}), 2, 2, 1),
+            refusal("StatefulSet", 20),
+            false,
+        ),
+    ] {
+        let verdict = with(set, &pods, std::slice::from_ref(&event));
+        assert_eq!(
+            brief(&verdict) == "Degraded/QuotaExceeded",
+            counts,
+            "{event}"
+        );
+    }
+}
+
+#[test]
+fn a_daemon_set_needs_a_current_pod_on_every_node() {
+    for (wanted, updated, available, crashing_revision, expected) in [
+        (0, 0, 0, None, "Healthy/NoMatchingNodes"),
+        (2, 2, 2, None, "Healthy/Available"),
+        (2, 1, 2, None, "Progressing/RollingOut"),
+        (2, 1, 1, Some("2"), CRASH_LOOP),
+        (2, 1, 1, Some("1"), "Progressing/RollingOut"),
+        (2, 2, 1, Some("1"), CRASH_LOOP),
+    ] {
+        let mut set = object(
+            "apps/v1",
+            "DaemonSet",
+            json!({}),
+            json!({
+                "observedGeneration": 2, "desiredNumberScheduled": wanted, "currentNumberScheduled": wanted,
+                "updatedNumberScheduled": updated, "numberAvailable": available,
+            }),
+        );
+        set["metadata"]["annotations"] = json!({"deprecated.daemonset.template.generation": "2"});
+        let pods = Vec::from_iter(
+            crashing_revision.map(|revision| pod("DaemonSet", "web", revision, crashing())),
+        );
+        assert_eq!(brief(&with(&set, &pods, &[])), expected);
+    }
+}
+
+#[test]
+fn a_job_runs_to_an_outcome() {
+    let job = |spec, status| object("batch/v1", "Job", spec, status);
+    let started = json!({"startTime": "2030-01-01T00:00:00Z"});
+    for (spec, status, expected) in [
+        (json!({}), started.clone(), "Progressing/Running"),
+        (
+            json!({}),
+            conditions(&["Complete=True"]),
+            "Succeeded/Completed",
+        ),
+        (
+            json!({}),
+            conditions(&["Complete=False", "Failed=True/DeadlineExceeded"]),
+            "Failed/DeadlineExceeded",
+        ),
+        (
+            json!({}),
+            conditions(&["FailureTarget=True/BackoffLimitExceeded"]),
+            "Degraded/BackoffLimitExceeded",
+        ),
+        (
+            json!({"suspend": true}),
+            conditions(&["Suspended=True"]),
+            "Suspended/Suspended",
+        ),
+    ] {
+        assert_eq!(alone(&job(spec, status)), expected);
+    }
+    let running = job(json!({}), started);
+    assert_eq!(
+        brief(&with(&running, &[], &[refusal("Job", 10)])),
+        "Degraded/QuotaExceeded"
+    );
+    assert_eq!(
+        brief(&with(&running, &[pod("Job", "web", "", crashing())], &[])),
+        CRASH_LOOP
+    );
+}
+
+#[test]
+fn a_pod_is_judged_by_its_phase_and_restart_policy() {
+    for (policy, phase, ready, expected) in [
+        ("Always", "Running", "Ready=True", "Healthy/Ready"),
+        ("Always", "Running", "Ready=False", "Progressing/NotReady"),
+        ("Never", "Running", "Ready=True", "Progressing/Running"),
+        ("Never", "Succeeded", "Ready=False", "Succeeded/Completed"),
+        ("Never", "Failed", "Ready=False", "Failed/PodFailed"),
+        ("Always", "Unknown", "Ready=True", NO_RESULT),
+    ] {
+        let mut pod = object(
+            "v1",
+            "Pod",
+            json!({"restartPolicy": policy}),
+            conditions(&[ready]),
+        );
+        pod["status"]["phase"] = phase.into();
+        assert_eq!(alone(&pod), expected);
+        pod["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z".into();
+        assert_eq!(alone(&pod), "Progressing/Terminating");
+    }
+}
+
+#[test]
+fn pods_are_asked_for_by_the_whole_selector() {
+    let mut web = deployment(2, 2, 1);
+    web["spec"]["selector"]["matchExpressions"] = json!([
+        {"key": "tier", "operator": "NotIn", "values": ["a", "b"]},
+        {"key": "canary", "operator": "DoesNotExist"},
+    ]);
+    assert_eq!(
+        related_query(&web).unwrap().pod_selector.unwrap(),
+        "app=web,tier notin (a,b),!canary"
+    );
+    web["spec"]["selector"] = json!({});
+    assert_eq!(related_query(&web).unwrap().pod_selector, None);
+}

@@ -1,0 +1,118 @@
+//! Other projects' files, from the folder that `ROADSTEAD_SAMPLES` names.
+
+#![cfg(test)]
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+use roadstead_model::{
+    findings::Findings,
+    health::HealthState,
+    meta::ObjectMeta,
+    probe::{Subject, judge},
+    work::{WorkSpec, validate},
+    yaml,
+};
+use serde_json::{Value, json};
+
+fn samples(folder: &str) -> Option<PathBuf> {
+    let root = env::var_os("ROADSTEAD_SAMPLES").filter(|root| !root.is_empty());
+    if root.is_none() {
+        println!("not run: ROADSTEAD_SAMPLES is not set");
+    }
+    Some(Path::new(&root?).join(folder))
+}
+
+fn documents(file: &Path) -> Vec<Value> {
+    let read = yaml::read_documents(&fs::read(file).unwrap()).unwrap();
+    read.into_iter().map(|document| document.value).collect()
+}
+
+fn files(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let all = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    all.filter(|file| {
+        file.extension()
+            .is_some_and(|end| end == "yaml" || end == "json")
+    })
+}
+
+fn assert_clean(file: &Path, spec: Value) {
+    let spec: WorkSpec = serde_json::from_value(spec).unwrap();
+    assert_eq!(
+        validate(&ObjectMeta::default(), &spec),
+        Findings::default(),
+        "{}",
+        file.display()
+    );
+}
+
+#[test]
+fn open_cluster_managements_works_earn_no_error_and_no_warning() {
+    let Some(folder) = samples("ocm") else { return };
+    let mut checked = 0;
+    for file in files(&folder) {
+        for document in documents(&file) {
+            let spec = match document["kind"].as_str() {
+                Some("ManifestWork") => &document["spec"],
+                Some("ManifestWorkReplicaSet") => &document["spec"]["manifestWorkTemplate"],
+                _ => continue,
+            };
+            assert_clean(&file, spec.clone());
+            checked += 1;
+        }
+    }
+    assert!(checked > 0);
+}
+
+#[test]
+fn install_bundles_are_valid_works() {
+    let Some(folder) = samples("bundles") else {
+        return;
+    };
+    let bundles: Vec<_> = files(&folder).collect();
+    assert!(!bundles.is_empty());
+    for file in bundles {
+        assert_clean(&file, json!({"workload": {"manifests": documents(&file)}}));
+    }
+}
+
+/// Where our rules give another verdict than Argo CD's.
+fn difference(file: &str) -> Option<HealthState> {
+    Some(match file {
+        // Argo CD has no states for outcomes.
+        "job-succeeded.yaml" | "pod-succeeded.yaml" => HealthState::Succeeded,
+        "job-failed.yaml" => HealthState::Failed,
+        // Their status holds only the server's defaults, which are not evidence.
+        "ingress-unassigned.yaml" | "pvc-pending.yaml" => HealthState::Unknown,
+        // No pod runs the current template, so it is not rolled out.
+        "daemonset-ondelete.yaml" => HealthState::Progressing,
+        _ => return None,
+    })
+}
+
+#[test]
+fn verdicts_differ_from_argo_cds_only_where_our_rules_do() {
+    let Some(folder) = samples("health") else {
+        return;
+    };
+    let table = fs::read_to_string(folder.join("expected.tsv")).unwrap();
+    let rows = table
+        .lines()
+        .skip(1)
+        .map(|row| row.split_once('\t').unwrap());
+    let verdicts = rows.map(|(file, theirs)| {
+        let expected = difference(file).unwrap_or_else(|| theirs.parse().unwrap());
+        (
+            file,
+            expected,
+            judge(&Subject::alone(&documents(&folder.join(file))[0])),
+        )
+    });
+    let (agreed, surprises): (Vec<_>, Vec<_>) =
+        verdicts.partition(|(_, expected, ours)| ours.state == *expected);
+    assert!(surprises.is_empty() && !agreed.is_empty(), "{surprises:#?}");
+}
