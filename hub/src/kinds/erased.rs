@@ -1,0 +1,170 @@
+//! A [`Kind`] without its types, for the code that serves all kinds alike.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use roadstead_model::{
+    canonical,
+    decode::decode,
+    findings::{FieldError, Findings},
+    meta::ObjectMeta,
+};
+use serde_json::Value;
+
+use super::{
+    Admission, Column, Deletion, Field, Form, Kind, Names, Object, Propagation, Row, parse_stored,
+    to_json,
+};
+use crate::store::{self, Cache, Content, Private, Record, Store, Summary, Write};
+
+/// A whole object that someone wants stored.
+pub struct Proposal<'a> {
+    /// Loses its unknown fields.
+    pub object: &'a mut Value,
+    pub current: Option<&'a Record>,
+    pub store: &'a Store,
+    pub now: Timestamp,
+    /// Completes the metadata and checks it.
+    pub settle: &'a dyn Fn(&mut ObjectMeta, &mut Findings),
+}
+
+/// The outcome of [`Kind::admit`], and the parts to store.
+pub struct Admitted {
+    pub meta: ObjectMeta,
+    pub spec: Content,
+    pub brief: Value,
+    pub status: Option<(Summary, Arc<str>)>,
+    pub answer: Option<Arc<str>>,
+    pub private: Private,
+    pub findings: Findings,
+    pub unknown_fields: Vec<String>,
+}
+
+pub trait AnyKind: Send + Sync {
+    fn names(&self) -> &'static Names;
+    fn resource(&self) -> &'static str;
+    fn is_read_only(&self) -> bool;
+    fn columns(&self) -> &'static [Column];
+    fn fields(&self) -> &'static [Field];
+    fn served_forms(&self) -> Vec<Form>;
+    /// Removes the fields that the kind does not have, and names them.
+    fn prune(&self, object: &mut Value) -> Result<Vec<String>, FieldError>;
+    fn examine(&self, proposal: Proposal) -> Result<Admitted, FieldError>;
+    fn published_json(&self, stored: Option<&str>, row: &Row) -> Result<String, store::Error>;
+    fn plan_deletion(&self, record: &Record, propagation: Propagation, cache: &Cache) -> Deletion;
+    /// The writes that take the object out of the store.
+    fn removal(&self, record: &Record) -> Vec<Write>;
+    fn namespace_may_hold(&self, cache: &Cache, namespace: &str, field: &str, value: &str) -> bool;
+}
+
+impl<K: Kind> AnyKind for K {
+    fn names(&self) -> &'static Names {
+        &K::NAMES
+    }
+
+    fn resource(&self) -> &'static str {
+        K::RESOURCE
+    }
+
+    fn is_read_only(&self) -> bool {
+        K::READ_ONLY
+    }
+
+    fn columns(&self) -> &'static [Column] {
+        K::COLUMNS
+    }
+
+    fn fields(&self) -> &'static [Field] {
+        K::FIELDS
+    }
+
+    fn served_forms(&self) -> Vec<Form> {
+        K::forms()
+    }
+
+    fn prune(&self, object: &mut Value) -> Result<Vec<String>, FieldError> {
+        Ok(decode::<Object<K>>(object)?.unknown)
+    }
+
+    fn examine(&self, proposal: Proposal) -> Result<Admitted, FieldError> {
+        let Proposal {
+            object: written,
+            current,
+            store,
+            now,
+            settle,
+        } = proposal;
+        let decoded = decode::<Object<K>>(written)?;
+        let mut object = decoded.typed;
+        let mut findings = Findings::default();
+        settle(&mut object.metadata, &mut findings);
+        // The spec is stored as it was written. With defaults added or dropped, kubectl would find
+        // a difference each time that it applied the same file.
+        if !written["spec"].is_object() {
+            written["spec"] = canonical::to_value(&object.spec);
+        }
+        let mut spec = Content::of(&written["spec"]);
+        let mut admission = Admission::<K> {
+            object: &object,
+            current,
+            store,
+            now,
+            findings,
+            spec: None,
+            status: None,
+            answer: None,
+            private: Private::new(),
+        };
+        // A spec that an earlier release accepted must not block a change of labels or finalizers.
+        if current.is_none_or(|current| current.spec_digest() != spec.digest()) {
+            self.admit(&mut admission);
+        }
+        if let Some(current) = current.filter(|current| current.meta().deletion_timestamp.is_some())
+        {
+            let had = current.meta().finalizers.iter();
+            let removed = had.filter(|name| !object.metadata.finalizers.contains(name));
+            let removed: Vec<_> = removed.map(String::as_str).collect();
+            admission
+                .findings
+                .warnings
+                .extend(K::forced(&object, &removed));
+        }
+        if let Some(replacement) = &admission.spec {
+            written["spec"] = canonical::to_value(replacement);
+            spec = Content::of(&written["spec"]);
+        }
+        Ok(Admitted {
+            spec,
+            brief: K::brief(admission.spec.as_ref().unwrap_or(&object.spec)),
+            status: admission
+                .status
+                .map(|status| (K::summarize(&status), to_json(&status).into())),
+            answer: admission.answer.map(|answer| to_json(&answer).into()),
+            private: admission.private,
+            findings: admission.findings,
+            unknown_fields: decoded.unknown,
+            meta: object.metadata,
+        })
+    }
+
+    fn published_json(&self, stored: Option<&str>, row: &Row) -> Result<String, store::Error> {
+        let stored = stored
+            .map(|json| parse_stored(json, row.record))
+            .transpose()?;
+        Ok(to_json(&K::publish(stored.unwrap_or_default(), row)))
+    }
+
+    fn plan_deletion(&self, record: &Record, propagation: Propagation, cache: &Cache) -> Deletion {
+        K::deletion(record, propagation, cache)
+    }
+
+    fn removal(&self, record: &Record) -> Vec<Write> {
+        let mut writes = vec![Write::remove(record).if_intent_unchanged(record)];
+        writes.extend(K::cascade(record));
+        writes
+    }
+
+    fn namespace_may_hold(&self, cache: &Cache, namespace: &str, field: &str, value: &str) -> bool {
+        K::may_hold(cache, namespace, field, value)
+    }
+}

@@ -1,0 +1,154 @@
+//! Kubernetes' core Event. It has no spec or status, so its fields are stored as the spec.
+
+use jiff::Timestamp;
+use roadstead_model::{
+    findings::{Fault, FieldError},
+    meta::{ObjectMeta, is_default},
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    Admission, Column, Conversion, Field, Form, Kind, Names, Row, age, schema_of, to_json,
+};
+use crate::clock;
+
+/// Events are held in memory whole.
+const EVENT_BYTES: usize = 16 * 1024;
+const ENVELOPE: [&str; 3] = ["apiVersion", "kind", "metadata"];
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct EventBody {
+    /// What the event is about.
+    pub involved_object: InvolvedObject,
+    /// Normal or Warning.
+    pub r#type: String,
+    /// What happened, as one word for programs.
+    pub reason: String,
+    /// What happened, for people.
+    pub message: String,
+    /// How often it happened.
+    pub count: i32,
+    #[schemars(with = "Option<String>")]
+    pub first_timestamp: Option<Timestamp>,
+    #[schemars(with = "Option<String>")]
+    pub last_timestamp: Option<Timestamp>,
+    /// The component and host that saw it.
+    pub source: std::collections::BTreeMap<String, String>,
+    pub reporting_component: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct InvolvedObject {
+    pub api_version: String,
+    pub kind: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NoStatus {}
+
+/// The shape in which an Event is served.
+#[derive(Default, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+struct Served {
+    api_version: String,
+    kind: String,
+    metadata: ObjectMeta,
+    #[serde(flatten)]
+    body: EventBody,
+}
+
+pub struct Events;
+
+impl Kind for Events {
+    type Spec = EventBody;
+    type Status = NoStatus;
+
+    const NAMES: Names = Names {
+        group: "",
+        version: "v1",
+        kind: "Event",
+        resource: "events",
+        short_names: &["ev"],
+        namespaced: true,
+        description: "Something that happened to an object. Events are kept for an hour.",
+    };
+
+    const COLUMNS: &[Column] = &[
+        Column::new("Last Seen", |row| {
+            age(row.spec("/lastTimestamp").parse().ok(), clock::now())
+        }),
+        Column::new("Type", |row| row.spec("/type")),
+        Column::new("Reason", |row| row.spec("/reason")),
+        Column::new("Object", object),
+        Column::new("Message", |row| row.spec("/message")),
+    ];
+
+    const FIELDS: &[Field] = &[
+        Field::new("involvedObject.apiVersion", |row| {
+            row.spec("/involvedObject/apiVersion")
+        }),
+        Field::new("involvedObject.kind", |row| {
+            row.spec("/involvedObject/kind")
+        }),
+        Field::new("involvedObject.namespace", |row| {
+            row.spec("/involvedObject/namespace")
+        }),
+        Field::new("involvedObject.name", |row| {
+            row.spec("/involvedObject/name")
+        }),
+        Field::new("involvedObject.uid", |row| row.spec("/involvedObject/uid")),
+        Field::new("reason", |row| row.spec("/reason")),
+        Field::new("type", |row| row.spec("/type")),
+    ];
+
+    fn admit(&self, admission: &mut Admission<Self>) {
+        if to_json(&admission.object.spec).len() > EVENT_BYTES {
+            let detail = format!("an Event may take at most {EVENT_BYTES} bytes");
+            admission.findings.error(Fault::TooLong, "message", detail);
+        }
+    }
+
+    fn forms() -> Vec<Form> {
+        let conversion = Some(Conversion {
+            to_stored,
+            from_stored,
+        });
+        vec![Form {
+            names: Self::NAMES,
+            schema: schema_of::<Served>,
+            conversion,
+        }]
+    }
+}
+
+fn object(row: &Row) -> String {
+    let kind = row.spec("/involvedObject/kind").to_lowercase();
+    format!("{kind}/{}", row.spec("/involvedObject/name"))
+}
+
+fn to_stored(served: Value) -> Result<Value, FieldError> {
+    let Value::Object(fields) = served else {
+        return Ok(served);
+    };
+    let (mut stored, body): (serde_json::Map<_, _>, _) = fields
+        .into_iter()
+        .partition(|(key, _)| ENVELOPE.contains(&key.as_str()));
+    stored.insert("spec".into(), Value::Object(body));
+    Ok(stored.into())
+}
+
+fn from_stored(mut stored: Value) -> Value {
+    let Value::Object(mut served) = stored["spec"].take() else {
+        return stored;
+    };
+    served.extend(ENVELOPE.map(|key| (key.to_owned(), stored[key].take())));
+    served.into()
+}

@@ -1,0 +1,238 @@
+//! The kinds that the hub serves. Each is described once, and generic code does the rest.
+//!
+//! To add one, implement [`Kind`] in a file of its own and list it in [`Kinds::all`].
+
+mod cluster;
+mod erased;
+mod event;
+mod health_probe;
+mod join_token;
+mod row;
+mod typed;
+mod work;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use roadstead_model::{
+    canonical,
+    findings::{FieldError, Findings},
+    meta::Resource,
+};
+use schemars::JsonSchema;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+pub(crate) use self::typed::{parse_stored, to_json};
+pub use self::{
+    cluster::Clusters,
+    erased::{Admitted, AnyKind, Proposal},
+    event::{EventBody, Events, InvolvedObject},
+    health_probe::HealthProbes,
+    join_token::JoinTokens,
+    row::{Column, Field, Row, age},
+    work::Works,
+};
+use crate::store::{Cache, Private, Record, Store, Summary, Write};
+
+pub type Object<K> = Resource<<K as Kind>::Spec, <K as Kind>::Status>;
+
+/// What a spec and a status must be able to do.
+pub trait Part:
+    Serialize + DeserializeOwned + JsonSchema + Default + Clone + PartialEq + Send + Sync
+{
+}
+impl<T: Serialize + DeserializeOwned + JsonSchema + Default + Clone + PartialEq + Send + Sync> Part
+    for T
+{
+}
+
+pub trait Kind: Send + Sync + Sized + 'static {
+    type Spec: Part;
+    type Status: Part;
+
+    const NAMES: Names;
+    /// The name under which the store keeps it. Unique among all groups.
+    const RESOURCE: &str = Self::NAMES.resource;
+    /// Only the hub writes objects of this kind.
+    const READ_ONLY: bool = false;
+    /// What kubectl prints between the name and the age.
+    const COLUMNS: &[Column] = &[];
+    /// What a field selector may use, besides name and namespace.
+    const FIELDS: &[Field] = &[];
+
+    /// Validates a new object or a changed spec. Metadata has been checked already.
+    fn admit(&self, admission: &mut Admission<Self>);
+
+    /// The part of the spec to hold in memory, in the spec's own shape. A kind with large or
+    /// secret content must choose less than the whole.
+    fn brief(spec: &Self::Spec) -> Value {
+        canonical::to_value(spec)
+    }
+
+    /// The part of the status to hold in memory.
+    fn summarize(status: &Self::Status) -> Summary {
+        Summary::Other(canonical::to_value(status))
+    }
+
+    /// The status to show, from the stored one.
+    fn publish(stored: Self::Status, _row: &Row) -> Self::Status {
+        stored
+    }
+
+    /// Decides how an object that was just asked to go is deleted.
+    fn deletion(_record: &Record, _propagation: Propagation, _cache: &Cache) -> Deletion {
+        Deletion::default()
+    }
+
+    /// Further writes for the commit that removes an object.
+    fn cascade(_record: &Record) -> Vec<Write> {
+        Vec::new()
+    }
+
+    /// What to tell a user who takes these finalizers off an object that is being deleted.
+    fn forced(_object: &Object<Self>, _removed: &[&str]) -> Option<String> {
+        None
+    }
+
+    /// The groups and versions in which the kind is served. Earlier ones are preferred.
+    fn forms() -> Vec<Form> {
+        vec![Form {
+            names: Self::NAMES,
+            schema: schema_of::<Object<Self>>,
+            conversion: None,
+        }]
+    }
+
+    /// Whether a namespace can hold an object whose `field` has this `value`. A kind that knows
+    /// without looking at each object makes lists quicker by saying so.
+    fn may_hold(_cache: &Cache, _namespace: &str, _field: &str, _value: &str) -> bool {
+        true
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Names {
+    /// Empty for the core group.
+    pub group: &'static str,
+    pub version: &'static str,
+    pub kind: &'static str,
+    /// The plural, in lower case.
+    pub resource: &'static str,
+    pub short_names: &'static [&'static str],
+    pub namespaced: bool,
+    /// For `kubectl explain`.
+    pub description: &'static str,
+}
+
+impl Names {
+    pub fn api_version(&self) -> String {
+        match self.group {
+            "" => self.version.to_owned(),
+            group => format!("{group}/{}", self.version),
+        }
+    }
+
+    /// `name.group`, as Kubernetes' messages write a kind or resource.
+    pub fn qualify(&self, name: &str) -> String {
+        match self.group {
+            "" => name.to_owned(),
+            group => format!("{name}.{group}"),
+        }
+    }
+}
+
+/// A kind as one group and version serves it.
+#[derive(Clone, Copy)]
+pub struct Form {
+    pub names: Names,
+    pub schema: fn() -> Value,
+    /// Absent when this form has the stored shape.
+    pub conversion: Option<Conversion>,
+}
+
+/// Both take and give a whole object, and leave `apiVersion`, `kind` and `metadata` alone.
+#[derive(Clone, Copy)]
+pub struct Conversion {
+    pub to_stored: fn(Value) -> Result<Value, FieldError>,
+    pub from_stored: fn(Value) -> Value,
+}
+
+/// A type's OpenAPI 3.0 schema, with no references.
+pub fn schema_of<T: JsonSchema>() -> Value {
+    let settings = schemars::generate::SchemaSettings::openapi3().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    settings
+        .into_generator()
+        .into_root_schema_for::<T>()
+        .to_value()
+}
+
+/// A write on its way in. The fields after `now` are for [`Kind::admit`] to fill.
+pub struct Admission<'a, K: Kind> {
+    /// With the default status.
+    pub object: &'a Object<K>,
+    /// Absent for a new object.
+    pub current: Option<&'a Record>,
+    /// For looking at other objects.
+    pub store: &'a Store,
+    pub now: Timestamp,
+    pub findings: Findings,
+    /// A spec to store in place of the one given.
+    pub spec: Option<K::Spec>,
+    /// A status to store with it.
+    pub status: Option<K::Status>,
+    /// A status to show in the answer to this request only.
+    pub answer: Option<K::Status>,
+    /// Entries to add to the object's private data.
+    pub private: Private,
+}
+
+/// What a delete request asks for the objects that this one owns.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize)]
+pub enum Propagation {
+    #[default]
+    Background,
+    Foreground,
+    Orphan,
+}
+
+#[derive(Default)]
+pub struct Deletion {
+    /// Why the request cannot be honoured.
+    pub refusal: Option<String>,
+    /// A finalizer to add, for whoever cleans up to take off.
+    pub finalizer: Option<&'static str>,
+    /// Checks of whatever else the decision rests on.
+    pub fences: Vec<Write>,
+}
+
+/// The kinds of one hub.
+#[derive(Clone, Default)]
+pub struct Kinds(Vec<Arc<dyn AnyKind>>);
+
+impl Kinds {
+    pub fn all(join_tokens: JoinTokens) -> Self {
+        Self::default()
+            .with(Works)
+            .with(Clusters)
+            .with(join_tokens)
+            .with(HealthProbes)
+            .with(Events)
+    }
+
+    pub fn with(mut self, kind: impl Kind) -> Self {
+        self.0.push(Arc::new(kind));
+        self
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<dyn AnyKind>> {
+        self.0.iter()
+    }
+
+    pub fn stored_as(&self, resource: &str) -> Option<&Arc<dyn AnyKind>> {
+        self.iter().find(|kind| kind.resource() == resource)
+    }
+}

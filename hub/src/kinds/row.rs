@@ -1,0 +1,111 @@
+//! Table columns and selectable fields. Both are read from the cache alone.
+
+use jiff::Timestamp;
+use roadstead_model::{health::Health, work::Reachability};
+use serde_json::Value;
+
+use crate::store::{Record, Summary};
+
+/// An object as it is shown at one moment.
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    pub record: &'a Record,
+    /// For a work, its cluster's. Other kinds pay it no heed.
+    pub reachability: Reachability,
+}
+
+impl Row<'_> {
+    /// The text at a JSON pointer into the spec's brief, or nothing.
+    pub fn spec(&self, pointer: &str) -> String {
+        text_at(&self.record.intent.brief, pointer)
+    }
+
+    /// The same for a status that is summarised as JSON.
+    pub fn status(&self, pointer: &str) -> String {
+        match self.record.summary() {
+            Some(Summary::Other(summary)) => text_at(summary, pointer),
+            _ => String::new(),
+        }
+    }
+
+    pub fn work_health(&self) -> Health {
+        self.record.work_health(self.reachability)
+    }
+}
+
+fn text_at(root: &Value, pointer: &str) -> String {
+    match root.pointer(pointer) {
+        None | Some(Value::Null) => String::new(),
+        Some(Value::String(text)) => text.clone(),
+        Some(other) => other.to_string(),
+    }
+}
+
+pub struct Column {
+    pub name: &'static str,
+    /// Shown only by `-o wide`.
+    pub wide: bool,
+    pub cell: fn(&Row) -> String,
+}
+
+impl Column {
+    pub const fn new(name: &'static str, cell: fn(&Row) -> String) -> Self {
+        Self {
+            name,
+            wide: false,
+            cell,
+        }
+    }
+
+    pub const fn wide(name: &'static str, cell: fn(&Row) -> String) -> Self {
+        Self {
+            name,
+            wide: true,
+            cell,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Field {
+    pub path: &'static str,
+    pub value: fn(&Row) -> String,
+}
+
+impl Field {
+    pub const fn new(path: &'static str, value: fn(&Row) -> String) -> Self {
+        Self { path, value }
+    }
+}
+
+/// The time since `then`, in its largest unit that gives at least 2.
+pub fn age(then: Option<Timestamp>, now: Timestamp) -> String {
+    let Some(then) = then else {
+        return "<unknown>".into();
+    };
+    let seconds = now.duration_since(then).as_secs().max(0);
+    let mut units = [(86_400, 'd'), (3_600, 'h'), (60, 'm')].into_iter();
+    let (size, unit) = units
+        .find(|(size, _)| seconds >= 2 * size)
+        .unwrap_or((1, 's'));
+    format!("{}{unit}", seconds / size)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_age_takes_the_next_unit_at_two_of_them() {
+        for (seconds, expected) in [
+            (-5, "0s"),
+            (119, "119s"),
+            (120, "2m"),
+            (7_200, "2h"),
+            (259_200, "3d"),
+        ] {
+            let now = Timestamp::from_second(seconds).unwrap();
+            assert_eq!(age(Some(Timestamp::UNIX_EPOCH), now), expected);
+        }
+    }
+}

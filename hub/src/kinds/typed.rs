@@ -1,0 +1,74 @@
+//! Reading and writing the store in a kind's own types.
+
+use roadstead_model::{canonical, meta::ObjectMeta};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::{Kind, Object};
+use crate::store::{Error, Record, Store, Summary, Write};
+
+impl Record {
+    /// The object as far as the cache holds it: its kind's brief and summary, and its metadata
+    /// without managed fields and the last-applied annotation.
+    pub fn cached<K: Kind>(&self) -> Object<K> {
+        let summary = match self.summary() {
+            Some(Summary::Work(summary)) => &json!({"health": summary.health}),
+            Some(Summary::Cluster(status)) => &canonical::to_value(status),
+            Some(Summary::Other(summary)) => summary,
+            None => &json!({}),
+        };
+        Object::<K> {
+            api_version: K::NAMES.api_version(),
+            kind: K::NAMES.kind.to_owned(),
+            metadata: self.versioned_meta(),
+            spec: serde::Deserialize::deserialize(&self.intent.brief).unwrap_or_default(),
+            status: serde::Deserialize::deserialize(summary).unwrap_or_default(),
+        }
+    }
+
+    pub fn versioned_meta(&self) -> ObjectMeta {
+        ObjectMeta {
+            resource_version: self.revision.to_string(),
+            ..self.meta().clone()
+        }
+    }
+}
+
+impl Store {
+    pub async fn spec<K: Kind>(&self, record: &Record) -> Result<K::Spec, Error> {
+        parse_stored(&self.spec_json(record).await?, record)
+    }
+
+    /// The status as it was written, which is not always what the API shows.
+    pub async fn status<K: Kind>(&self, record: &Record) -> Result<K::Status, Error> {
+        match self.status_json(record).await? {
+            Some(json) => parse_stored(&json, record),
+            None => Ok(K::Status::default()),
+        }
+    }
+}
+
+impl Write {
+    /// A new status for the object with this UID, whatever has happened to its spec.
+    pub fn status<K: Kind>(record: &Record, status: &K::Status) -> Self {
+        Self::touch(record).with_status::<K>(status)
+    }
+
+    pub fn with_status<K: Kind>(self, status: &K::Status) -> Self {
+        self.with_status_json(K::summarize(status), to_json(status))
+    }
+}
+
+pub(crate) fn to_json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("resources have string keys")
+}
+
+pub(crate) fn parse_stored<T: DeserializeOwned>(json: &str, record: &Record) -> Result<T, Error> {
+    // The parser's own message could quote a Secret.
+    canonical::from_slice(json.as_bytes()).map_err(|error| {
+        Error::Damaged(format!(
+            "{record:?} is unreadable at byte {}",
+            error.column()
+        ))
+    })
+}

@@ -1,0 +1,150 @@
+//! ManifestWork.
+
+use roadstead_model::{
+    manifest::Identity,
+    meta::{ConditionStatus, find_condition},
+    work::{self, CLEANUP_FINALIZER, ManifestWork, Reachability, WorkSpec, WorkStatus, condition},
+};
+use serde_json::{Value, json};
+
+use super::{Admission, Column, Deletion, Field, Kind, Names, Propagation, Row};
+use crate::store::{CLUSTERS, Cache, Key, Record, Summary, WORKS, WorkSummary, Write};
+
+const STATE_FIELD: &str = "status.health.state";
+/// A warning is an HTTP header, and must stay short.
+const OBJECTS_IN_A_WARNING: usize = 20;
+
+pub struct Works;
+
+impl Kind for Works {
+    type Spec = WorkSpec;
+    type Status = WorkStatus;
+
+    const NAMES: Names = Names {
+        group: work::GROUP,
+        version: "v1",
+        kind: "ManifestWork",
+        resource: WORKS,
+        short_names: &["mw"],
+        namespaced: true,
+        description: "Objects to keep on the cluster that the namespace names, and their health.",
+    };
+
+    const COLUMNS: &[Column] = &[
+        Column::new("Health", state),
+        Column::new("Reason", reason),
+        Column::new("Applied", |row| current(row, |summary| summary.applied)),
+        Column::new("Available", |row| current(row, |summary| summary.available)),
+        Column::wide("Message", |row| row.work_health().message),
+    ];
+
+    const FIELDS: &[Field] = &[
+        Field::new(STATE_FIELD, state),
+        Field::new("status.health.reason", reason),
+    ];
+
+    fn admit(&self, admission: &mut Admission<Self>) {
+        let ManifestWork { metadata, spec, .. } = admission.object;
+        let found = work::validate(metadata, spec);
+        admission.findings.errors.extend(found.errors);
+        admission.findings.warnings.extend(found.warnings);
+        let cluster = &metadata.namespace;
+        if admission.store.view().reachability(cluster) == Reachability::NotJoined {
+            let detail = format!("no cluster named {cluster:?} has joined; the work waits for it");
+            admission.findings.warn("metadata.namespace", detail);
+        }
+    }
+
+    fn brief(spec: &WorkSpec) -> Value {
+        let mut brief = Value::Null;
+        let option = spec.delete_option.as_ref();
+        if let Some(ttl) = option.and_then(|option| option.ttl_seconds_after_finished) {
+            brief["deleteOption"] = json!({"ttlSecondsAfterFinished": ttl});
+        }
+        if spec.roadstead.suspend {
+            brief["roadstead"] = json!({"suspend": true});
+        }
+        brief
+    }
+
+    fn summarize(status: &WorkStatus) -> Summary {
+        let find = |name| find_condition(&status.conditions, name);
+        let status_of = |name| find(name).map(|found| found.status).unwrap_or_default();
+        let complete = find(condition::COMPLETE).filter(|found| found.is_true());
+        Summary::Work(WorkSummary {
+            health: status.health.clone(),
+            applied: status_of(condition::APPLIED),
+            available: status_of(condition::AVAILABLE),
+            progressing: find("Progressing").map(|found| found.status),
+            degraded: find("Degraded").map(|found| found.status),
+            complete_since: complete.and_then(|found| found.last_transition_time),
+        })
+    }
+
+    fn publish(stored: WorkStatus, row: &Row) -> WorkStatus {
+        work::publish(stored, &row.record.work_circumstances(row.reachability))
+    }
+
+    fn deletion(record: &Record, propagation: Propagation, cache: &Cache) -> Deletion {
+        let mut deletion = Deletion::default();
+        let key = Key::new(CLUSTERS, "", &record.key().namespace);
+        match cache.at(&key) {
+            // Whoever asks for this expects the objects to live, and they would not.
+            _ if propagation == Propagation::Orphan => {
+                deletion.refusal = Some(
+                    "--cascade=orphan does not reach a work's objects; to leave them running, set \
+                     spec.deleteOption.propagationPolicy to Orphan and then delete the work"
+                        .into(),
+                );
+            }
+            None => deletion.fences.push(Write::check_absent(key)),
+            Some(cluster) if cluster.link.reachability == Reachability::NotJoined => {
+                deletion.fences.push(Write::check(cluster));
+            }
+            Some(_) => deletion.finalizer = Some(CLEANUP_FINALIZER),
+        }
+        deletion
+    }
+
+    fn forced(work: &ManifestWork, removed: &[&str]) -> Option<String> {
+        if !removed.contains(&CLEANUP_FINALIZER) {
+            return None;
+        }
+        let manifests = &work.spec.workload.manifests;
+        let named = manifests.iter().take(OBJECTS_IN_A_WARNING);
+        let mut objects: Vec<_> = named
+            .map(|manifest| Identity::of(manifest).to_string())
+            .collect();
+        if manifests.len() > objects.len() {
+            objects.push(format!("and {} more", manifests.len() - objects.len()));
+        }
+        Some(format!(
+            "the agent has not confirmed the removal, so these may remain on cluster {}: {}",
+            work.metadata.namespace,
+            objects.join(", ")
+        ))
+    }
+
+    fn may_hold(cache: &Cache, cluster: &str, field: &str, value: &str) -> bool {
+        field != STATE_FIELD
+            || value
+                .parse()
+                .is_ok_and(|state| cache.counts_on(cluster).get(state) > 0)
+    }
+}
+
+fn state(row: &Row) -> String {
+    row.work_health().state.to_string()
+}
+
+fn reason(row: &Row) -> String {
+    row.work_health().reason
+}
+
+/// A condition's status, if the last report was of the current generation.
+fn current(row: &Row, condition: fn(&WorkSummary) -> ConditionStatus) -> String {
+    let generation = row.record.meta().generation;
+    let summary = row.record.work_summary();
+    let summary = summary.filter(|summary| summary.health.observed_generation == generation);
+    format!("{:?}", summary.map(condition).unwrap_or_default())
+}

@@ -1,0 +1,51 @@
+//! An object's metadata and spec, with the parts that the cache leaves in the database.
+
+use std::sync::Arc;
+
+use roadstead_model::{canonical, meta::ObjectMeta};
+use serde_json::{Value, json};
+
+use crate::{
+    kinds::parse_stored,
+    store::{Error, Record, Store},
+};
+
+/// kubectl's copy of a whole object, Secrets included. It is stored as content.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+#[derive(Clone)]
+pub struct Loaded {
+    pub record: Arc<Record>,
+    pub meta: ObjectMeta,
+    pub spec: Arc<str>,
+}
+
+impl Loaded {
+    pub async fn read(store: &Store, record: Arc<Record>) -> Result<Self, Error> {
+        let mut meta = meta_without_content(store, &record).await?;
+        if let Some(digest) = &record.intent.digests.last_applied {
+            let text = store.content(digest).await?;
+            meta.annotations
+                .insert(LAST_APPLIED.into(), text.to_string());
+        }
+        let spec = store.spec_json(&record).await?;
+        Ok(Self { record, meta, spec })
+    }
+
+    /// `metadata` and `spec`.
+    pub fn to_value(&self) -> Result<Value, Error> {
+        let mut object = json!({});
+        object["metadata"] = canonical::to_value(&self.meta);
+        object["spec"] = parse_stored(&self.spec, &self.record)?;
+        Ok(object)
+    }
+}
+
+/// All of the metadata but the last-applied annotation.
+pub async fn meta_without_content(store: &Store, record: &Record) -> Result<ObjectMeta, Error> {
+    let mut meta = record.versioned_meta();
+    if let Some(digest) = &record.intent.digests.managed_fields {
+        meta.managed_fields = parse_stored(&store.content(digest).await?, record)?;
+    }
+    Ok(meta)
+}

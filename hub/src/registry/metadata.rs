@@ -1,0 +1,169 @@
+//! The rules for metadata that all kinds share.
+
+use jiff::Timestamp;
+use roadstead_model::{
+    findings::{Fault, Findings},
+    meta::ObjectMeta,
+    names,
+};
+
+use super::{Error, LAST_APPLIED};
+use crate::{
+    kinds::Names,
+    store::{Record, Revision},
+};
+
+/// Kubernetes' cap on annotations. Metadata is held in memory, so here it covers all of it.
+const METADATA_BYTES: usize = 256 * 1024;
+/// Kubernetes' alphabet for generated names, which cannot spell a word.
+const SUFFIX_CHARACTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+const SUFFIX_LENGTH: usize = 5;
+const PREFIX_LENGTH: usize = 63 - SUFFIX_LENGTH;
+
+/// Sets the fields that belong to the hub, whatever the writer sent, and checks the rest.
+pub(super) fn settle(
+    meta: &mut ObjectMeta,
+    kind: &Names,
+    current: Option<&ObjectMeta>,
+    now: Timestamp,
+    findings: &mut Findings,
+) {
+    meta.resource_version.clear();
+    if !kind.namespaced {
+        meta.namespace.clear();
+    }
+    match current {
+        Some(current) => carry_over(meta, current, findings),
+        None => begin(meta, kind, now, findings),
+    }
+    validate(meta, findings);
+}
+
+fn begin(meta: &mut ObjectMeta, kind: &Names, now: Timestamp, findings: &mut Findings) {
+    if meta.name.is_empty() && !meta.generate_name.is_empty() {
+        let suffix = (0..SUFFIX_LENGTH).filter_map(|_| fastrand::choice(SUFFIX_CHARACTERS));
+        let prefix = meta.generate_name.chars().take(PREFIX_LENGTH);
+        meta.name = prefix.chain(suffix.map(|byte| char::from(*byte))).collect();
+    }
+    names::check(names::dns_subdomain, &meta.name, "metadata.name", findings);
+    if kind.namespaced {
+        names::check(
+            names::dns_label,
+            &meta.namespace,
+            "metadata.namespace",
+            findings,
+        );
+    }
+    meta.uid = uuid::Uuid::new_v4().to_string();
+    meta.generation = 1;
+    meta.creation_timestamp = Some(now);
+    meta.deletion_timestamp = None;
+    meta.deletion_grace_period_seconds = None;
+}
+
+fn carry_over(meta: &mut ObjectMeta, current: &ObjectMeta, findings: &mut Findings) {
+    if meta.name != current.name {
+        findings.error(Fault::Invalid, "metadata.name", "cannot be changed");
+    }
+    if meta.namespace != current.namespace {
+        findings.error(Fault::Invalid, "metadata.namespace", "cannot be changed");
+    }
+    let adds_finalizer = meta
+        .finalizers
+        .iter()
+        .any(|name| !current.finalizers.contains(name));
+    if current.deletion_timestamp.is_some() && adds_finalizer {
+        let detail = "none can be added once the object is being deleted";
+        findings.error(Fault::Forbidden, "metadata.finalizers", detail);
+    }
+    meta.uid = current.uid.clone();
+    meta.generation = current.generation;
+    meta.creation_timestamp = current.creation_timestamp;
+    meta.deletion_timestamp = current.deletion_timestamp;
+    meta.deletion_grace_period_seconds = current.deletion_grace_period_seconds;
+}
+
+fn validate(meta: &ObjectMeta, findings: &mut Findings) {
+    let annotations = meta
+        .annotations
+        .iter()
+        .filter(|(key, _)| *key != LAST_APPLIED);
+    let pairs = annotations
+        .chain(&meta.labels)
+        .map(|(key, value)| key.len() + value.len());
+    let owners = meta.owner_references.iter().map(|owner| {
+        owner.api_version.len() + owner.kind.len() + owner.name.len() + owner.uid.len()
+    });
+    let others = meta
+        .finalizers
+        .iter()
+        .chain([&meta.generate_name])
+        .map(String::len);
+    if pairs.chain(owners).chain(others).sum::<usize>() > METADATA_BYTES {
+        let detail =
+            format!("annotations, labels and the rest may take at most {METADATA_BYTES} bytes");
+        return findings.error(Fault::TooLong, "metadata", detail);
+    }
+    names::check_labels(&meta.labels, "metadata.labels", findings);
+    for key in meta.annotations.keys() {
+        names::check(
+            names::qualified_name,
+            &key.to_lowercase(),
+            "metadata.annotations",
+            findings,
+        );
+    }
+    for finalizer in &meta.finalizers {
+        names::check(
+            names::qualified_name,
+            finalizer,
+            "metadata.finalizers",
+            findings,
+        );
+    }
+    for (index, owner) in meta.owner_references.iter().enumerate() {
+        let parts = [
+            ("apiVersion", &owner.api_version),
+            ("kind", &owner.kind),
+            ("name", &owner.name),
+            ("uid", &owner.uid),
+        ];
+        for (part, _) in parts.iter().filter(|(_, text)| text.is_empty()) {
+            let field = format!("metadata.ownerReferences[{index}].{part}");
+            findings.error(Fault::Required, field, "must not be empty");
+        }
+    }
+}
+
+/// Checks the UID and the resource version that a writer says it read. Empty ones say nothing.
+///
+/// A version from before a status write still counts as current: the writer cannot overwrite the
+/// status, so it has missed nothing that it could undo.
+pub(super) fn check_preconditions(
+    kind: &Names,
+    current: &Record,
+    uid: &str,
+    resource_version: &str,
+) -> Result<(), Error> {
+    let name = &current.meta().name;
+    if !uid.is_empty() && uid != current.meta().uid {
+        let how = format!(
+            "the request is for UID {uid:?}, and the object has {:?}",
+            current.meta().uid
+        );
+        return Err(Error::modified(kind, name, &how));
+    }
+    if resource_version.is_empty() {
+        return Ok(());
+    }
+    let seen: Revision = resource_version.parse().map_err(|_| {
+        Error::BadRequest(format!(
+            "metadata.resourceVersion: {resource_version:?} is not a number"
+        ))
+    })?;
+    if !(current.intent.revision..=current.revision).contains(&seen) {
+        let how = "the object has been modified; please apply your changes to the latest version and try again";
+        return Err(Error::modified(kind, name, how));
+    }
+    Ok(())
+}

@@ -1,0 +1,316 @@
+//! Creating, changing and deleting objects by their kind's rules.
+//!
+//! The API and the hub's own planners make the same calls, so neither can store what the other
+//! would refuse.
+
+mod error;
+mod loaded;
+mod metadata;
+pub mod ownership;
+mod prepare;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use roadstead_model::{
+    canonical, cluster,
+    link::Delivery,
+    meta::ObjectMeta,
+    work::{WorkSpec, WorkStatus},
+};
+
+pub use self::{
+    error::{Error, OwnedField},
+    loaded::{LAST_APPLIED, Loaded, meta_without_content},
+    prepare::{Prepared, Submission, drop_server_fields, invalid, prepare, refuse_unknown},
+};
+use crate::{
+    clock,
+    kinds::{AnyKind, Kind, Kinds, Object, Propagation, Row, Works, parse_stored},
+    store::{self, Content, Digests, HELD, Key, NewIntent, Record, Store, Write},
+};
+
+/// How often a write that states no precondition is tried, when others keep getting in first.
+pub const ATTEMPTS: usize = 32;
+
+#[derive(Clone)]
+pub struct Registry {
+    store: Store,
+    kinds: Arc<Kinds>,
+}
+
+/// The conditions of a delete request. Empty strings say nothing.
+#[derive(Debug, Clone, Default)]
+pub struct DeleteOptions {
+    pub uid: String,
+    pub resource_version: String,
+    pub propagation: Propagation,
+}
+
+impl Registry {
+    pub fn new(store: Store, kinds: Kinds) -> Self {
+        Self {
+            store,
+            kinds: Arc::new(kinds),
+        }
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn kinds(&self) -> &Kinds {
+        &self.kinds
+    }
+
+    fn kind(&self, resource: &str) -> Result<&dyn AnyKind, Error> {
+        let kind = self.kinds.stored_as(resource).map(Arc::as_ref);
+        kind.ok_or_else(|| Error::BadRequest(format!("this hub does not serve {resource}")))
+    }
+
+    /// The whole object, as the API shows it.
+    pub async fn get<K: Kind>(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Object<K>>, Error> {
+        let (record, reachability) = {
+            let view = self.store.view();
+            (
+                view.get(K::RESOURCE, namespace, name).cloned(),
+                view.reachability(namespace),
+            )
+        };
+        let Some(record) = record else {
+            return Ok(None);
+        };
+        let stored = self.store.status::<K>(&record).await?;
+        let Loaded { record, meta, spec } = Loaded::read(&self.store, record).await?;
+        Ok(Some(Object::<K> {
+            api_version: K::NAMES.api_version(),
+            kind: K::NAMES.kind.to_owned(),
+            metadata: meta,
+            spec: parse_stored(&spec, &record)?,
+            status: K::publish(
+                stored,
+                &Row {
+                    record: &record,
+                    reachability,
+                },
+            ),
+        }))
+    }
+
+    pub async fn create<K: Kind>(&self, object: &Object<K>) -> Result<Arc<Record>, Error> {
+        let writes = self.writes_for::<K>(None, object).await?;
+        let written = self.store.commit(writes).await?.into_iter().next();
+        written.ok_or_else(|| not_found(&K::NAMES, &object.metadata.name))
+    }
+
+    /// Replaces metadata and spec. A resource version or UID in `object` is a precondition.
+    pub async fn update<K: Kind>(&self, object: &Object<K>) -> Result<Arc<Record>, Error> {
+        let ObjectMeta {
+            namespace, name, ..
+        } = &object.metadata;
+        let current = self.store.view().get(K::RESOURCE, namespace, name).cloned();
+        let current = current.ok_or_else(|| not_found(&K::NAMES, name))?;
+        let writes = self.writes_for::<K>(Some(&current), object).await?;
+        if writes.is_empty() {
+            return Ok(current);
+        }
+        let written = self.store.commit(writes).await?;
+        Ok(written.into_iter().next().unwrap_or(current))
+    }
+
+    /// The write that [`Self::create`] or [`Self::update`] would commit, to commit with others.
+    /// `None` when nothing changes. To end a deletion, use [`Self::remove_finalizer`].
+    pub async fn prepare<K: Kind>(
+        &self,
+        current: Option<&Arc<Record>>,
+        object: &Object<K>,
+    ) -> Result<Option<Write>, Error> {
+        let mut writes = self.writes_for::<K>(current, object).await?;
+        if writes.len() > 1 {
+            return Err(Error::BadRequest("this change would end a deletion".into()));
+        }
+        Ok(writes.pop())
+    }
+
+    async fn writes_for<K: Kind>(
+        &self,
+        current: Option<&Arc<Record>>,
+        object: &Object<K>,
+    ) -> Result<Vec<Write>, Error> {
+        let mut value = canonical::to_value(object);
+        let mut loaded = None;
+        if let Some(record) = current {
+            let current = loaded.insert(Loaded::read(&self.store, record.clone()).await?);
+            // What a typed object cannot hold, or the cache did not give it, stays as it is.
+            if parse_stored::<K::Spec>(&current.spec, record)? == object.spec {
+                value["spec"] = parse_stored(&current.spec, record)?;
+            }
+            value["metadata"]["managedFields"] = current.meta.managed_fields.clone().into();
+            if let Some(applied) = current.meta.annotations.get(LAST_APPLIED) {
+                value["metadata"]["annotations"][LAST_APPLIED] = applied.as_str().into();
+            }
+        }
+        let submission = Submission {
+            kind: self.kind(K::RESOURCE)?,
+            current: loaded.as_ref(),
+            object: value,
+            manager: None,
+            strict: false,
+        };
+        Ok(prepare(&self.store, submission)?.writes)
+    }
+
+    /// Deletes the object with this UID, or begins to if it has finalizers. Succeeds if it is gone.
+    pub async fn delete(&self, record: &Record) -> Result<(), Error> {
+        self.retry(record, |current| {
+            self.prepare_delete(current, &DeleteOptions::default())
+        })
+        .await
+    }
+
+    /// The writes that delete an object, or begin to. There are none if that has begun.
+    pub fn prepare_delete(
+        &self,
+        record: &Record,
+        options: &DeleteOptions,
+    ) -> Result<Vec<Write>, Error> {
+        let kind = self.kind(&record.key().resource)?;
+        metadata::check_preconditions(
+            kind.names(),
+            record,
+            &options.uid,
+            &options.resource_version,
+        )?;
+        let deletion = kind.plan_deletion(record, options.propagation, &self.store.view());
+        if let Some(why) = deletion.refusal {
+            return Err(Error::BadRequest(why));
+        }
+        if record.meta().deletion_timestamp.is_some() {
+            return Ok(Vec::new());
+        }
+        // An object exported from Open Cluster Management has finalizers that nothing here would
+        // ever take off.
+        let mut finalizers = record.meta().finalizers.clone();
+        finalizers.retain(|name| {
+            name.split_once('/')
+                .is_none_or(|(owner, _)| owner != cluster::GROUP)
+                && Some(name.as_str()) != deletion.finalizer
+        });
+        finalizers.extend(deletion.finalizer.map(str::to_owned));
+        let mut writes = match finalizers.is_empty() {
+            true => kind.removal(record),
+            false => vec![Write::metadata(record, |meta| {
+                meta.finalizers = finalizers;
+                meta.deletion_timestamp = Some(clock::now());
+                meta.deletion_grace_period_seconds = Some(0);
+            })],
+        };
+        writes.extend(deletion.fences);
+        Ok(writes)
+    }
+
+    /// Takes a finalizer off the object with this UID, which goes if it was waiting only for that.
+    pub async fn remove_finalizer(&self, record: &Record, finalizer: &str) -> Result<(), Error> {
+        let kind = self.kind(&record.key().resource)?;
+        self.retry(record, |current| {
+            let meta = current.meta();
+            let is_it = |name: &String| name == finalizer;
+            Ok(if !meta.finalizers.iter().any(is_it) {
+                Vec::new()
+            } else if meta.deletion_timestamp.is_some() && meta.finalizers.iter().all(is_it) {
+                kind.removal(current)
+            } else {
+                vec![Write::metadata(current, |meta| {
+                    meta.finalizers.retain(|name| !is_it(name))
+                })]
+            })
+        })
+        .await
+    }
+
+    /// Commits what `plan` makes of the object's latest record, unless the object is gone.
+    async fn retry(
+        &self,
+        record: &Record,
+        plan: impl Fn(&Record) -> Result<Vec<Write>, Error>,
+    ) -> Result<(), Error> {
+        for _ in 0..ATTEMPTS {
+            let current = self.store.view().at(record.key()).cloned();
+            let current = current.filter(|current| current.meta().uid == record.meta().uid);
+            let writes = current
+                .map(|current| plan(&current))
+                .transpose()?
+                .unwrap_or_default();
+            if writes.is_empty() {
+                return Ok(());
+            }
+            match self.store.commit(writes).await {
+                Err(error) if error.is_conflict() => {}
+                outcome => return Ok(outcome.map(drop)?),
+            }
+        }
+        Err(store::Error::Changed(record.key().clone()).into())
+    }
+
+    /// The write that makes the hub's work exactly the one that an agent holds, with no report.
+    pub async fn prepare_takeover(
+        &self,
+        current: Option<&Arc<Record>>,
+        cluster: &str,
+        delivery: &Delivery,
+    ) -> Result<Write, Error> {
+        let header = &delivery.header;
+        let spec = Content::new(delivery.spec_json.clone());
+        let typed = canonical::from_slice::<WorkSpec>(spec.text().as_bytes()).ok();
+        let typed = typed.filter(|_| spec.digest() == header.version.spec_hash);
+        let typed = typed.ok_or_else(|| {
+            Error::BadRequest("the agent's copy of the work is unreadable".into())
+        })?;
+        let same_work = current.filter(|current| current.meta().uid == header.version.uid);
+        let mut meta = ObjectMeta {
+            name: header.version.name.clone(),
+            namespace: cluster.to_owned(),
+            labels: header.labels.clone(),
+            ..same_work
+                .map(|current| current.meta().clone())
+                .unwrap_or_default()
+        };
+        let (now, mut findings) = (clock::now(), Default::default());
+        metadata::settle(&mut meta, &Works::NAMES, None, now, &mut findings);
+        if !findings.errors.is_empty() {
+            return Err(invalid(&Works, &meta.name, findings.errors));
+        }
+        meta.uid = header.version.uid.clone();
+        meta.generation = header.version.generation;
+        meta.creation_timestamp = Some(header.created);
+        let key = Key::new(Works::RESOURCE, cluster, &meta.name);
+        let intent = NewIntent {
+            meta,
+            generation_time: now,
+            brief: Works::brief(&typed),
+            digests: Digests {
+                spec: spec.digest().to_owned(),
+                ..Digests::default()
+            },
+            contents: vec![spec],
+        };
+        Ok(match current {
+            None => Write::create(key, intent),
+            Some(current) => Write::replace(current, intent)
+                .with_status::<Works>(&WorkStatus::default())
+                .clear_private(HELD),
+        })
+    }
+}
+
+pub(crate) fn not_found(names: &'static crate::kinds::Names, name: &str) -> Error {
+    Error::NotFound {
+        names,
+        name: name.to_owned(),
+    }
+}

@@ -1,0 +1,224 @@
+//! From an object that someone sent to the writes that store it. No I/O.
+
+use std::sync::Arc;
+
+use roadstead_model::{
+    canonical,
+    findings::{Fault, FieldError},
+    limits,
+    manifest::text,
+    meta::ObjectMeta,
+};
+use serde_json::Value;
+
+use super::{Error, LAST_APPLIED, Loaded, metadata, ownership};
+use crate::{
+    clock,
+    kinds::{Admitted, AnyKind, Proposal},
+    store::{Content, Digests, Key, NewIntent, Record, Store, Write},
+};
+
+/// A client prints every error, and a large work can have thousands.
+const MOST_ERRORS: usize = 50;
+/// For kinds other than works, whose own limit comes first.
+const SPEC_BYTES: usize = limits::WORK_SPEC_BYTES;
+
+pub struct Submission<'a> {
+    pub kind: &'a dyn AnyKind,
+    /// Absent for a new object.
+    pub current: Option<&'a Loaded>,
+    /// In the stored form.
+    pub object: Value,
+    /// Comes to own the fields that change. With none, `managedFields` is stored as given.
+    pub manager: Option<ownership::Manager<'a>>,
+    /// Whether unknown fields are an error.
+    pub strict: bool,
+}
+
+pub struct Prepared {
+    /// The first is to the object itself. There are none when nothing changes.
+    pub writes: Vec<Write>,
+    /// The metadata and spec as they will be, without a resource version.
+    pub meta: ObjectMeta,
+    pub spec: Arc<str>,
+    /// The status that the kind's hook stores, and the one that it wants in the answer.
+    pub status: Option<Arc<str>>,
+    pub answer: Option<Arc<str>>,
+    pub warnings: Vec<String>,
+    pub unknown_fields: Vec<String>,
+}
+
+pub fn prepare(store: &Store, submission: Submission) -> Result<Prepared, Error> {
+    let Submission {
+        kind,
+        current,
+        mut object,
+        manager,
+        strict,
+    } = submission;
+    let (names, now) = (kind.names(), clock::now());
+    let record = current.map(|current| &*current.record);
+    drop_server_fields(&mut object)?;
+    if let Some(record) = record {
+        let given = |field| text(&object["metadata"][field]);
+        metadata::check_preconditions(names, record, given("uid"), given("resourceVersion"))?;
+    }
+    let name = text(&object["metadata"]["name"]).to_owned();
+    let settle = |meta: &mut _, findings: &mut _| {
+        metadata::settle(meta, names, record.map(Record::meta), now, findings)
+    };
+    let proposal = Proposal {
+        object: &mut object,
+        current: record,
+        store,
+        now,
+        settle: &settle,
+    };
+    let mut admitted = kind
+        .examine(proposal)
+        .map_err(|error| invalid(kind, &name, vec![error]))?;
+    // Before the other errors, which a misspelt field often causes.
+    if strict {
+        refuse_unknown(&admitted.unknown_fields)?;
+    }
+    let errors = &mut admitted.findings.errors;
+    if errors.is_empty() && admitted.spec.text().len() > SPEC_BYTES {
+        let detail = format!("may take at most {} MiB as JSON", SPEC_BYTES >> 20);
+        errors.push(FieldError {
+            field: "spec".into(),
+            fault: Fault::TooLong,
+            detail,
+        });
+    }
+    if !errors.is_empty() {
+        return Err(invalid(kind, &admitted.meta.name, std::mem::take(errors)));
+    }
+    if let Some(manager) = manager {
+        let live = current
+            .map(Loaded::to_value)
+            .transpose()?
+            .unwrap_or_default();
+        admitted.meta.managed_fields = ownership::after_update(&live, &object, manager, now);
+    }
+    let intent = intent_of(&mut admitted, record, now);
+    Ok(Prepared {
+        writes: writes_for(kind, record, intent, &admitted),
+        spec: admitted.spec.text().clone(),
+        meta: admitted.meta,
+        status: admitted.status.map(|(_, json)| json),
+        answer: admitted.answer,
+        warnings: admitted.findings.warnings,
+        unknown_fields: admitted.unknown_fields,
+    })
+}
+
+/// An exported object carries these. They are not the writer's to set, and no reason to refuse it.
+pub fn drop_server_fields(object: &mut Value) -> Result<(), Error> {
+    let fields = object.as_object_mut();
+    let fields =
+        fields.ok_or_else(|| Error::BadRequest("the object must be a JSON object".into()))?;
+    fields.remove("status");
+    if let Some(metadata) = fields.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.remove("selfLink");
+    }
+    Ok(())
+}
+
+pub fn refuse_unknown(fields: &[String]) -> Result<(), Error> {
+    if fields.is_empty() {
+        return Ok(());
+    }
+    let each = fields
+        .iter()
+        .take(MOST_ERRORS)
+        .map(|field| format!("unknown field {field:?}"));
+    let each: Vec<_> = each.collect();
+    Err(Error::BadRequest(format!(
+        "strict decoding error: {}",
+        each.join(", ")
+    )))
+}
+
+pub fn invalid(kind: &dyn AnyKind, name: &str, mut errors: Vec<FieldError>) -> Error {
+    errors.dedup();
+    errors.truncate(MOST_ERRORS);
+    Error::Invalid {
+        names: kind.names(),
+        name: name.to_owned(),
+        errors,
+    }
+}
+
+/// Counts the generation, and moves the bulky parts of the metadata out into content.
+fn intent_of(admitted: &mut Admitted, current: Option<&Record>, now: jiff::Timestamp) -> NewIntent {
+    let generation_time = match current {
+        Some(current) if current.spec_digest() == admitted.spec.digest() => {
+            current.intent.generation_time
+        }
+        _ => {
+            admitted.meta.generation += i64::from(current.is_some());
+            now
+        }
+    };
+    let mut meta = admitted.meta.clone();
+    let last_applied = meta.annotations.remove(LAST_APPLIED).map(Content::new);
+    let managed_fields =
+        Some(std::mem::take(&mut meta.managed_fields)).filter(|all| !all.is_empty());
+    let managed_fields = managed_fields.map(|all| Content::of(&canonical::to_value(&all)));
+    let digest =
+        |content: &Option<Content>| content.as_ref().map(|content| content.digest().to_owned());
+    let digests = Digests {
+        spec: admitted.spec.digest().to_owned(),
+        last_applied: digest(&last_applied),
+        managed_fields: digest(&managed_fields),
+    };
+    let mut contents: Vec<_> = [Some(admitted.spec.clone()), last_applied, managed_fields]
+        .into_iter()
+        .flatten()
+        .collect();
+    if let Some(current) = current {
+        contents.retain(|content| {
+            current
+                .intent
+                .digests
+                .all()
+                .all(|held| held != content.digest())
+        });
+    }
+    NewIntent {
+        meta,
+        generation_time,
+        brief: admitted.brief.take(),
+        digests,
+        contents,
+    }
+}
+
+fn writes_for(
+    kind: &dyn AnyKind,
+    current: Option<&Record>,
+    intent: NewIntent,
+    admitted: &Admitted,
+) -> Vec<Write> {
+    let meta = &intent.meta;
+    let mut write = match current {
+        None => Write::create(
+            Key::new(kind.resource(), &meta.namespace, &meta.name),
+            intent,
+        ),
+        Some(current) if meta.deletion_timestamp.is_some() && meta.finalizers.is_empty() => {
+            return kind.removal(current);
+        }
+        Some(current) if current.meta() == meta && current.intent.digests == intent.digests => {
+            return Vec::new();
+        }
+        Some(current) => Write::replace(current, intent),
+    };
+    if let Some((summary, json)) = admitted.status.clone() {
+        write = write.with_status_json(summary, json);
+    }
+    for (key, value) in &admitted.private {
+        write = write.set_private(key, value);
+    }
+    vec![write]
+}

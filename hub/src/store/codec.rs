@@ -1,0 +1,110 @@
+//! Between records and rows. Every stored body passes through [`seal`] and [`unseal`].
+
+use std::{borrow::Cow, sync::Arc};
+
+use roadstead_model::{canonical, meta::is_default};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::{
+    Error, Link, Observed, Private, Record, Revision,
+    database::{BodyKey, IntentRow, Rows, StoredVersion, VersionRow},
+    plan::Plan,
+};
+
+/// A body's first byte says how the rest is encoded.
+const PLAIN: u8 = b'=';
+
+fn seal(text: &[u8]) -> Vec<u8> {
+    [&[PLAIN], text].concat()
+}
+
+pub(super) fn unseal(mut body: Vec<u8>) -> Result<String, Error> {
+    if body.first() != Some(&PLAIN) {
+        return Err(Error::Damaged("a row has an unknown encoding".into()));
+    }
+    body.remove(0);
+    String::from_utf8(body).map_err(|_| Error::Damaged("a row is not UTF-8".into()))
+}
+
+/// A record apart from its intent, which many versions share.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Version<'a> {
+    #[serde(skip_serializing_if = "is_default")]
+    removed: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    observed: Option<Arc<Observed>>,
+    #[serde(skip_serializing_if = "is_default")]
+    private: Cow<'a, Private>,
+    #[serde(skip_serializing_if = "is_default")]
+    link: Link,
+}
+
+pub(super) fn rows_of(plan: &Plan) -> Rows {
+    let mut rows = Rows::default();
+    for change in &plan.changes {
+        let Record {
+            revision,
+            intent,
+            observed,
+            private,
+            link,
+        } = &*change.record;
+        let version = Version {
+            removed: change.removed,
+            observed: observed.clone(),
+            private: Cow::Borrowed(private),
+            link: *link,
+        };
+        rows.revision = *revision;
+        rows.versions.push(VersionRow {
+            revision: *revision,
+            intent: intent.revision,
+            body: encode(&version),
+        });
+        if intent.revision == *revision {
+            rows.intents.push(IntentRow {
+                revision: *revision,
+                digests: intent.digests.clone(),
+                body: encode(intent),
+            });
+        }
+    }
+    for (key, text) in &plan.bodies {
+        let body = seal(text.as_bytes());
+        match key {
+            BodyKey::Content(digest) => rows.contents.push((digest.clone(), body)),
+            BodyKey::Status(revision) => rows.statuses.push((*revision, body)),
+        }
+    }
+    rows
+}
+
+/// The record, and whether this version removed it.
+pub(super) fn record_of(stored: StoredVersion) -> Result<(Record, bool), Error> {
+    let revision = stored.revision;
+    let version: Version = decode(stored.body, revision)?;
+    let no_intent = || Error::Damaged(format!("revision {revision} has no metadata"));
+    let record = Record {
+        revision,
+        intent: decode(stored.intent_body.ok_or_else(no_intent)?, revision)?,
+        observed: version.observed,
+        private: version.private.into_owned(),
+        link: version.link,
+    };
+    Ok((record, version.removed))
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    seal(&serde_json::to_vec(value).expect("records have string keys"))
+}
+
+fn decode<T: DeserializeOwned>(body: Vec<u8>, revision: Revision) -> Result<T, Error> {
+    // The parser's own message could quote private data.
+    canonical::from_slice(unseal(body)?.as_bytes()).map_err(|error| {
+        Error::Damaged(format!(
+            "revision {revision} is unreadable at byte {}",
+            error.column()
+        ))
+    })
+}

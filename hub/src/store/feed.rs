@@ -1,0 +1,64 @@
+//! A reader's position in the history of changes.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::{Change, Expired, Revision, Shared};
+
+const MOST_CHANGES_AT_ONCE: usize = 512;
+
+/// The reader fell out of the history. Its feed has moved to the present, so it must scan again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("fell behind the history of changes")]
+pub struct Lagged;
+
+/// Holds no queue of its own, so a slow reader costs nothing and delays nobody.
+pub struct Feed {
+    shared: Arc<Shared>,
+    advanced: watch::Receiver<()>,
+    position: Revision,
+}
+
+impl Feed {
+    pub(super) fn new(shared: Arc<Shared>, position: Revision) -> Self {
+        Self {
+            advanced: shared.advanced.subscribe(),
+            shared,
+            position,
+        }
+    }
+
+    /// The revision of the last change handed out.
+    pub fn position(&self) -> Revision {
+        self.position
+    }
+
+    /// One or more changes to objects of any kind, in order. Cancel-safe.
+    pub async fn next(&mut self) -> Result<Vec<Change>, Lagged> {
+        loop {
+            self.advanced.mark_unchanged();
+            let changes = self.take()?;
+            if !changes.is_empty() {
+                return Ok(changes);
+            }
+            // The sender lives in `shared`, so the channel cannot close.
+            self.advanced.changed().await.ok();
+        }
+    }
+
+    fn take(&mut self) -> Result<Vec<Change>, Lagged> {
+        let cache = self.shared.cache.read();
+        let changes: Vec<_> = match cache.changes_after(self.position) {
+            Ok(changes) => changes.take(MOST_CHANGES_AT_ONCE).cloned().collect(),
+            Err(Expired) => {
+                self.position = cache.revision();
+                return Err(Lagged);
+            }
+        };
+        if let Some(last) = changes.last() {
+            self.position = last.record.revision;
+        }
+        Ok(changes)
+    }
+}

@@ -1,0 +1,179 @@
+//! Decides what a batch of commits changes, and what old changes leave behind. No I/O.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use roadstead_model::work::Reachability;
+
+use super::{
+    CLUSTERS, Cache, Change, Error, Intent, Key, Link, Observed, Record, Revision, WORKS, Write,
+    database::{BodyKey, Garbage},
+    write::Effect,
+};
+
+/// The changes of one batch. Each commit in it sees those before it.
+#[derive(Default)]
+pub(super) struct Plan {
+    pub changes: Vec<Change>,
+    pub bodies: HashMap<BodyKey, Arc<str>>,
+    /// Where this batch differs from the cache. `None` is a removal.
+    latest: HashMap<Key, Option<Arc<Record>>>,
+}
+
+impl Plan {
+    pub fn add(&mut self, cache: &Cache, writes: Vec<Write>) -> Result<Vec<Arc<Record>>, Error> {
+        for write in &writes {
+            write.verify(self.current(cache, &write.key).as_deref())?;
+        }
+        let first = self.changes.len();
+        for write in writes {
+            match write.effect {
+                Effect::Nothing => {}
+                Effect::Put => self.put(cache, write),
+                Effect::Remove => self.remove(cache, &write.key),
+                Effect::RemoveNamespace => self.remove_namespace(cache, &write.key),
+            }
+        }
+        let added = self.changes[first..].iter();
+        Ok(added.map(|change| change.record.clone()).collect())
+    }
+
+    fn current(&self, cache: &Cache, key: &Key) -> Option<Arc<Record>> {
+        match self.latest.get(key) {
+            Some(planned) => planned.clone(),
+            None => cache.at(key).cloned(),
+        }
+    }
+
+    fn next_revision(&self, cache: &Cache) -> Revision {
+        let last = self.changes.last().map(|change| change.record.revision);
+        last.unwrap_or(cache.revision()) + 1
+    }
+
+    fn put(&mut self, cache: &Cache, write: Write) {
+        let revision = self.next_revision(cache);
+        let before = self.current(cache, &write.key);
+        let intent = match (write.intent, &before) {
+            (Some(new), _) => {
+                for content in new.contents {
+                    let key = BodyKey::Content(content.digest().to_owned());
+                    self.bodies.insert(key, content.text().clone());
+                }
+                Arc::new(Intent {
+                    revision,
+                    key: write.key,
+                    meta: new.meta,
+                    generation_time: new.generation_time,
+                    brief: new.brief,
+                    digests: new.digests,
+                })
+            }
+            (None, Some(before)) => before.intent.clone(),
+            // An earlier write of the same commit removed the object.
+            (None, None) => return,
+        };
+        let mut record = Record {
+            revision,
+            intent,
+            observed: before.as_ref().and_then(|before| before.observed.clone()),
+            private: before
+                .as_ref()
+                .map(|before| before.private.clone())
+                .unwrap_or_default(),
+            link: before
+                .as_ref()
+                .map(|before| before.link)
+                .unwrap_or_default(),
+        };
+        if let Some((summary, json)) = write.status {
+            self.bodies.insert(BodyKey::Status(revision), json);
+            record.observed = Some(Arc::new(Observed { revision, summary }));
+        }
+        for (key, value) in write.private {
+            match value {
+                Some(value) => record.private.insert(key, value),
+                None => record.private.remove(&key),
+            };
+        }
+        record.link = self.link_of(cache, &record);
+        self.push(before, record, false);
+    }
+
+    /// Decided here, under the lock, so that a work's events never run ahead of or behind its
+    /// cluster's.
+    fn link_of(&self, cache: &Cache, record: &Record) -> Link {
+        if record.key().resource == WORKS {
+            let cluster = self.current(cache, &Key::new(CLUSTERS, "", &record.key().namespace));
+            return cluster.map(|cluster| cluster.link).unwrap_or_default();
+        }
+        match record.cluster_status().map(Reachability::of) {
+            Some(reachability) if reachability != record.link.reachability => Link {
+                epoch: record.link.epoch.wrapping_add(1),
+                reachability,
+            },
+            _ => record.link,
+        }
+    }
+
+    fn remove(&mut self, cache: &Cache, key: &Key) {
+        if let Some(before) = self.current(cache, key) {
+            let last = Record {
+                revision: self.next_revision(cache),
+                ..Record::clone(&before)
+            };
+            self.push(Some(before), last, true);
+        }
+    }
+
+    fn remove_namespace(&mut self, cache: &Cache, of: &Key) {
+        let cached = cache
+            .in_namespace(&of.resource, &of.namespace)
+            .map(|record| record.key());
+        let planned = self.latest.keys();
+        let planned =
+            planned.filter(|key| key.resource == of.resource && key.namespace == of.namespace);
+        let keys: BTreeSet<_> = cached.chain(planned).cloned().collect();
+        for key in &keys {
+            self.remove(cache, key);
+        }
+    }
+
+    fn push(&mut self, before: Option<Arc<Record>>, record: Record, removed: bool) {
+        let record = Arc::new(record);
+        let now = (!removed).then(|| record.clone());
+        self.latest.insert(record.key().clone(), now);
+        self.changes.push(Change {
+            before,
+            record,
+            removed,
+        });
+    }
+}
+
+/// What no reader needs once these changes, the oldest in the feed, have left it.
+pub(super) fn garbage_of<'a>(changes: impl Iterator<Item = &'a Change>) -> Garbage {
+    let mut garbage = Garbage::default();
+    for change in changes {
+        garbage.through = change.record.revision;
+        let after = change.after();
+        if after.is_none() {
+            garbage.versions.push(change.record.revision);
+        }
+        let Some(before) = &change.before else {
+            continue;
+        };
+        garbage.versions.push(before.revision);
+        if after.map(|after| after.intent.revision) != Some(before.intent.revision) {
+            garbage.intents.push(before.intent.revision);
+            garbage
+                .contents
+                .extend(before.intent.digests.all().cloned());
+        }
+        if after.and_then(|after| after.status_revision()) != before.status_revision() {
+            garbage.statuses.extend(before.status_revision());
+        }
+    }
+    garbage
+}

@@ -1,0 +1,204 @@
+//! One change to one object, and what must hold for it to be made.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use roadstead_model::{canonical, meta::ObjectMeta};
+use serde_json::Value;
+
+use super::{Digests, Error, Key, Record, Revision, Summary};
+
+/// A text that is stored once, however many objects use it.
+#[derive(Clone)]
+pub struct Content {
+    digest: String,
+    text: Arc<str>,
+}
+
+impl Content {
+    pub fn new(text: impl Into<Arc<str>>) -> Self {
+        let text = text.into();
+        Self {
+            digest: canonical::digest(text.as_bytes()),
+            text,
+        }
+    }
+
+    /// Canonical JSON.
+    pub fn of(value: &Value) -> Self {
+        Self::new(String::from_utf8_lossy(&canonical::to_bytes(value)))
+    }
+
+    pub fn digest(&self) -> &str {
+        &self.digest
+    }
+
+    pub fn text(&self) -> &Arc<str> {
+        &self.text
+    }
+}
+
+/// An [`super::Intent`] that has no revision yet.
+#[derive(Clone)]
+pub struct NewIntent {
+    pub meta: ObjectMeta,
+    pub generation_time: Timestamp,
+    pub brief: Value,
+    pub digests: Digests,
+    /// The text of each digest that the object's current intent does not have.
+    pub contents: Vec<Content>,
+}
+
+#[derive(Clone)]
+#[must_use = "a write does nothing until it is committed"]
+pub struct Write {
+    pub(super) key: Key,
+    pub(super) effect: Effect,
+    expected: Vec<Expect>,
+    pub(super) intent: Option<NewIntent>,
+    pub(super) status: Option<(Summary, Arc<str>)>,
+    /// `None` removes the key.
+    pub(super) private: Vec<(String, Option<String>)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Effect {
+    Nothing,
+    Put,
+    Remove,
+    RemoveNamespace,
+}
+
+#[derive(Clone)]
+enum Expect {
+    Absent,
+    Uid(String),
+    Revision(Revision),
+    Intent(Revision),
+    Status(Option<Revision>),
+}
+
+impl Write {
+    fn new(key: Key, effect: Effect, expected: Vec<Expect>) -> Self {
+        Self {
+            key,
+            effect,
+            expected,
+            intent: None,
+            status: None,
+            private: Vec::new(),
+        }
+    }
+
+    fn on(record: &Record, effect: Effect) -> Self {
+        let same_object = Expect::Uid(record.meta().uid.clone());
+        Self::new(record.key().clone(), effect, vec![same_object])
+    }
+
+    /// A new object, if the key is free.
+    pub fn create(key: Key, intent: NewIntent) -> Self {
+        Self {
+            intent: Some(intent),
+            ..Self::new(key, Effect::Put, vec![Expect::Absent])
+        }
+    }
+
+    /// New metadata and spec, unless those of `record` have been replaced.
+    pub fn replace(record: &Record, intent: NewIntent) -> Self {
+        Self {
+            intent: Some(intent),
+            ..Self::touch(record).if_intent_unchanged(record)
+        }
+    }
+
+    /// As [`Self::replace`], keeping the spec.
+    pub fn metadata(record: &Record, edit: impl FnOnce(&mut ObjectMeta)) -> Self {
+        let mut intent = NewIntent {
+            meta: record.meta().clone(),
+            generation_time: record.intent.generation_time,
+            brief: record.intent.brief.clone(),
+            digests: record.intent.digests.clone(),
+            contents: Vec::new(),
+        };
+        edit(&mut intent.meta);
+        Self::replace(record, intent)
+    }
+
+    /// A new revision of the object with this UID. The base for status and private writes.
+    pub fn touch(record: &Record) -> Self {
+        Self::on(record, Effect::Put)
+    }
+
+    /// Removes the object with this UID, whatever its finalizers.
+    pub fn remove(record: &Record) -> Self {
+        Self::on(record, Effect::Remove)
+    }
+
+    /// Removes whatever the namespace holds of this resource at the moment of the commit.
+    pub fn remove_all(resource: &str, namespace: &str) -> Self {
+        Self::new(
+            Key::new(resource, namespace, ""),
+            Effect::RemoveNamespace,
+            Vec::new(),
+        )
+    }
+
+    /// Writes nothing, and fails the commit if the object has changed in any way.
+    pub fn check(record: &Record) -> Self {
+        Self::on(record, Effect::Nothing).if_unchanged(record)
+    }
+
+    /// Writes nothing, and fails the commit if the object exists.
+    pub fn check_absent(key: Key) -> Self {
+        Self::new(key, Effect::Nothing, vec![Expect::Absent])
+    }
+
+    pub fn if_unchanged(mut self, record: &Record) -> Self {
+        self.expected.push(Expect::Revision(record.revision));
+        self
+    }
+
+    pub fn if_intent_unchanged(mut self, record: &Record) -> Self {
+        self.expected.push(Expect::Intent(record.intent.revision));
+        self
+    }
+
+    pub fn if_status_unchanged(mut self, record: &Record) -> Self {
+        self.expected.push(Expect::Status(record.status_revision()));
+        self
+    }
+
+    pub fn with_status_json(mut self, summary: Summary, json: impl Into<Arc<str>>) -> Self {
+        self.status = Some((summary, json.into()));
+        self
+    }
+
+    pub fn set_private(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.private.push((key.into(), Some(value.into())));
+        self
+    }
+
+    pub fn clear_private(mut self, key: impl Into<String>) -> Self {
+        self.private.push((key.into(), None));
+        self
+    }
+
+    pub(super) fn verify(&self, current: Option<&Record>) -> Result<(), Error> {
+        for expected in &self.expected {
+            let (holds, otherwise): (bool, fn(Key) -> Error) = match (expected, current) {
+                (Expect::Absent, _) => (current.is_none(), Error::Exists),
+                (_, None) => (false, Error::Missing),
+                (Expect::Uid(uid), Some(now)) => (now.meta().uid == *uid, Error::Missing),
+                (Expect::Revision(seen), Some(now)) => (now.revision == *seen, Error::Changed),
+                (Expect::Intent(seen), Some(now)) => (now.intent.revision == *seen, Error::Changed),
+                (Expect::Status(seen), Some(now)) => {
+                    (now.status_revision() == *seen, Error::Changed)
+                }
+            };
+            if !holds {
+                return Err(otherwise(self.key.clone()));
+            }
+        }
+        Ok(())
+    }
+}
