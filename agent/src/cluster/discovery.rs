@@ -1,0 +1,93 @@
+//! Finds the plural and scope of a kind, asking only for the group and version in question, so
+//! that one broken group holds up no other.
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{ApiError, Cluster};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ResourceType {
+    pub kind: String,
+    pub resource: String,
+    pub namespaced: bool,
+    /// The resource has a `status` subresource.
+    pub declares_status: bool,
+}
+
+struct Answer {
+    types: Result<Vec<ResourceType>, ApiError>,
+    received: Instant,
+}
+
+type Slot = Arc<tokio::sync::Mutex<Option<Answer>>>;
+
+pub struct Discovery {
+    cluster: Arc<dyn Cluster>,
+    answers: Mutex<HashMap<(String, String), Slot>>,
+}
+
+impl Discovery {
+    pub fn new(cluster: Arc<dyn Cluster>) -> Self {
+        Self {
+            cluster,
+            answers: Mutex::default(),
+        }
+    }
+
+    /// A known kind comes from memory. For any other, an answer received after `since` will do,
+    /// so that many manifests of one missing kind cost one call.
+    pub async fn find(
+        &self,
+        group: &str,
+        version: &str,
+        kind: &str,
+        since: Instant,
+    ) -> Result<Option<ResourceType>, ApiError> {
+        let slot = self
+            .answers
+            .lock()
+            .entry((group.into(), version.into()))
+            .or_default()
+            .clone();
+        let mut slot = slot.lock().await;
+        let look_up = |answer: &Answer| match &answer.types {
+            Ok(types) => Ok(types.iter().find(|found| found.kind == kind).cloned()),
+            Err(error) => Err(error.clone()),
+        };
+        if let Some(answer) = &*slot {
+            let found = look_up(answer);
+            if matches!(found, Ok(Some(_))) || answer.received > since {
+                return found;
+            }
+        }
+        let types = self.cluster.resource_types(group, version).await;
+        look_up(slot.insert(Answer {
+            types,
+            received: Instant::now(),
+        }))
+    }
+
+    /// For when a call shows that the group has changed.
+    pub fn forget(&self, group: &str, version: &str) {
+        self.answers.lock().remove(&(group.into(), version.into()));
+    }
+
+    /// A version under which the cluster serves `resource` now. `None` only when every version
+    /// of the group has answered and none has it.
+    pub async fn served_version(
+        &self,
+        group: &str,
+        resource: &str,
+    ) -> Result<Option<String>, ApiError> {
+        for version in self.cluster.versions(group).await? {
+            let types = self.cluster.resource_types(group, &version).await?;
+            if types.iter().any(|found| found.resource == resource) {
+                return Ok(Some(version));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,420 @@
+//! The [`Cluster`] trait over HTTP. kube supplies credentials and connections; the requests are
+//! built here, so that names are escaped, every call has a deadline, and objects stay untyped.
+
+use std::{error::Error, time::Duration};
+
+use async_trait::async_trait;
+use futures::{StreamExt, stream};
+use http::{Method, header};
+use http_body_util::BodyExt;
+use kube::client::Body;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use roadstead_model::{
+    canonical,
+    manifest::{items, text},
+};
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::{ApiError, Change, Changes, Cluster, Page, Query, Reply, Request, ResourceType, Verb};
+
+/// Longer than the 30 s that an admission webhook may take, so that its refusal is heard.
+const CALL_DEADLINE: Duration = Duration::from_secs(35);
+const DISCOVERY_DEADLINE: Duration = Duration::from_secs(5);
+/// Bounds how long a connection that died silently goes unnoticed. Jittered to spread renewals.
+const WATCH_SECONDS: std::ops::Range<u64> = 120..180;
+const PAGE_SIZE: &str = "100";
+const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+const JSON: &str = "application/json";
+
+pub struct KubeCluster {
+    client: kube::Client,
+}
+
+struct Call<'a> {
+    method: Method,
+    url: String,
+    body: Option<(&'static str, &'a Value)>,
+    as_user: Option<&'a str>,
+}
+
+impl Call<'_> {
+    fn get(url: String) -> Self {
+        Self {
+            method: Method::GET,
+            url,
+            body: None,
+            as_user: None,
+        }
+    }
+}
+
+impl KubeCluster {
+    /// The client should not retry by itself: callers back off, and report why.
+    pub fn new(client: kube::Client) -> Self {
+        Self { client }
+    }
+
+    async fn open(&self, call: Call<'_>) -> Result<http::Response<Body>, ApiError> {
+        let mut request = http::Request::builder()
+            .method(call.method)
+            .uri(call.url)
+            .header(header::ACCEPT, JSON);
+        if let Some(user) = call.as_user {
+            request = request.header("Impersonate-User", user);
+        }
+        let request = match call.body {
+            Some((content_type, body)) => request
+                .header(header::CONTENT_TYPE, content_type)
+                .body(Body::from(wire_json(body))),
+            None => request.body(Body::empty()),
+        };
+        let response = self
+            .client
+            .send(request.map_err(transport)?)
+            .await
+            .map_err(transport)?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let bytes = response
+            .into_body()
+            .collect()
+            .await
+            .map_err(transport)?
+            .to_bytes();
+        let body = canonical::from_slice(&bytes)
+            .unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
+        Err(ApiError::refused(status.as_u16(), &body))
+    }
+
+    async fn exchange(&self, call: Call<'_>, deadline: Duration) -> Result<Reply, ApiError> {
+        let exchange = async {
+            let response = self.open(call).await?;
+            let created = response.status() == http::StatusCode::CREATED;
+            let bytes = response
+                .into_body()
+                .collect()
+                .await
+                .map_err(transport)?
+                .to_bytes();
+            Ok(Reply {
+                created,
+                object: parse_object(&bytes)?,
+            })
+        };
+        timeout(deadline, exchange)
+            .await
+            .unwrap_or(Err(ApiError::TimedOut))
+    }
+
+    /// Null for a document that the cluster does not serve.
+    async fn discovery_document(&self, url: String) -> Result<Value, ApiError> {
+        match self.exchange(Call::get(url), DISCOVERY_DEADLINE).await {
+            Err(error) if error.is_not_found() => Ok(Value::Null),
+            answer => Ok(answer?.object),
+        }
+    }
+}
+
+#[async_trait]
+impl Cluster for KubeCluster {
+    async fn send(&self, request: Request<'_>) -> Result<Reply, ApiError> {
+        let id = request.id;
+        let collection = collection_path(&id.group, request.version, &id.namespace, &id.resource);
+        let object = format!("{collection}/{}", segment(&id.name));
+        let delete_options;
+        let (method, url, body) = match request.verb {
+            Verb::Get => (Method::GET, object, None),
+            Verb::Create {
+                body,
+                manager,
+                dry_run,
+            } => {
+                let options = [
+                    ("fieldManager", manager),
+                    ("dryRun", if dry_run { "All" } else { "" }),
+                ];
+                (
+                    Method::POST,
+                    with_query(collection, &options),
+                    Some((JSON, body)),
+                )
+            }
+            Verb::Apply {
+                body,
+                manager,
+                force,
+            } => {
+                let options = [
+                    ("fieldManager", manager),
+                    ("force", if force { "true" } else { "" }),
+                ];
+                (
+                    Method::PATCH,
+                    with_query(object, &options),
+                    Some(("application/apply-patch+yaml", body)),
+                )
+            }
+            Verb::MergePatch { body, manager } => {
+                let url = with_query(object, &[("fieldManager", manager)]);
+                (
+                    Method::PATCH,
+                    url,
+                    Some(("application/merge-patch+json", body)),
+                )
+            }
+            Verb::Delete { uid } => {
+                delete_options =
+                    json!({"propagationPolicy": "Background", "preconditions": {"uid": uid}});
+                (Method::DELETE, object, Some((JSON, &delete_options)))
+            }
+        };
+        self.exchange(
+            Call {
+                method,
+                url,
+                body,
+                as_user: request.as_user,
+            },
+            CALL_DEADLINE,
+        )
+        .await
+    }
+
+    async fn list(&self, query: &Query, continue_from: &str) -> Result<Page, ApiError> {
+        let url = query_url(query, &[("limit", PAGE_SIZE), ("continue", continue_from)]);
+        let mut list = self.exchange(Call::get(url), CALL_DEADLINE).await?.object;
+        Ok(Page {
+            revision: text(&list["metadata"]["resourceVersion"]).into(),
+            continue_from: text(&list["metadata"]["continue"]).into(),
+            items: list["items"]
+                .as_array_mut()
+                .map(std::mem::take)
+                .unwrap_or_default(),
+        })
+    }
+
+    async fn watch(&self, query: &Query, revision: &str) -> Result<Changes, ApiError> {
+        let seconds = fastrand::u64(WATCH_SECONDS);
+        let options = [
+            ("watch", "true"),
+            ("allowWatchBookmarks", "true"),
+            ("resourceVersion", revision),
+            ("timeoutSeconds", &seconds.to_string()),
+        ];
+        let opening = timeout(
+            CALL_DEADLINE,
+            self.open(Call::get(query_url(query, &options))),
+        );
+        let lines = Lines {
+            body: opening.await.map_err(|_| ApiError::TimedOut)??.into_body(),
+            unread: bytes::BytesMut::new(),
+            deadline: Instant::now() + Duration::from_secs(seconds) + DISCOVERY_DEADLINE,
+        };
+        let changes = stream::try_unfold(lines, |mut lines| async move {
+            match lines.next().await? {
+                Some(line) => Ok(Some((change(parse_object(&line)?)?, lines))),
+                None => Ok(None),
+            }
+        });
+        Ok(changes.boxed())
+    }
+
+    async fn resource_types(
+        &self,
+        group: &str,
+        version: &str,
+    ) -> Result<Vec<ResourceType>, ApiError> {
+        let document = self
+            .discovery_document(version_path(group, version))
+            .await?;
+        let listed = items(&document["resources"]);
+        let resources = listed
+            .iter()
+            .filter(|entry| !text(&entry["name"]).contains('/'));
+        let described = resources.map(|entry| {
+            let status = format!("{}/status", text(&entry["name"]));
+            ResourceType {
+                kind: text(&entry["kind"]).into(),
+                resource: text(&entry["name"]).into(),
+                namespaced: entry["namespaced"] == true,
+                declares_status: listed.iter().any(|other| other["name"] == status),
+            }
+        });
+        Ok(described.collect())
+    }
+
+    async fn versions(&self, group: &str) -> Result<Vec<String>, ApiError> {
+        if group.is_empty() {
+            return Ok(vec!["v1".into()]);
+        }
+        let document = self
+            .discovery_document(format!("/apis/{}", segment(group)))
+            .await?;
+        let versions = items(&document["versions"]).iter();
+        Ok(versions
+            .map(|entry| text(&entry["version"]).into())
+            .collect())
+    }
+}
+
+/// A watch's body, one event to a line.
+struct Lines {
+    body: Body,
+    unread: bytes::BytesMut,
+    deadline: Instant,
+}
+
+impl Lines {
+    async fn next(&mut self) -> Result<Option<bytes::BytesMut>, ApiError> {
+        let mut searched = 0;
+        loop {
+            if let Some(end) = self.unread[searched..]
+                .iter()
+                .position(|byte| *byte == b'\n')
+            {
+                return Ok(Some(self.unread.split_to(searched + end + 1)));
+            }
+            searched = self.unread.len();
+            let frame = timeout_at(self.deadline, self.body.frame()).await;
+            let Some(frame) = frame.map_err(|_| ApiError::TimedOut)? else {
+                return Ok(None);
+            };
+            if let Some(data) = frame.map_err(transport)?.data_ref() {
+                self.unread.extend_from_slice(data);
+            }
+        }
+    }
+}
+
+fn change(mut event: Value) -> Result<Change, ApiError> {
+    let object = event["object"].take();
+    match text(&event["type"]) {
+        "ADDED" | "MODIFIED" => Ok(Change::Present(object)),
+        "DELETED" => Ok(Change::Gone(object)),
+        "BOOKMARK" => Ok(Change::Bookmark(object)),
+        _ => {
+            let code = object["code"]
+                .as_u64()
+                .and_then(|code| code.try_into().ok());
+            Err(ApiError::refused(code.unwrap_or(500), &object))
+        }
+    }
+}
+
+fn parse_object(bytes: &[u8]) -> Result<Value, ApiError> {
+    match canonical::from_slice(bytes) {
+        Ok(object @ Value::Object(_)) => Ok(object),
+        _ => Err(ApiError::Transport(
+            "its answer is not a JSON object".into(),
+        )),
+    }
+}
+
+/// The server reads an apply as YAML, which refuses or folds some characters that JSON leaves bare.
+fn wire_json(body: &Value) -> Vec<u8> {
+    let json = body.to_string();
+    let troubles_yaml = |c: char| {
+        matches!(
+            c,
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+        )
+    };
+    if !json.contains(troubles_yaml) {
+        return json.into_bytes();
+    }
+    let escape = |c: char| {
+        if troubles_yaml(c) {
+            format!("\\u{:04x}", u32::from(c))
+        } else {
+            c.to_string()
+        }
+    };
+    json.chars().map(escape).collect::<String>().into_bytes()
+}
+
+fn transport(error: impl Error) -> ApiError {
+    let mut root: &dyn Error = &error;
+    while let Some(source) = root.source() {
+        root = source;
+    }
+    ApiError::Transport(root.to_string())
+}
+
+fn segment(name: &str) -> String {
+    match name {
+        // A server or proxy would resolve these against the path.
+        "." | ".." => name.replace('.', "%252E"),
+        _ => utf8_percent_encode(name, PATH_SEGMENT)
+            .to_string()
+            .replace("%2F", "%252F"),
+    }
+}
+
+fn version_path(group: &str, version: &str) -> String {
+    match group {
+        "" => format!("/api/{}", segment(version)),
+        _ => format!("/apis/{}/{}", segment(group), segment(version)),
+    }
+}
+
+fn collection_path(group: &str, version: &str, namespace: &str, resource: &str) -> String {
+    let (root, resource) = (version_path(group, version), segment(resource));
+    match namespace {
+        "" => format!("{root}/{resource}"),
+        _ => format!("{root}/namespaces/{}/{resource}", segment(namespace)),
+    }
+}
+
+fn query_url(query: &Query, options: &[(&str, &str)]) -> String {
+    let path = collection_path(
+        &query.group,
+        &query.version,
+        &query.namespace,
+        &query.resource,
+    );
+    let selectors = [
+        ("labelSelector", query.label_selector.as_str()),
+        ("fieldSelector", &query.field_selector),
+    ];
+    with_query(path, &[&selectors, options].concat())
+}
+
+/// Options with an empty value are left out.
+fn with_query(path: String, options: &[(&str, &str)]) -> String {
+    let given = options.iter().filter(|(_, value)| !value.is_empty());
+    let query = form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(given)
+        .finish();
+    format!("{path}?{query}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_leave_its_path_segment() {
+        for (name, expected) in [
+            ("system:web", "system%3Aweb"),
+            ("a?watch=1", "a%3Fwatch%3D1"),
+            ("../secrets", "..%252Fsecrets"),
+            ("..", "%252E%252E"),
+        ] {
+            assert_eq!(segment(name), expected);
+        }
+    }
+
+    #[test]
+    fn characters_that_yaml_refuses_travel_escaped() {
+        let body = json!({"text": "a\u{85}b\u{7f}é"});
+        let wire = wire_json(&body);
+        assert_eq!(
+            String::from_utf8_lossy(&wire),
+            r#"{"text":"a\u0085b\u007fé"}"#
+        );
+        assert_eq!(parse_object(&wire).unwrap(), body);
+    }
+}

@@ -1,0 +1,282 @@
+//! Keeps the cluster as the works describe it, and reports how they are. It needs no hub for that.
+//!
+//! ```text
+//! deliver, remove ─▶ ledger ─▶ worker (one a work) ─▶ cluster
+//!                                 ▲        └─▶ outbox ─▶ Updates
+//!                                 └── observer ◀── watches
+//! ```
+
+mod adopt;
+mod body;
+mod decide;
+mod dispose;
+mod evidence;
+mod fields;
+mod fight;
+mod hooks;
+mod leave;
+mod order;
+mod outbox;
+mod pass;
+mod place;
+mod plan;
+mod status;
+mod tracked;
+mod worker;
+mod write;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use roadstead_model::{
+    health_probe::HealthProbeSpec,
+    link::{Delivery, Removal, WorkHeader},
+};
+use tokio::sync::{Notify, Semaphore};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use outbox::Outbox;
+pub use outbox::{Update, Updates};
+use pass::ObjectLocks;
+use plan::Plan;
+
+use crate::{
+    cluster::{Cluster, Discovery},
+    ledger::{self, Ending, Ledger, Record},
+    observe::Observer,
+};
+
+/// Enough to keep an API server busy, and few enough to be a good neighbour.
+const CALLS_AT_ONCE: usize = 24;
+const LAST_STORE_DEADLINE: Duration = Duration::from_secs(3);
+
+pub struct Settings {
+    /// Holds the ledger. It must exist.
+    pub namespace: String,
+    /// The only namespaces to manage. Empty for the whole cluster.
+    pub only_namespaces: Vec<String>,
+}
+
+struct Shared {
+    cluster: Arc<dyn Cluster>,
+    settings: Settings,
+    ledger: Arc<Ledger>,
+    discovery: Discovery,
+    observer: Observer,
+    outbox: Arc<Outbox>,
+    locks: ObjectLocks,
+    turns: Semaphore,
+    /// Wakes each work's worker. Taken before the ledger's lock and the outbox's.
+    workers: Mutex<BTreeMap<String, Arc<Notify>>>,
+    /// Cancelled when workers may start.
+    begun: CancellationToken,
+}
+
+impl Shared {
+    fn wake(&self, work: &str) {
+        if let Some(wake) = self.workers.lock().get(work) {
+            wake.notify_one();
+        }
+    }
+
+    /// Whether a worker may end, which it may not if its work has just been delivered again.
+    fn retire(&self, work: &str) -> bool {
+        let mut workers = self.workers.lock();
+        let is_gone = self.ledger.read(|books| books.record(work).is_none());
+        if is_gone {
+            workers.remove(work);
+            self.outbox.retire(work);
+        }
+        is_gone
+    }
+}
+
+#[derive(Clone)]
+pub struct Engine {
+    shared: Arc<Shared>,
+    tasks: TaskTracker,
+    stop_workers: CancellationToken,
+    stop_all: CancellationToken,
+}
+
+impl Engine {
+    /// Loads the ledger. Nothing is written before [`Self::begin`].
+    pub async fn start(
+        cluster: Arc<dyn Cluster>,
+        settings: Settings,
+    ) -> Result<Self, ledger::Error> {
+        let (ledger, committer) = Ledger::open(cluster.clone(), &settings.namespace).await?;
+        let shared = Arc::new(Shared {
+            discovery: Discovery::new(cluster.clone()),
+            observer: Observer::new(cluster.clone()),
+            cluster,
+            settings,
+            ledger,
+            outbox: Arc::default(),
+            locks: ObjectLocks::default(),
+            turns: Semaphore::new(CALLS_AT_ONCE),
+            workers: Mutex::default(),
+            begun: CancellationToken::new(),
+        });
+        let stop_all = CancellationToken::new();
+        let engine = Self {
+            shared,
+            tasks: TaskTracker::new(),
+            stop_workers: stop_all.child_token(),
+            stop_all,
+        };
+        let stop_workers = engine.stop_workers.clone();
+        engine.tasks.spawn(
+            engine
+                .stop_all
+                .clone()
+                .run_until_cancelled_owned(async move {
+                    committer.await;
+                    // Another agent has the ledger, so this one must write nothing more.
+                    stop_workers.cancel();
+                }),
+        );
+        for header in engine.inventory() {
+            engine.attend_to(&header.version.name);
+        }
+        Ok(engine)
+    }
+
+    /// Lets the workers start. Waiting until the hub has been heard, or has failed to answer,
+    /// keeps a restarted agent from repairing what has been edited or deleted meanwhile.
+    pub fn begin(&self) {
+        self.shared.begun.cancel();
+    }
+
+    fn attend_to(&self, work: &str) {
+        let mut workers = self.shared.workers.lock();
+        if let Some(wake) = workers.get(work) {
+            return wake.notify_one();
+        }
+        let wake = workers.entry(work.into()).or_default().clone();
+        let worker = worker::run(self.shared.clone(), work.into(), wake);
+        self.tasks
+            .spawn(self.stop_workers.clone().run_until_cancelled_owned(worker));
+    }
+
+    pub fn inventory(&self) -> Vec<WorkHeader> {
+        self.shared.ledger.read(|books| {
+            books
+                .records()
+                .map(|record| record.delivery().header)
+                .collect()
+        })
+    }
+
+    pub fn fetch(&self, name: &str) -> Option<Delivery> {
+        self.shared
+            .ledger
+            .read(|books| books.record(name).map(Record::delivery))
+    }
+
+    /// A stale delivery is ignored. One that cannot be read is reported, and the last good one stays.
+    pub fn deliver(&self, delivery: Delivery) {
+        let name = delivery.header.version.name.clone();
+        if self.is_usable(&delivery) {
+            self.shared.ledger.edit(|books| books.accept(delivery));
+            self.shared.outbox.delivered(&name);
+            self.attend_to(&name);
+        }
+    }
+
+    fn is_usable(&self, delivery: &Delivery) -> bool {
+        let refuse = |cause: &_| {
+            self.shared
+                .outbox
+                .refuse(delivery.header.version.clone(), cause)
+        };
+        Plan::read(delivery).inspect_err(refuse).is_ok()
+    }
+
+    /// Answered by [`Update::Removed`], at once if no such work is held.
+    pub fn remove(
+        &self,
+        Removal {
+            name,
+            uid,
+            release,
+            latest,
+        }: Removal,
+    ) {
+        let is_held =
+            |books: &ledger::Books| books.record(&name).is_some_and(|record| record.uid == uid);
+        if !self.shared.ledger.read(is_held) {
+            return self.shared.outbox.removed(&name, &uid);
+        }
+        let latest = latest.filter(|latest| {
+            !release && latest.header.version.name == name && latest.header.version.uid == uid
+        });
+        // A spec that cannot be read might orphan what the last good one would delete.
+        if latest
+            .as_ref()
+            .is_some_and(|latest| !self.is_usable(latest))
+        {
+            return;
+        }
+        self.shared.ledger.edit(|books| {
+            if is_held(books) {
+                latest.into_iter().for_each(|latest| books.accept(latest));
+                books.end(
+                    &name,
+                    if release {
+                        Ending::Release
+                    } else {
+                        Ending::Delete
+                    },
+                );
+            }
+        });
+        self.attend_to(&name);
+    }
+
+    pub fn set_probes(&self, probes: Vec<HealthProbeSpec>) {
+        if self.shared.outbox.set_probes(probes) {
+            self.shared
+                .workers
+                .lock()
+                .values()
+                .for_each(|wake| wake.notify_one());
+        }
+    }
+
+    /// Replaces any earlier subscription, and starts with every work's current report.
+    pub fn subscribe(&self) -> Updates {
+        let workers = self.shared.workers.lock();
+        self.shared
+            .outbox
+            .subscribe(workers.keys().cloned().collect())
+    }
+
+    /// False while a watch has lost the API server and has not listed again.
+    pub fn is_watching(&self) -> bool {
+        self.shared.observer.is_current()
+    }
+
+    /// Lists everything again, for when the API server answers after a failure.
+    pub fn rewatch(&self) {
+        self.shared.observer.relist_all();
+    }
+
+    /// Resolves when the engine cannot go on.
+    pub async fn failure(&self) -> ledger::Error {
+        self.shared.ledger.failure().await
+    }
+
+    /// Ends all tasks. Storing the ledger first only saves the next agent some writes.
+    pub async fn stop(&self) {
+        self.stop_workers.cancel();
+        let _ = tokio::time::timeout(LAST_STORE_DEADLINE, self.shared.ledger.store_all()).await;
+        self.abort().await;
+    }
+
+    async fn abort(&self) {
+        self.stop_all.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}

@@ -1,0 +1,264 @@
+//! One object that a work wants: keeps it as wanted, and knows how that is going.
+
+use std::sync::Arc;
+
+use roadstead_model::work::StrategyType;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{
+    decide::{self, Sight, Step},
+    evidence::{Evidence, Verdict},
+    fields,
+    fight::Fight,
+    pass::Pass,
+    plan::Target,
+    write::{Failure, NotWritten, Writer},
+};
+use crate::{
+    backoff::Retry,
+    cluster::Query,
+    ledger::RunOutcome,
+    observe::{ObjectWatch, Seen},
+};
+
+/// What holds up writes to a work's objects.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Gate {
+    Open,
+    /// Changes wait for hooks. Repairs do not.
+    Hooks,
+    /// Changes wait until the intent is in the ledger. Repairs do not.
+    Unstored(String),
+    Suspended,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Progress {
+    /// Nothing can be said until the watch has listed.
+    Unobserved,
+    Settled,
+    Finished,
+    Terminating,
+    WaitingForHooks,
+    /// A write is due and has been suspended.
+    LeftAlone,
+    Failed(Failure),
+}
+
+pub struct Tracked {
+    pub target: Target,
+    pub watch: ObjectWatch,
+    pub progress: Progress,
+    pub retry: Retry,
+    pub fight: Fight,
+    pub evidence: Evidence,
+}
+
+impl Tracked {
+    pub fn new(pass: &Pass, target: Target) -> Self {
+        let (id, mut query) = (
+            &target.id,
+            pass.our_objects(&target.id, &target.version, &target.kind),
+        );
+        if target.strategy == StrategyType::ReadOnly {
+            let name = id
+                .name
+                .replace('\\', r"\\")
+                .replace(',', r"\,")
+                .replace('=', r"\=");
+            query = Query {
+                namespace: id.namespace.clone(),
+                label_selector: String::new(),
+                field_selector: format!("metadata.name={name}"),
+                ..query
+            };
+        }
+        Self {
+            watch: pass
+                .shared
+                .observer
+                .follow(query, &id.namespace, &id.name, pass.wake),
+            progress: Progress::Unobserved,
+            retry: Retry::default(),
+            fight: Fight::default(),
+            evidence: Evidence::default(),
+            target,
+        }
+    }
+
+    /// Judges what the watch shows, and records an outcome the moment there is one.
+    pub fn look(&mut self, pass: &Pass) -> (Seen, Option<Arc<Verdict>>) {
+        let seen = self.watch.seen();
+        let (Seen::Present(live) | Seen::Absent { last: Some(live) }) = &seen else {
+            self.evidence.clear();
+            return (seen, None);
+        };
+        let verdict = self.evidence.judge(pass, &self.target, live);
+        // A pod that is deleted ends as Failed, which says nothing of how it would have ended.
+        let was_cut_short = verdict.facts.terminating && self.target.kind == "Pod";
+        pass.amend(&self.target.id, |item| {
+            let is_this_run = item.uid.as_ref() == Some(&live.uid)
+                && item
+                    .written
+                    .as_ref()
+                    .is_some_and(|written| written.run == self.target.run_digest);
+            if is_this_run && !was_cut_short {
+                item.outcome = verdict.outcome.clone().map(|health| RunOutcome {
+                    run: self.target.run_digest.clone(),
+                    health,
+                    feedback: verdict.assessment.feedback.clone(),
+                    conditions: verdict.assessment.conditions.clone(),
+                });
+            }
+        });
+        if matches!(seen, Seen::Absent { .. }) {
+            self.evidence.clear();
+            return (seen, None);
+        }
+        (seen, Some(verdict))
+    }
+
+    pub async fn converge(&mut self, pass: &Pass<'_>, gate: &Gate) {
+        if self.target.strategy == StrategyType::ReadOnly {
+            return self.check_readable(pass).await;
+        }
+        let (seen, verdict) = self.look(pass);
+        let item = pass.item(&self.target.id);
+        let sight = match (&seen, &verdict) {
+            (_, Some(verdict)) => Sight::Present(verdict.facts.clone()),
+            (Seen::Absent { last }, _) => Sight::Absent {
+                witnessed: last
+                    .as_ref()
+                    .is_some_and(|last| item.uid.as_ref() == Some(&last.uid)),
+            },
+            (Seen::Refused(_), _) => Sight::Refused,
+            _ => Sight::NotYet,
+        };
+        let is_suspended =
+            *gate == Gate::Suspended || verdict.is_some_and(|verdict| verdict.facts.suspended);
+        let step = decide::next_step(&self.target, &item, &sight);
+        let is_change = matches!(step, Step::Change | Step::WriteIfPresent(_));
+        self.progress = match (&step, gate) {
+            (Step::AwaitWatch, _) => Progress::Unobserved,
+            (Step::AwaitDeletion, _) => Progress::Terminating,
+            (Step::Settled, _) => Progress::Settled,
+            (Step::Finished, _) => Progress::Finished,
+            (Step::StartTtl, _) if is_suspended => Progress::Finished,
+            _ if is_suspended => Progress::LeftAlone,
+            (_, Gate::Hooks) if is_change => Progress::WaitingForHooks,
+            (_, Gate::Unstored(cause)) if is_change => Progress::Failed(Failure::new(cause)),
+            _ => return self.act(pass, step, seen).await,
+        };
+        self.retry.clear();
+    }
+
+    async fn act(&mut self, pass: &Pass<'_>, step: Step, seen: Seen) {
+        if !self.retry.is_due() {
+            return pass.come_back_at(self.retry.at);
+        }
+        if step == Step::Repair
+            && let Some(allowed) = self.fight.hold_repair(Instant::now())
+        {
+            return pass.come_back_at(Some(allowed));
+        }
+        let live = match seen {
+            Seen::Present(live) => Some(live.parse()),
+            _ => None,
+        };
+        let result = self.perform(pass, step, live).await;
+        self.settle(pass, result);
+    }
+
+    async fn perform(
+        &mut self,
+        pass: &Pass<'_>,
+        step: Step,
+        mut live: Option<Value>,
+    ) -> Result<Progress, NotWritten> {
+        let writer = Writer {
+            pass,
+            target: &self.target,
+        };
+        if let (Step::StartTtl, Some(live)) = (&step, &live) {
+            self.watch
+                .learn(writer.start_ttl(decide::uid_of(live)).await?);
+            return Ok(Progress::Finished);
+        }
+        if let Step::WriteIfPresent(health) = &step {
+            live = writer.get().await?;
+            if live.is_none() {
+                let outcome = RunOutcome {
+                    run: self.target.run_digest.clone(),
+                    health: (**health).clone(),
+                    feedback: Vec::new(),
+                    conditions: Vec::new(),
+                };
+                pass.amend(&self.target.id, |item| item.outcome = Some(outcome));
+                return Ok(Progress::Finished);
+            }
+        }
+        let before = live.as_ref().filter(|_| step == Step::Repair).map(|live| {
+            (
+                fields::content_digest(live),
+                fields::last_other_writer(live, &self.target.manager),
+            )
+        });
+        let object = writer.write(live).await?;
+        match before {
+            // Only ownership had moved; no value was put back.
+            Some((content, _)) if content == fields::content_digest(&object) => {}
+            _ if step == Step::Repair => self
+                .fight
+                .note_repair(Instant::now(), before.and_then(|(_, rival)| rival)),
+            _ => {}
+        }
+        self.watch.learn(object);
+        if self.target.runs_once {
+            // Until the ledger knows that it was created, a crash and a deletion would run it twice.
+            pass.store().await.map_err(Failure::new)?;
+        }
+        Ok(Progress::Settled)
+    }
+
+    /// An executor must not read, through feedback, what it could not read by itself.
+    async fn check_readable(&mut self, pass: &Pass<'_>) {
+        if self.progress == Progress::Settled || !self.retry.is_due() {
+            return pass.come_back_at(self.retry.at);
+        }
+        let allowed = pass.check_executor_may("get", &self.target.id).await;
+        self.settle(
+            pass,
+            allowed
+                .map(|()| Progress::Settled)
+                .map_err(|cause| Failure::new(cause).into()),
+        );
+    }
+
+    pub fn settle(&mut self, pass: &Pass, result: Result<Progress, NotWritten>) {
+        self.progress = match result {
+            Ok(progress) => {
+                self.retry.clear();
+                progress
+            }
+            Err(NotWritten::Superseded) => Progress::Unobserved,
+            // The object is not in our watch, so nothing will say when the annotation goes.
+            Err(NotWritten::Suspended) => {
+                self.retry.fail(Retry::SOON);
+                Progress::LeftAlone
+            }
+            Err(NotWritten::Failed(failure)) => {
+                if self.retry.failures == 0 {
+                    tracing::warn!(work = pass.plan.work(), object = %self.target.id, cause = failure.message, "cannot apply");
+                }
+                self.retry.fail(if failure.lasting {
+                    Retry::RARELY
+                } else {
+                    Retry::SOON
+                });
+                Progress::Failed(failure)
+            }
+        };
+        pass.come_back_at(self.retry.at);
+    }
+}

@@ -1,0 +1,357 @@
+//! One task for each work. Whenever anything changes, it makes one pass from the latest state:
+//! place, claim, store the intent, apply, prune, report.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use futures::{StreamExt, stream};
+use roadstead_model::{
+    health::{Health, HealthState},
+    helm::HookPhase,
+    link::Report,
+    meta::Condition,
+    work::{self, ManifestStatus, ResourceMeta, WorkStatus, condition},
+};
+use tokio::{
+    sync::{Notify, OnceCell},
+    time::{Instant, timeout_at},
+};
+
+use super::{
+    Shared,
+    dispose::{Disposer, Remaining},
+    hooks::Hooks,
+    pass::{OBJECTS_AT_ONCE, Pass},
+    place::{self, Slot},
+    plan::Plan,
+    status,
+    tracked::{Gate, Progress, Tracked},
+};
+use crate::{
+    backoff::Retry,
+    ledger::{Ending, is_container},
+};
+
+pub async fn run(shared: Arc<Shared>, work: String, wake: Arc<Notify>) {
+    shared.begun.cancelled().await;
+    let mut current: Option<(Plan, State)> = None;
+    loop {
+        let stands = |version| {
+            current
+                .as_ref()
+                .is_some_and(|(plan, _)| plan.version == version)
+        };
+        let record = shared.ledger.read(|books| {
+            let record = books.record(&work)?;
+            Some((
+                record.ending,
+                (!stands(record.version())).then(|| (record.delivery(), record.hooks.clone())),
+            ))
+        });
+        let Some((ending, news)) = record else {
+            if shared.retire(&work) {
+                return;
+            }
+            continue;
+        };
+        // Kept through the pass, so that its watches carry over to the new plan.
+        let mut previous = None;
+        if let Some((delivery, hook_log)) = news {
+            previous = current.take();
+            match Plan::read(&delivery) {
+                Ok(plan) => {
+                    let state = State::new(&plan, Hooks::new(&plan, hook_log));
+                    current = Some((plan, state));
+                }
+                Err(cause) => shared.outbox.refuse(delivery.header.version, &cause),
+            }
+        }
+        let mut next = None;
+        if let Some((plan, state)) = &mut current {
+            let pass = Pass {
+                shared: &shared,
+                plan,
+                ending,
+                wake: &wake,
+                began: Instant::now(),
+                namespace_made: OnceCell::new(),
+                next: Default::default(),
+            };
+            // Boxed, so that a work at rest does not hold the memory of a pass.
+            Box::pin(state.pass(&pass)).await;
+            next = pass.next.into_inner();
+        }
+        drop(previous);
+        match next {
+            Some(next) => drop(timeout_at(next, wake.notified()).await),
+            None => wake.notified().await,
+        }
+    }
+}
+
+struct State {
+    slots: Vec<Slot>,
+    hooks: Hooks,
+    disposer: Disposer,
+    /// The ending for which the claims were last reviewed.
+    reviewed: Option<Option<Ending>>,
+    intent_stored: bool,
+    ledger_retry: Retry,
+}
+
+impl State {
+    fn new(plan: &Plan, hooks: Hooks) -> Self {
+        Self {
+            slots: plan
+                .manifests()
+                .iter()
+                .map(|_| Slot::Unplaced(Default::default()))
+                .collect(),
+            hooks,
+            disposer: Disposer::default(),
+            reviewed: None,
+            intent_stored: false,
+            ledger_retry: Retry::default(),
+        }
+    }
+
+    async fn pass(&mut self, pass: &Pass<'_>) {
+        let (probes, _) = pass.shared.outbox.probes();
+        if self.reviewed.replace(pass.ending) != Some(pass.ending) {
+            pass.shared
+                .ledger
+                .edit(|books| pass.plan.review_claims(books, pass.ending));
+            self.intent_stored = false;
+        }
+        let status = match pass.ending {
+            None => self.keep_up(pass).await,
+            Some(_) => self.wind_down(pass).await,
+        };
+        if let Some(mut status) = status.filter(|_| !pass.is_superseded()) {
+            work::fit_status(&mut status);
+            pass.shared.outbox.publish(
+                Report {
+                    version: pass.plan.version.clone(),
+                    status,
+                },
+                probes,
+            );
+        }
+    }
+
+    /// Nothing is changed on the cluster before the ledger says that it may have been.
+    async fn gate(&mut self, pass: &Pass<'_>) -> Gate {
+        let stored = if self.intent_stored {
+            Ok(())
+        } else {
+            pass.store().await
+        };
+        self.intent_stored = stored.is_ok();
+        if stored.is_err() {
+            self.ledger_retry.fail(Retry::SOON);
+            pass.come_back_at(self.ledger_retry.at);
+        }
+        match stored {
+            _ if pass.plan.spec.roadstead.suspend && pass.ending != Some(Ending::Release) => {
+                Gate::Suspended
+            }
+            Ok(()) => Gate::Open,
+            Err(cause) => Gate::Unstored(cause),
+        }
+    }
+
+    async fn keep_up(&mut self, pass: &Pass<'_>) -> Option<WorkStatus> {
+        if place::place_all(pass, &mut self.slots).await {
+            self.intent_stored = false;
+        }
+        let mut gate = self.gate(pass).await;
+        // As with Helm, hooks can count on the namespaces and CRDs.
+        self.converge(pass, &gate, true).await;
+        if !self
+            .hooks
+            .run(pass, HookPhase::Before, &mut self.slots, &gate)
+            .await
+            && gate == Gate::Open
+        {
+            gate = Gate::Hooks;
+        }
+        self.converge(pass, &gate, false).await;
+        let remaining = self.disposer.run(pass, holdup(&gate)).await;
+        let is_applied = |(ordinal, slot): (usize, &mut Slot)| {
+            pass.plan.hook(ordinal).is_some()
+                || slot.tracked().is_some_and(|tracked| {
+                    matches!(tracked.progress, Progress::Settled | Progress::Finished)
+                })
+        };
+        let may_go_on = gate == Gate::Open && self.slots.iter_mut().enumerate().all(is_applied);
+        let after = if may_go_on || gate == Gate::Suspended {
+            gate.clone()
+        } else {
+            Gate::Hooks
+        };
+        if self
+            .hooks
+            .run(pass, HookPhase::After, &mut self.slots, &after)
+            .await
+            && may_go_on
+        {
+            self.hooks.mark_installed(pass);
+        }
+        self.status(pass, &remaining)
+    }
+
+    /// Either the Namespaces and CRDs or the rest, hooks aside, rank by rank.
+    async fn converge(&mut self, pass: &Pass<'_>, gate: &Gate, containers: bool) {
+        let mut ranks: BTreeMap<_, Vec<&mut Tracked>> = BTreeMap::new();
+        for tracked in self.slots.iter_mut().filter_map(Slot::tracked) {
+            let ordinal = tracked.target.ordinal;
+            if is_container(&tracked.target.id) == containers && pass.plan.hook(ordinal).is_none() {
+                ranks
+                    .entry(pass.plan.rank(ordinal))
+                    .or_default()
+                    .push(tracked);
+            }
+        }
+        for objects in ranks.into_values() {
+            let steps: Vec<_> = objects
+                .into_iter()
+                .map(|tracked| Box::pin(tracked.converge(pass, gate)))
+                .collect();
+            stream::iter(steps)
+                .buffer_unordered(OBJECTS_AT_ONCE)
+                .count()
+                .await;
+        }
+    }
+
+    fn status(&mut self, pass: &Pass, remaining: &[Remaining]) -> Option<WorkStatus> {
+        let manifests = self.slots.iter_mut().enumerate().map(|(ordinal, slot)| {
+            match pass
+                .plan
+                .hook(ordinal)
+                .and_then(|hook| self.hooks.idle_health(ordinal, &hook, slot))
+            {
+                Some(health) => Some(status::of_idle_hook(pass, ordinal, slot, health)),
+                None => status::of_slot(pass, ordinal, slot),
+            }
+        });
+        let generation = pass.plan.version.generation;
+        let mut status = work::summarize(manifests.collect::<Option<_>>()?, generation);
+        if let Some(worst) = remaining
+            .first()
+            .filter(|worst| worst.health.state < status.health.state)
+        {
+            status.health = work_health(remaining, worst, generation);
+        }
+        let mut manifest_conditions = status
+            .resource_status
+            .manifests
+            .iter()
+            .flat_map(|manifest| &manifest.conditions);
+        let suspension = if pass.plan.spec.roadstead.suspend {
+            Some((
+                "WorkSuspended",
+                "The agent leaves this work's objects alone",
+            ))
+        } else {
+            manifest_conditions
+                .any(|found| found.r#type == condition::SUSPENDED)
+                .then_some((
+                    "SuspendedByAnnotation",
+                    "The agent leaves some objects alone",
+                ))
+        };
+        if let Some((reason, message)) = suspension {
+            status.conditions.push(Condition {
+                observed_generation: generation,
+                ..Condition::new(condition::SUSPENDED, true, reason, message)
+            });
+        }
+        Some(status)
+    }
+
+    async fn wind_down(&mut self, pass: &Pass<'_>) -> Option<WorkStatus> {
+        let (version, ledger) = (&pass.plan.version, &pass.shared.ledger);
+        self.slots
+            .iter_mut()
+            .filter_map(Slot::tracked)
+            .for_each(|tracked| tracked.evidence.clear());
+        let gate = self.gate(pass).await;
+        let remaining = self.disposer.run(pass, holdup(&gate)).await;
+        if ledger.edit(|books| books.forget(&version.name, &version.uid)) {
+            // If this fails, the work comes back after a crash, already ending, and goes again.
+            let _ = pass.store().await;
+            pass.shared.outbox.removed(&version.name, &version.uid);
+            pass.wake.notify_one();
+            return None;
+        }
+        let health = work_health(&remaining, remaining.first()?, version.generation);
+        let deleting = Condition {
+            observed_generation: version.generation,
+            ..Condition::new(condition::DELETING, true, "WorkDeleting", &health.message)
+        };
+        let mut status = WorkStatus {
+            conditions: vec![deleting],
+            health,
+            ..Default::default()
+        };
+        status.resource_status.manifests = remaining
+            .into_iter()
+            .enumerate()
+            .map(|(ordinal, object)| remaining_status(ordinal, object, version.generation))
+            .collect();
+        Some(status)
+    }
+}
+
+/// Why nothing may be removed yet.
+fn holdup(gate: &Gate) -> Option<Health> {
+    match gate {
+        Gate::Open => None,
+        Gate::Hooks => Some(status::waiting_for_hooks()),
+        Gate::Unstored(cause) => Some(Health::new(HealthState::Degraded, "RemovalFailed", cause)),
+        Gate::Suspended => Some(Health::new(
+            HealthState::Suspended,
+            "WritesSuspended",
+            "the work is suspended",
+        )),
+    }
+}
+
+fn work_health(remaining: &[Remaining], worst: &Remaining, generation: i64) -> Health {
+    let others = match remaining.len() - 1 {
+        0 => String::new(),
+        count => format!(" ({count} more to remove)"),
+    };
+    let message = format!(
+        "{} is not removed yet: {}{others}",
+        worst.id, worst.health.message
+    );
+    Health {
+        message,
+        observed_generation: generation,
+        ..worst.health.clone()
+    }
+}
+
+fn remaining_status(
+    ordinal: usize,
+    Remaining { id, item, health }: Remaining,
+    generation: i64,
+) -> ManifestStatus {
+    ManifestStatus {
+        resource_meta: ResourceMeta {
+            ordinal,
+            group: id.group,
+            version: item.version,
+            kind: item.kind,
+            resource: id.resource,
+            name: id.name,
+            namespace: id.namespace,
+        },
+        health: Health {
+            observed_generation: generation,
+            ..health
+        },
+        ..Default::default()
+    }
+}

@@ -1,0 +1,228 @@
+//! The agent's memory, kept in Secrets in its own cluster: each work, and what it may have written.
+//!
+//! ```text
+//! workers ──edit──▶ books ──unstored records──▶ committer ──▶ pages (Secrets)
+//!    └────────────────store: wait until durable◀────┘
+//! ```
+
+mod books;
+mod codec;
+mod pages;
+mod record;
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, watch},
+    time::{sleep, timeout},
+};
+
+pub use books::{Books, Claim, is_container};
+use pages::Pages;
+pub use record::{Ending, HookLog, Item, Record, RunOutcome, Written};
+
+use crate::{
+    backoff::Backoff,
+    cluster::{ApiError, Cluster},
+};
+
+/// Raise it with any change that an older agent would misread, and migrate on load.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// How long changes that nobody waits for, such as UIDs, gather before they are stored.
+const GATHERING: Duration = Duration::from_millis(500);
+/// Past this, compressing a spec would hold up the other tasks on its thread.
+const LARGE_SPEC_BYTES: usize = 128 * 1024;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    #[error("cannot use the ledger's Secrets: {}", .0.without_content())]
+    Cluster(ApiError),
+    #[error("the ledger's Secret {secret} changed while it was being written")]
+    Moved { secret: String },
+    #[error(
+        "the ledger's Secret {secret} has format {format:?} and this agent reads format {FORMAT_VERSION}; run the newer agent that wrote it"
+    )]
+    UnknownFormat { secret: String, format: String },
+    #[error(
+        "the ledger's Secret {secret} is damaged: {cause}. Restore it, or delete it and the hub will deliver its works again"
+    )]
+    Damaged { secret: String, cause: String },
+    #[error(
+        "another agent wrote the ledger's Secret {secret}; run one agent for each namespace, or use --leader-elect"
+    )]
+    OtherWriter { secret: String },
+}
+
+impl From<ApiError> for Error {
+    fn from(error: ApiError) -> Self {
+        Self::Cluster(error)
+    }
+}
+
+impl Error {
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Cluster(_) | Self::Moved { .. })
+    }
+}
+
+#[derive(Clone, Default)]
+struct Progress {
+    /// Every change up to this time is durable.
+    stored: u64,
+    /// Why the last attempt failed, if it did.
+    error: Option<Error>,
+}
+
+pub struct Ledger {
+    books: Mutex<Books>,
+    changed: Notify,
+    awaited: Notify,
+    progress: watch::Sender<Progress>,
+}
+
+impl Ledger {
+    /// The future that comes with the ledger stores its changes, and ends only with a fatal error.
+    pub async fn open(
+        cluster: Arc<dyn Cluster>,
+        namespace: &str,
+    ) -> Result<(Arc<Self>, impl Future<Output = ()> + use<>), Error> {
+        let (pages, records) = Pages::load(cluster, namespace).await?;
+        let ledger = Arc::new(Self {
+            books: Mutex::new(Books::from_stored(records)),
+            changed: Notify::new(),
+            awaited: Notify::new(),
+            progress: watch::Sender::default(),
+        });
+        Ok((ledger.clone(), ledger.commit_for_ever(pages)))
+    }
+
+    pub fn read<T>(&self, read: impl FnOnce(&Books) -> T) -> T {
+        read(&self.books.lock())
+    }
+
+    /// The change is visible at once, and stored soon.
+    pub fn edit<T>(&self, edit: impl FnOnce(&mut Books) -> T) -> T {
+        let mut books = self.books.lock();
+        let before = books.clock;
+        let result = edit(&mut books);
+        if books.clock != before {
+            self.changed.notify_one();
+        }
+        result
+    }
+
+    /// Waits until the work's record is durable as it stands now.
+    pub async fn store(&self, work: &str) -> Result<(), Error> {
+        match self.read(|books| books.unstored.get(work).copied()) {
+            Some(changed) => self.store_until(changed).await,
+            None => Ok(()),
+        }
+    }
+
+    pub async fn store_all(&self) -> Result<(), Error> {
+        self.store_until(self.read(|books| books.clock)).await
+    }
+
+    async fn store_until(&self, time: u64) -> Result<(), Error> {
+        self.awaited.notify_one();
+        let mut progress = self.progress.subscribe();
+        let settled = progress
+            .wait_for(|progress| progress.stored >= time || progress.error.is_some())
+            .await;
+        let settled = settled.expect("the ledger holds the sender");
+        settled
+            .error
+            .clone()
+            .filter(|_| settled.stored < time)
+            .map_or(Ok(()), Err)
+    }
+
+    /// Resolves when the ledger can never be stored again.
+    pub async fn failure(&self) -> Error {
+        let fatal =
+            |progress: &Progress| progress.error.clone().filter(|error| !error.is_transient());
+        let mut progress = self.progress.subscribe();
+        let failed = progress
+            .wait_for(|progress| fatal(progress).is_some())
+            .await;
+        failed
+            .ok()
+            .and_then(|progress| fatal(&progress))
+            .expect("the ledger holds the sender")
+    }
+
+    async fn commit_for_ever(self: Arc<Self>, mut pages: Pages) {
+        let mut backoff = Backoff::up_to(Duration::from_secs(5));
+        loop {
+            match self.commit(&mut pages).await {
+                Ok(()) => {
+                    backoff.reset();
+                    // Nothing depends on this: what is left over goes with the next commit.
+                    if let Err(error) = pages.tidy().await {
+                        tracing::debug!(%error, "unused ledger Secrets remain");
+                        self.changed.notify_one();
+                        sleep(GATHERING).await;
+                    }
+                    self.changed.notified().await;
+                    let _ = timeout(GATHERING, self.awaited.notified()).await;
+                }
+                // The next attempt knows where the page stands, so nobody need hear of this one.
+                Err(Error::Moved { .. }) => sleep(backoff.next_delay()).await,
+                Err(error) => {
+                    let previous = self.progress.borrow().error.is_some();
+                    self.progress
+                        .send_modify(|progress| progress.error = Some(error.clone()));
+                    if !error.is_transient() {
+                        return;
+                    }
+                    if !previous {
+                        tracing::warn!(%error, "cannot store the ledger; trying again");
+                    }
+                    sleep(backoff.next_delay()).await;
+                }
+            }
+        }
+    }
+
+    async fn commit(&self, pages: &mut Pages) -> Result<(), Error> {
+        let (time, records) = {
+            let mut books = self.books.lock();
+            for work in pages.works_without_a_secret() {
+                books.touch(work);
+            }
+            let record = |work: &String| (work.clone(), books.record(work).cloned());
+            (
+                books.clock,
+                books.unstored.keys().map(record).collect::<Vec<_>>(),
+            )
+        };
+        let mut changes = Vec::new();
+        for (work, record) in records {
+            let encoded = match record {
+                Some(record) if record.spec.len() > LARGE_SPEC_BYTES => {
+                    let encoding = tokio::task::spawn_blocking(move || codec::encode(&record));
+                    // Only a runtime that is shutting down fails this.
+                    Some(
+                        encoding
+                            .await
+                            .map_err(|error| ApiError::Transport(error.to_string()))?,
+                    )
+                }
+                record => record.as_ref().map(codec::encode),
+            };
+            changes.push((work, encoded));
+        }
+        pages.write(changes).await?;
+        self.books
+            .lock()
+            .unstored
+            .retain(|_, changed| *changed > time);
+        self.progress.send_replace(Progress {
+            stored: time,
+            error: None,
+        });
+        Ok(())
+    }
+}

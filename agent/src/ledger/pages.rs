@@ -1,0 +1,379 @@
+//! The ledger's Secrets. A work stays in one page for life, so each change to it is one atomic
+//! write, and works that arrive together share that write.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::future::join_all;
+use roadstead_model::manifest::{annotation, text};
+use serde_json::{Map, Value, json};
+
+use super::{
+    Error, FORMAT_VERSION, Record,
+    codec::{self, Encoded},
+};
+use crate::cluster::{ApiError, Cluster, Query, Request, Verb, core_id};
+
+const ROLE_LABEL: &str = "roadstead.dev/ledger";
+const FORMAT_ANNOTATION: &str = "roadstead.dev/format-version";
+/// Tells our own write, whose answer was lost, from another agent's.
+const WRITER_ANNOTATION: &str = "roadstead.dev/writer";
+const MANAGER: &str = "roadstead-agent";
+const PART_KEY: &str = "part";
+
+/// A work's new entry, or `None` to remove it.
+pub type Changes = Vec<(String, Option<Encoded>)>;
+
+/// The same for one page, once the parts exist.
+type Edits = Vec<(String, Option<Vec<u8>>)>;
+
+#[derive(Default)]
+struct Page {
+    stored: Option<Stored>,
+    works: BTreeSet<String>,
+}
+
+struct Stored {
+    uid: String,
+    revision: String,
+    writer: String,
+}
+
+impl Stored {
+    fn of(secret: &Value) -> Self {
+        Self {
+            uid: text(&secret["metadata"]["uid"]).into(),
+            revision: text(&secret["metadata"]["resourceVersion"]).into(),
+            writer: annotation(secret, WRITER_ANNOTATION)
+                .unwrap_or_default()
+                .into(),
+        }
+    }
+}
+
+struct Secrets {
+    cluster: Arc<dyn Cluster>,
+    namespace: String,
+    writer: String,
+}
+
+pub struct Pages {
+    secrets: Secrets,
+    pages: BTreeMap<String, Page>,
+    /// Every part that may exist.
+    parts: BTreeSet<String>,
+    parts_of_work: HashMap<String, Vec<String>>,
+}
+
+impl Pages {
+    /// Anything unreadable is an error, because an empty ledger would forget what is owned.
+    pub async fn load(
+        cluster: Arc<dyn Cluster>,
+        namespace: &str,
+    ) -> Result<(Self, Vec<Record>), Error> {
+        let secrets = Secrets {
+            cluster,
+            namespace: namespace.into(),
+            writer: format!("{:032x}", fastrand::u128(..)),
+        };
+        let (mut stored_pages, mut stored_parts) = (Vec::new(), HashMap::new());
+        for secret in secrets.list().await? {
+            let name = text(&secret["metadata"]["name"]).to_owned();
+            let format = annotation(&secret, FORMAT_ANNOTATION).unwrap_or_default();
+            if format != FORMAT_VERSION.to_string() {
+                return Err(Error::UnknownFormat {
+                    secret: name,
+                    format: format.into(),
+                });
+            }
+            if secret["metadata"]["labels"][ROLE_LABEL] == "part" {
+                stored_parts.insert(name, secret);
+            } else {
+                stored_pages.push((name, secret));
+            }
+        }
+        let mut ledger = Self {
+            secrets,
+            pages: BTreeMap::new(),
+            parts: stored_parts.keys().cloned().collect(),
+            parts_of_work: HashMap::new(),
+        };
+        let mut records = Vec::new();
+        for (name, secret) in stored_pages {
+            let mut page = Page {
+                stored: Some(Stored::of(&secret)),
+                works: BTreeSet::new(),
+            };
+            for entry in secret["data"].as_object().into_iter().flat_map(Map::values) {
+                let damaged = |cause| Error::Damaged {
+                    secret: name.clone(),
+                    cause,
+                };
+                let (record, parts) = read_entry(entry, &stored_parts).map_err(damaged)?;
+                page.works.insert(record.name.clone());
+                ledger.parts_of_work.insert(record.name.clone(), parts);
+                records.push(record);
+            }
+            ledger.pages.insert(name, page);
+        }
+        Ok((ledger, records))
+    }
+
+    /// Works whose page is not in the cluster, because it is new or someone deleted it. They must
+    /// all be part of the next write.
+    pub fn works_without_a_secret(&self) -> impl Iterator<Item = &String> {
+        self.pages
+            .values()
+            .filter(|page| page.stored.is_none())
+            .flat_map(|page| &page.works)
+    }
+
+    /// After an error, any of the changes may have been stored; writing them again is safe.
+    pub async fn write(&mut self, changes: Changes) -> Result<(), Error> {
+        let mut edits: BTreeMap<String, Edits> = BTreeMap::new();
+        for (work, encoded) in changes {
+            let known = self
+                .pages
+                .iter()
+                .find(|(_, page)| page.works.contains(&work));
+            let page = match (known, &encoded) {
+                (Some((name, _)), _) => name.clone(),
+                (None, Some(_)) => self.make_room_for(&work),
+                (None, None) => continue,
+            };
+            let parts = encoded.as_ref().map_or(&[][..], |encoded| &encoded.parts);
+            for (name, content) in parts {
+                self.parts.insert(name.clone());
+                self.secrets.create_part(name, content).await?;
+            }
+            self.parts_of_work.insert(
+                work.clone(),
+                parts.iter().map(|(name, _)| name.clone()).collect(),
+            );
+            edits
+                .entry(page)
+                .or_default()
+                .push((work, encoded.map(|encoded| encoded.entry)));
+        }
+        let secrets = &self.secrets;
+        let writes = self
+            .pages
+            .iter_mut()
+            .filter_map(|(name, page)| Some(secrets.edit_page(name, page, edits.remove(name)?)));
+        let mut failures: Vec<_> = join_all(writes)
+            .await
+            .into_iter()
+            .filter_map(Result::err)
+            .collect();
+        failures.sort_by_key(|error| !error.is_transient());
+        failures.pop().map_or(Ok(()), Err)
+    }
+
+    /// Deletes empty pages and unused parts. Call it only when everything has been stored, since
+    /// until then a stored entry may name a part that its successor does not.
+    pub async fn tidy(&mut self) -> Result<(), Error> {
+        self.parts_of_work.retain(|_, parts| !parts.is_empty());
+        let used: BTreeSet<_> = self.parts_of_work.values().flatten().cloned().collect();
+        for name in &self.parts - &used {
+            self.secrets.delete(&name, None).await?;
+            self.parts.remove(&name);
+        }
+        let empty = self.pages.iter().filter(|(_, page)| page.works.is_empty());
+        for name in empty.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            if let Some(stored) = &self.pages[&name].stored {
+                self.secrets.delete(&name, Some(&stored.uid)).await?;
+            }
+            self.pages.remove(&name);
+        }
+        Ok(())
+    }
+
+    fn make_room_for(&mut self, work: &str) -> String {
+        let has_room = |name: &String| {
+            self.pages
+                .get(name)
+                .is_none_or(|page| page.works.len() < codec::RECORDS_PER_PAGE)
+        };
+        let mut names = (0..).map(|number: usize| format!("roadstead-ledger-{number}"));
+        let name = names.find(has_room).expect("page numbers do not run out");
+        self.pages
+            .entry(name.clone())
+            .or_default()
+            .works
+            .insert(work.into());
+        name
+    }
+}
+
+fn read_entry(
+    entry: &Value,
+    parts: &HashMap<String, Value>,
+) -> Result<(Record, Vec<String>), String> {
+    let bytes = |value: &Value| {
+        BASE64_STANDARD
+            .decode(text(value))
+            .map_err(|_| "a value is not base64".to_owned())
+    };
+    let mut compressed = bytes(entry)?;
+    let names = codec::part_names(&compressed);
+    if !names.is_empty() {
+        compressed.clear();
+    }
+    for name in &names {
+        let part = parts
+            .get(name)
+            .ok_or_else(|| format!("its part {name} is missing"))?;
+        compressed.extend(bytes(&part["data"][PART_KEY])?);
+    }
+    Ok((codec::decode(&compressed)?, names))
+}
+
+impl Secrets {
+    async fn send(&self, name: &str, verb: Verb<'_>) -> Result<Value, ApiError> {
+        let id = core_id("secrets", &self.namespace, name);
+        Ok(self
+            .cluster
+            .send(Request {
+                id: &id,
+                version: "v1",
+                verb,
+                as_user: None,
+            })
+            .await?
+            .object)
+    }
+
+    async fn get(&self, name: &str) -> Result<Option<Stored>, ApiError> {
+        match self.send(name, Verb::Get).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            answer => Ok(Some(Stored::of(&answer?))),
+        }
+    }
+
+    async fn list(&self) -> Result<Vec<Value>, ApiError> {
+        let query = Query {
+            label_selector: ROLE_LABEL.into(),
+            ..Query::core("secrets", "Secret", &self.namespace)
+        };
+        let (mut secrets, mut continue_from) = (Vec::new(), String::new());
+        loop {
+            let page = self.cluster.list(&query, &continue_from).await?;
+            secrets.extend(page.items);
+            continue_from = page.continue_from;
+            if continue_from.is_empty() {
+                return Ok(secrets);
+            }
+        }
+    }
+
+    async fn create(
+        &self,
+        name: &str,
+        role: &str,
+        data: Map<String, Value>,
+    ) -> Result<Value, ApiError> {
+        let body = json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "type": "roadstead.dev/ledger",
+            "metadata": {
+                "name": name,
+                "labels": {ROLE_LABEL: role},
+                "annotations": {FORMAT_ANNOTATION: FORMAT_VERSION.to_string(), WRITER_ANNOTATION: self.writer},
+            },
+            "data": data,
+        });
+        self.send(
+            name,
+            Verb::Create {
+                body: &body,
+                manager: MANAGER,
+                dry_run: false,
+            },
+        )
+        .await
+    }
+
+    async fn create_part(&self, name: &str, content: &[u8]) -> Result<(), ApiError> {
+        let data = Map::from_iter([(PART_KEY.into(), BASE64_STANDARD.encode(content).into())]);
+        match self.create(name, "part", data).await {
+            Err(error) if !error.is_conflict() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn delete(&self, name: &str, uid: Option<&str>) -> Result<(), ApiError> {
+        let uid = match uid {
+            Some(uid) => uid.to_owned(),
+            None => match self.get(name).await? {
+                Some(stored) => stored.uid,
+                None => return Ok(()),
+            },
+        };
+        match self.send(name, Verb::Delete { uid: &uid }).await {
+            Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn edit_page(&self, name: &str, page: &mut Page, edits: Edits) -> Result<(), Error> {
+        let value = |entry: &Option<Vec<u8>>| {
+            entry
+                .as_ref()
+                .map(|entry| BASE64_STANDARD.encode(entry))
+                .into()
+        };
+        let mut data: Map<_, _> = edits
+            .iter()
+            .map(|(work, entry)| (codec::page_key(work), value(entry)))
+            .collect();
+        let answer = match &page.stored {
+            Some(stored) => {
+                let metadata = json!({"resourceVersion": stored.revision, "annotations": {WRITER_ANNOTATION: self.writer}});
+                let body = json!({"metadata": metadata, "data": data});
+                self.send(
+                    name,
+                    Verb::MergePatch {
+                        body: &body,
+                        manager: MANAGER,
+                    },
+                )
+                .await
+            }
+            None => {
+                data.retain(|_, entry| !entry.is_null());
+                self.create(name, "page", data).await
+            }
+        };
+        match answer {
+            Ok(secret) => {
+                page.stored = Some(Stored::of(&secret));
+                for (work, _) in edits.iter().filter(|(_, entry)| entry.is_none()) {
+                    page.works.remove(work);
+                }
+                Ok(())
+            }
+            Err(error)
+                if error.is_conflict() || (error.is_not_found() && page.stored.is_some()) =>
+            {
+                let found = self.get(name).await?;
+                let last_writer = page.stored.as_ref().map(|stored| &stored.writer);
+                if found.as_ref().is_some_and(|found| {
+                    found.writer != self.writer && Some(&found.writer) != last_writer
+                }) {
+                    return Err(Error::OtherWriter {
+                        secret: name.into(),
+                    });
+                }
+                page.stored = found;
+                Err(Error::Moved {
+                    secret: name.into(),
+                })
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+}

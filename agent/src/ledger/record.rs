@@ -1,0 +1,186 @@
+//! What the ledger holds for one work. This is a stored format: see [`super::FORMAT_VERSION`].
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use roadstead_model::{
+    health::Health,
+    link::{Delivery, WorkHeader, WorkVersion},
+    meta::{Condition, Labels, is_default},
+    work::{FeedbackValue, ResourceIdentifier},
+};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub name: String,
+    pub uid: String,
+    pub generation: i64,
+    pub spec_hash: String,
+    pub created: Timestamp,
+    pub labels: Labels,
+    /// Canonical JSON, as the hub sent it.
+    pub spec: Arc<str>,
+    /// Set by an explicit order from the hub, and by nothing else.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ending: Option<Ending>,
+    /// Every object that the work may have written.
+    #[serde(with = "as_pairs")]
+    pub items: BTreeMap<ResourceIdentifier, Item>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hooks: HookLog,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    Delete,
+    /// Forget the work and leave its objects running.
+    Release,
+}
+
+/// A work's claim on one object. It is stored before the first write, and alone it proves no
+/// ownership: that takes the UID, or one of the field managers on the live object.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Item {
+    pub version: String,
+    pub kind: String,
+    /// The field managers that may have written it: the current one, and any not yet replaced.
+    pub managers: Vec<String>,
+    /// The digest of what should be written. `None` once the work has dropped the object.
+    #[serde(skip_serializing_if = "is_default")]
+    pub wanted: Option<String>,
+    /// The object outlives the claim.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep: bool,
+    /// A Namespace or CRD whose deletion would take an orphaned object with it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shelters_orphans: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub uid: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub written: Option<Written>,
+    /// Who managed the object before, if it was there first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub adopted_from: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub outcome: Option<RunOutcome>,
+}
+
+/// The last successful write. With it, a restarted agent writes nothing to a settled object.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Written {
+    /// Of the manifest and the settings that shape the write.
+    pub digest: String,
+    /// Of the manifest alone.
+    pub manifest: String,
+    /// Of what the manifest runs.
+    pub run: String,
+    /// Of our fields as the server answered, after its defaults and normalisation.
+    pub fingerprint: String,
+}
+
+/// How a run ended. It outlives the object, so that nothing runs twice.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RunOutcome {
+    pub run: String,
+    pub health: Health,
+    pub feedback: Vec<FeedbackValue>,
+    pub conditions: Vec<Condition>,
+}
+
+/// How far Helm hooks have got.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HookLog {
+    /// Some set of manifests has been applied whole, so the next is an upgrade.
+    pub installed: bool,
+    /// The digest of the manifests that the rest speaks of.
+    pub workload: String,
+    pub upgrade: bool,
+    /// By phase and position in the spec. `None` while the hook runs.
+    pub runs: BTreeMap<String, Option<Health>>,
+}
+
+impl Item {
+    /// What the object holds from this work is what the work wants now.
+    pub fn is_current(&self) -> bool {
+        self.written
+            .as_ref()
+            .is_some_and(|written| Some(&written.digest) == self.wanted.as_ref())
+    }
+}
+
+impl Record {
+    pub fn new(delivery: Delivery) -> Self {
+        let WorkHeader {
+            version,
+            created,
+            labels,
+        } = delivery.header;
+        Self {
+            name: version.name,
+            uid: version.uid,
+            generation: version.generation,
+            spec_hash: version.spec_hash,
+            created,
+            labels,
+            spec: delivery.spec_json,
+            ending: None,
+            items: BTreeMap::new(),
+            hooks: HookLog::default(),
+        }
+    }
+
+    pub fn version(&self) -> WorkVersion {
+        WorkVersion {
+            name: self.name.clone(),
+            uid: self.uid.clone(),
+            generation: self.generation,
+            spec_hash: self.spec_hash.clone(),
+        }
+    }
+
+    pub fn delivery(&self) -> Delivery {
+        Delivery {
+            header: WorkHeader {
+                version: self.version(),
+                created: self.created,
+                labels: self.labels.clone(),
+            },
+            spec_json: self.spec.clone(),
+        }
+    }
+
+    /// A work never goes back, and never changes without a new generation. Another UID is another
+    /// work, which takes over this one's objects.
+    pub fn admits(&self, version: &WorkVersion) -> bool {
+        version.uid != self.uid
+            || version.generation > self.generation
+            || (version.generation == self.generation && version.spec_hash == self.spec_hash)
+    }
+}
+
+/// JSON has no maps with structured keys.
+mod as_pairs {
+    use serde::{Deserializer, Serializer};
+
+    use super::*;
+
+    type Items = BTreeMap<ResourceIdentifier, Item>;
+
+    pub fn serialize<S: Serializer>(items: &Items, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(items)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Items, D::Error> {
+        Ok(
+            Vec::<(ResourceIdentifier, Item)>::deserialize(deserializer)?
+                .into_iter()
+                .collect(),
+        )
+    }
+}
