@@ -1,0 +1,174 @@
+//! `roadstead apply`
+
+use std::time::Duration;
+
+use anyhow::bail;
+use roadstead_model::manifest::Identity;
+
+use super::wait;
+use crate::args::{self, Cluster, DryRun, Files, Global, Scope, Usage};
+use crate::draft::{self, Bundle, Draft, Submitted};
+use crate::hub::Hub;
+use crate::input::{self, Object};
+use crate::kinds;
+use crate::output::{self, Format};
+use crate::waiting::{self, Deadline, Generation};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+The hub's own kinds, such as ManifestWork, are applied as they are. All other objects become one
+work, and an object that is no longer in the files is removed from the cluster.
+
+Examples:
+  roadstead apply -f app.yaml --cluster edge-1 --name shop --target-namespace shop --wait
+  roadstead apply -R -f works/
+  helm template shop ./chart -n shop --include-crds |
+    roadstead apply -f - --cluster edge-1 --name shop --target-namespace shop
+  roadstead apply -f app.yaml --cluster edge-1 --name shop --dry-run=client -o yaml")]
+pub struct Args {
+    #[command(flatten)]
+    files: Files,
+    #[command(flatten)]
+    cluster: Cluster,
+    /// The name of the work that plain manifests become
+    #[arg(long, value_name = "WORK", value_parser = args::name)]
+    name: Option<String>,
+    /// The namespace for manifests that have none. It is created, and never removed
+    #[arg(long, value_name = "NAMESPACE", value_parser = args::name)]
+    target_namespace: Option<String>,
+    /// Wait until what was applied is healthy; fail if it is Failed
+    #[arg(long, conflicts_with = "dry_run")]
+    wait: bool,
+    /// How long to wait
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = args::duration, requires = "wait")]
+    timeout: Duration,
+    /// Only check: here, with no hub (the default), or on the hub
+    #[arg(long, value_name = "WHERE", num_args = 0..=1, default_missing_value = "client")]
+    dry_run: Option<DryRun>,
+    /// Print the objects
+    #[arg(long, short, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+impl Args {
+    pub async fn run(self, global: &Global) -> anyhow::Result<()> {
+        let drafts = self.drafts(input::read(&self.files)?, self.cluster.scope(global))?;
+        if self.dry_run == Some(DryRun::Client) {
+            return preview(drafts, self.output);
+        }
+        let hub = Hub::connect(global).await?;
+        let mut applied = write(&hub, drafts, self.dry_run.is_some(), self.output).await?;
+        if self.wait {
+            let deadline = Deadline::after(self.timeout);
+            for Submitted { target, object, .. } in &mut applied {
+                *object =
+                    waiting::until_healthy(&hub, target, object, Generation::Applied, deadline)
+                        .await?;
+                if self.output.is_none() {
+                    wait::announce(target, object)?;
+                }
+            }
+        }
+        print(applied, self.output)
+    }
+
+    fn drafts(&self, objects: Vec<Object>, scope: Scope) -> anyhow::Result<Vec<Draft>> {
+        let (own, plain): (Vec<_>, Vec<_>) = objects
+            .into_iter()
+            .partition(|object| kinds::belongs_on_hub(&object.value));
+        let mut drafts = (own.into_iter().map(|object| Draft::whole(object, scope)))
+            .collect::<anyhow::Result<Vec<_>>>()?;
+        match (plain.first(), self.name.as_deref(), scope.work_cluster()?) {
+            (Some(_), Some(name), Some(cluster)) => {
+                let target_namespace = self.target_namespace.as_deref();
+                drafts.push(
+                    Bundle {
+                        name,
+                        cluster,
+                        target_namespace,
+                    }
+                    .wrap(plain)?,
+                );
+            }
+            (Some(Object { value, origin }), name, cluster) => {
+                let missing = [
+                    name.is_none().then_some("--name WORK"),
+                    cluster.is_none().then_some("--cluster NAME"),
+                ];
+                let missing: Vec<_> = missing.into_iter().flatten().collect();
+                bail!(Usage(format!(
+                    "{origin}: {} ({}) is a plain manifest; to deliver it in a work, add {}",
+                    Identity::of(value).kind,
+                    roadstead_model::manifest::text(&value["apiVersion"]),
+                    missing.join(" and ")
+                )));
+            }
+            (None, name, _) => {
+                let is_named = |name| {
+                    drafts
+                        .iter()
+                        .all(|draft| draft.object["metadata"]["name"] == name)
+                };
+                if self.target_namespace.is_some() || !name.is_none_or(is_named) {
+                    bail!(Usage(
+                        "--name and --target-namespace are for plain manifests, and these files hold \
+                         only the hub's own kinds, which are applied as they are".to_owned()
+                    ));
+                }
+            }
+        }
+        Ok(drafts)
+    }
+}
+
+/// Checks drafts with no hub, and shows what would be sent.
+pub(super) fn preview(drafts: Vec<Draft>, format: Option<Format>) -> anyhow::Result<()> {
+    draft::check_offline(&drafts)?;
+    match format {
+        Some(format) => {
+            format.print_objects(drafts.into_iter().map(|draft| draft.object).collect())
+        }
+        None => drafts.iter().try_for_each(|draft| {
+            output::line(&format!("{} would be applied (dry run)", draft.label()))
+        }),
+    }
+}
+
+/// Writes drafts, and says what became of each unless the objects are to be printed.
+pub(super) async fn write(
+    hub: &Hub,
+    drafts: Vec<Draft>,
+    dry_run: bool,
+    format: Option<Format>,
+) -> anyhow::Result<Vec<Submitted<'_>>> {
+    draft::submit(
+        hub,
+        drafts,
+        dry_run,
+        |Submitted {
+             target,
+             outcome,
+             object,
+         }| {
+            if kinds::is_deleting(object) {
+                output::warning(&format!(
+                    "{target} is being deleted, and applying does not stop that"
+                ));
+            }
+            for caution in target.resource.behaviour().cautions(object) {
+                output::warning(&format!("{target} {caution}"));
+            }
+            match format {
+                Some(_) => Ok(()),
+                None if dry_run => output::line(&format!("{target} {outcome} (server dry run)")),
+                None => output::line(&format!("{target} {outcome}")),
+            }
+        },
+    )
+    .await
+}
+
+pub(super) fn print(applied: Vec<Submitted>, format: Option<Format>) -> anyhow::Result<()> {
+    let objects = applied.into_iter().map(|submitted| submitted.object);
+    format.map_or(Ok(()), |format| format.print_objects(objects.collect()))
+}

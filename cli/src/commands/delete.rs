@@ -1,0 +1,172 @@
+//! `roadstead delete`
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::bail;
+use http::{Method, StatusCode};
+use roadstead_model::manifest::Identity;
+use roadstead_model::work::CLEANUP_FINALIZER;
+use serde_json::{Value, json};
+
+use crate::args::{self, Cluster, Files, Global, Scope, Usage};
+use crate::draft::Draft;
+use crate::hub::{self, Answer, Hub};
+use crate::target::Target;
+use crate::waiting::{self, Deadline};
+use crate::{input, kinds, output};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+A work stays on the hub until its agent confirms that its objects are gone. Deleting a cluster
+revokes its agent and forgets its works, but removes nothing from the cluster.
+
+Examples:
+  roadstead delete shop --cluster edge-1
+  roadstead delete shop --cluster edge-1 --orphan
+  roadstead delete -f works/
+  roadstead delete cluster/edge-1")]
+pub struct Args {
+    /// What to delete. A bare name is a work's
+    #[arg(value_name = "[KIND/]NAME", required_unless_present = "paths")]
+    names: Vec<String>,
+    /// Instead, the objects of the hub's kinds in this file or directory
+    #[arg(
+        short = 'f',
+        long = "filename",
+        value_name = "FILE",
+        conflicts_with = "names"
+    )]
+    paths: Vec<PathBuf>,
+    /// Read subdirectories too
+    #[arg(short = 'R', long, requires = "paths")]
+    recursive: bool,
+    #[command(flatten)]
+    cluster: Cluster,
+    /// Leave the work's objects running
+    #[arg(long)]
+    orphan: bool,
+    /// Do not wait for the agent, as for a cluster that is gone for good. Objects may remain
+    #[arg(long)]
+    force: bool,
+    /// Wait until the deletion is complete
+    #[arg(long, value_name = "BOOL", default_value_t = true, num_args = 0..=1, require_equals = true,
+          default_missing_value = "true", action = clap::ArgAction::Set)]
+    wait: bool,
+    /// How long to wait
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = args::duration)]
+    timeout: Duration,
+    /// Succeed if it is gone already
+    #[arg(long)]
+    ignore_not_found: bool,
+}
+
+impl Args {
+    pub async fn run(self, global: &Global) -> anyhow::Result<()> {
+        let hub = Hub::connect(global).await?;
+        // Everything is looked up first, so that a mistyped name deletes nothing.
+        let mut found = Vec::new();
+        for target in self.targets(&hub, self.cluster.scope(global))? {
+            self.check(&hub, &target).await?;
+            match hub.get(&target.path()).await? {
+                Some(object) => found.push((target, object)),
+                None if self.ignore_not_found => {}
+                None => return Err(target.not_found()),
+            }
+        }
+        for (target, object) in &found {
+            match self.delete(&hub, target, object).await {
+                Err(error) if !error.has_code(StatusCode::NOT_FOUND) => return Err(error.into()),
+                _ => {}
+            }
+        }
+        let deadline = Deadline::after(self.timeout);
+        for (target, object) in &found {
+            if self.wait {
+                waiting::until_gone(&hub, target, object, deadline).await?;
+                output::line(&format!("{target} deleted"))?;
+            } else {
+                output::line(&format!("{target} is being deleted"))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn targets<'a>(&self, hub: &'a Hub, scope: Scope) -> anyhow::Result<Vec<Target<'a>>> {
+        if self.paths.is_empty() {
+            return Target::parse_all(hub, &self.names, scope);
+        }
+        let files = Files {
+            paths: self.paths.clone(),
+            recursive: self.recursive,
+        };
+        let objects = input::read(&files)?.into_iter();
+        objects
+            .map(|object| {
+                let origin = &object.origin;
+                if !kinds::belongs_on_hub(&object.value) {
+                    bail!(Usage(format!(
+                        "{origin}: this is a plain manifest; delete its work by name"
+                    )));
+                }
+                if args::name(Identity::of(&object.value).name).is_err() {
+                    bail!("{origin}: the object has no metadata.name");
+                }
+                let mut draft = Draft::whole(object, scope)?;
+                Ok(Target::of(draft.address(hub)?, &draft.object))
+            })
+            .collect()
+    }
+
+    async fn check(&self, hub: &Hub, target: &Target<'_>) -> anyhow::Result<()> {
+        if self.orphan && !target.resource.is_work() {
+            bail!(Usage(format!("--orphan is for works, not for {target}")));
+        }
+        // Other commands find a work's cluster by themselves. This one does not guess.
+        if !target.is_exact() {
+            let clusters = target.clusters(hub).await?;
+            let hint = match &clusters[..] {
+                [] => "it is on no cluster".to_owned(),
+                _ => format!("it is on {}", output::first_few(clusters, 10, ", ")),
+            };
+            bail!(Usage(format!("deleting {target} needs --cluster; {hint}")));
+        }
+        Ok(())
+    }
+
+    async fn delete(
+        &self,
+        hub: &Hub,
+        target: &Target<'_>,
+        object: &Value,
+    ) -> Result<(), hub::Error> {
+        let (path, uid) = (target.path(), &object["metadata"]["uid"]);
+        // Each step leaves alone an object that has since been made again under the same name.
+        let edit = async |change: fn(&mut Value)| {
+            let if_same = |live: &mut Value| {
+                if live["metadata"]["uid"] == *uid {
+                    change(live);
+                }
+            };
+            hub.edit(&path, if_same).await
+        };
+        if self.orphan {
+            edit(|work| work["spec"]["deleteOption"] = json!({"propagationPolicy": "Orphan"}))
+                .await?;
+        }
+        let options =
+            json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": uid}});
+        hub.send(Method::DELETE, &path, &options).await?.heeded();
+        if self.force {
+            edit(remove_cleanup_finalizer).await?.map(Answer::heeded);
+        }
+        Ok(())
+    }
+}
+
+/// Others' finalizers are not ours to remove.
+fn remove_cleanup_finalizer(object: &mut Value) {
+    if let Some(Value::Array(finalizers)) = object["metadata"].get_mut("finalizers") {
+        finalizers.retain(|finalizer| finalizer != CLEANUP_FINALIZER);
+    }
+}

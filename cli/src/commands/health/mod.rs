@@ -1,0 +1,186 @@
+//! `roadstead health`
+
+mod report;
+mod view;
+
+use anyhow::bail;
+use http::StatusCode;
+use jiff::Timestamp;
+
+use crate::args::{Cluster, Global, Usage};
+use crate::hub::{Event, Hub, Query, Watch};
+use crate::kinds;
+use crate::output::{self, Format, Screen, Table, Text};
+use crate::target::{self, Target};
+use report::{Changes, Report};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+With no name, shows every work. With a name, explains each of that work's objects. The exit code is
+0 whatever the verdict; `wait` is for scripts that depend on it.
+
+Examples:
+  roadstead health
+  roadstead health --cluster edge-1 --watch
+  roadstead health shop --cluster edge-1
+  roadstead health cluster/edge-1 -o json")]
+pub struct Args {
+    /// One work, or an object of another kind
+    #[arg(value_name = "[KIND/]NAME", num_args = 0..=2)]
+    name: Vec<String>,
+    #[command(flatten)]
+    cluster: Cluster,
+    /// Only works with these labels
+    #[arg(long, short = 'l', value_name = "SELECTOR", conflicts_with = "name")]
+    selector: Option<String>,
+    /// Go on, and print each change
+    #[arg(long, short)]
+    watch: bool,
+    /// Instead of the table
+    #[arg(long, short, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+impl Args {
+    pub async fn run(self, global: &Global) -> anyhow::Result<()> {
+        let hub = Hub::connect(global).await?;
+        let target = self.target(&hub, global)?;
+        let query = Query {
+            labels: self.selector.as_deref().unwrap_or_default(),
+            ..target.query()
+        };
+        let keep = if target.name.is_empty() {
+            Report::brief
+        } else {
+            Report::full
+        };
+        if self.watch {
+            return self
+                .follow(&hub, &target, Watch::new(&hub, query, keep))
+                .await;
+        }
+        let reports = self
+            .complete(&hub, &target, hub.list(query, keep).await?)
+            .await?;
+        let is_named = !target.name.is_empty();
+        match (self.output, &reports[..]) {
+            (_, []) if is_named => Err(target.not_found()),
+            // The shape follows from the arguments, not from how many works happen to match.
+            (Some(format), [only]) if is_named && target.is_exact() => format.print(only),
+            (Some(format), _) => format.print(&reports),
+            (None, _) => show(&target, &reports),
+        }
+    }
+
+    /// With no name, stands for all works.
+    fn target<'a>(&self, hub: &'a Hub, global: &Global) -> anyhow::Result<Target<'a>> {
+        let scope = self.cluster.scope(global);
+        let mut named = Target::parse_all(hub, &self.name, scope)?;
+        if named.len() > 1 {
+            bail!(Usage(
+                "health takes one name, or none for all works".to_owned()
+            ));
+        }
+        let resource = hub.works()?;
+        named.pop().map_or_else(
+            || {
+                Ok(Target {
+                    resource,
+                    namespace: target::namespace(hub, resource, scope)?,
+                    name: String::new(),
+                })
+            },
+            Ok,
+        )
+    }
+
+    /// Adds the unclaimed works, and puts the worst first.
+    async fn complete(
+        &self,
+        hub: &Hub,
+        target: &Target<'_>,
+        listed: Vec<Option<Report>>,
+    ) -> anyhow::Result<Vec<Report>> {
+        let Some(mut reports) = listed.into_iter().collect::<Option<Vec<_>>>() else {
+            bail!(Usage(format!("a {} has no health", target.resource.kind)));
+        };
+        if target.resource.is_work() && self.selector.is_none() {
+            let clusters = Query::named(hub.resource(kinds::CLUSTER)?, "", &target.namespace);
+            match hub
+                .list(clusters, |cluster| Report::unclaimed(&cluster))
+                .await
+            {
+                Ok(found) => {
+                    if found.is_empty() && reports.is_empty() && !target.namespace.is_empty() {
+                        bail!(
+                            "there is no cluster {:?}, and no work for it",
+                            target.namespace
+                        );
+                    }
+                    let is_wanted =
+                        |report: &Report| target.name.is_empty() || report.name == target.name;
+                    reports.extend(found.into_iter().flatten().filter(is_wanted));
+                }
+                // The right to see works does not imply the right to see clusters.
+                Err(error) if error.has_code(StatusCode::FORBIDDEN) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        reports.sort_by(|a, b| (a.health.state, a.key()).cmp(&(b.health.state, b.key())));
+        Ok(reports)
+    }
+
+    async fn follow(
+        &self,
+        hub: &Hub,
+        target: &Target<'_>,
+        mut watch: Watch<'_, Option<Report>>,
+    ) -> anyhow::Result<()> {
+        let mut known: Option<Changes> = None;
+        let mut log = Table::default();
+        while !output::is_closed() {
+            let changes = match (watch.next().await?, &mut known) {
+                (Event::Interrupted(error), _) => {
+                    output::warning(&format!("{error}; trying again"));
+                    continue;
+                }
+                (Event::Listed(listed), known) => {
+                    let reports = self.complete(hub, target, listed).await?;
+                    if known.is_none() && self.output.is_none() {
+                        show(target, &reports)?;
+                        output::line("")?;
+                        known.insert(Changes::default()).replace_all(reports);
+                        continue;
+                    }
+                    known.get_or_insert_default().replace_all(reports)
+                }
+                (Event::Changed(Some(report)), Some(known)) => {
+                    known.update(report).into_iter().collect()
+                }
+                (Event::Deleted(Some(report)), Some(known)) => {
+                    known.remove(&report).into_iter().collect()
+                }
+                _ => continue,
+            };
+            for change in changes {
+                match self.output {
+                    Some(format) => format.print_item(&change.report)?,
+                    None => view::log(&change, Timestamp::now(), &mut log),
+                }
+            }
+            log.flush()?;
+        }
+        Ok(())
+    }
+}
+
+fn show(target: &Target, reports: &[Report]) -> anyhow::Result<()> {
+    let mut text = Text::new(Screen::stdout());
+    match reports {
+        [] if target.name.is_empty() => output::note("No works found."),
+        [] => output::note(&format!("There is no {target} yet.")),
+        [only] if !target.name.is_empty() => view::explain(only, Timestamp::now(), &mut text),
+        _ => view::overview(reports, Timestamp::now(), &mut text),
+    }
+    text.print()
+}

@@ -1,0 +1,209 @@
+//! What `health` knows about one object, and what changed.
+
+use std::collections::{BTreeMap, HashMap};
+
+use roadstead_model::health::{Health, HealthState};
+use roadstead_model::manifest::Identity;
+use roadstead_model::meta::is_default;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::kinds::{self, Part};
+use crate::target;
+
+/// Also the JSON that `health -o json` prints.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Report {
+    pub kind: String,
+    /// A work's cluster.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cluster: String,
+    /// Any other kind's namespace.
+    #[serde(skip_serializing_if = "is_default")]
+    pub namespace: String,
+    pub name: String,
+    #[serde(flatten)]
+    pub health: Health,
+    #[serde(skip_serializing_if = "is_default")]
+    pub suspended: bool,
+    /// Only in a watch.
+    #[serde(skip_serializing_if = "is_default")]
+    pub deleted: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub objects: Vec<Part>,
+}
+
+impl Report {
+    /// None for a kind that has no health.
+    pub fn brief(object: Value) -> Option<Self> {
+        Self::of(&object)
+    }
+
+    pub fn full(object: Value) -> Option<Self> {
+        let Identity { group, kind, .. } = Identity::of(&object);
+        Some(Self {
+            objects: kinds::of(group, kind).parts(&object),
+            ..Self::of(&object)?
+        })
+    }
+
+    fn of(object: &Value) -> Option<Self> {
+        let Identity {
+            group,
+            kind,
+            namespace,
+            name,
+            ..
+        } = Identity::of(object);
+        let (cluster, namespace) = if kind == kinds::WORK {
+            (namespace, "")
+        } else {
+            ("", namespace)
+        };
+        Some(Self {
+            kind: kind.to_owned(),
+            cluster: cluster.to_owned(),
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+            health: kinds::of(group, kind).health(object)?,
+            suspended: object["spec"]["roadstead"]["suspend"] == true,
+            ..Self::default()
+        })
+    }
+
+    /// The works that run on a cluster and that the hub does not know.
+    pub fn unclaimed(cluster: &Value) -> Vec<Self> {
+        let name = Identity::of(cluster).name;
+        let message = format!(
+            "runs on the cluster but is not on this hub; see `roadstead reclaim --cluster {name}`"
+        );
+        let works = kinds::unclaimed_works(cluster).into_iter();
+        works
+            .map(|work| Self {
+                kind: kinds::WORK.to_owned(),
+                cluster: name.to_owned(),
+                name: work.name,
+                health: Health::new(HealthState::Unknown, "Unclaimed", &message),
+                ..Self::default()
+            })
+            .collect()
+    }
+
+    pub fn key(&self) -> (&str, &str) {
+        let place = if self.cluster.is_empty() {
+            &self.namespace
+        } else {
+            &self.cluster
+        };
+        (place, &self.name)
+    }
+
+    pub fn label(&self) -> String {
+        target::label(&self.kind, self.key().0, &self.name)
+    }
+}
+
+/// A report that differs from the one before.
+#[derive(Debug, PartialEq)]
+pub struct Change {
+    pub report: Report,
+    /// Whether its own verdict changed, and not only those of its objects.
+    pub verdict: bool,
+    pub parts: Vec<Part>,
+}
+
+/// Remembers what a watch has shown, so that it shows only news.
+#[derive(Debug, Default)]
+pub struct Changes {
+    shown: BTreeMap<String, Report>,
+}
+
+impl Changes {
+    pub fn update(&mut self, report: Report) -> Option<Change> {
+        let before = self.shown.insert(report.label(), report.clone());
+        let old_parts: HashMap<_, _> = (before.iter().flat_map(|before| &before.objects))
+            .map(|part| (part.label(), verdict(&part.health)))
+            .collect();
+        let parts: Vec<_> = (report.objects.iter())
+            .filter(|part| old_parts.get(&part.label()) != Some(&verdict(&part.health)))
+            .cloned()
+            .collect();
+        let verdict = before.as_ref().is_none_or(|before| {
+            verdict(&before.health) != verdict(&report.health)
+                || before.suspended != report.suspended
+        });
+        (verdict || !parts.is_empty()).then_some(Change {
+            report,
+            verdict,
+            parts,
+        })
+    }
+
+    pub fn remove(&mut self, report: &Report) -> Option<Change> {
+        self.shown.remove(&report.label()).map(deletion)
+    }
+
+    /// Catches up after the watch had to list again.
+    pub fn replace_all(&mut self, reports: Vec<Report>) -> Vec<Change> {
+        let mut gone = std::mem::take(&mut self.shown);
+        let mut changes = Vec::new();
+        for report in reports {
+            self.shown.extend(gone.remove_entry(&report.label()));
+            changes.extend(self.update(report));
+        }
+        changes.extend(gone.into_values().map(deletion));
+        changes
+    }
+}
+
+fn verdict(health: &Health) -> (HealthState, &str, &str) {
+    (health.state, &health.reason, &health.message)
+}
+
+fn deletion(last: Report) -> Change {
+    Change {
+        report: Report {
+            deleted: true,
+            health: Health::new(HealthState::Unknown, "Deleted", ""),
+            objects: Vec::new(),
+            ..last
+        },
+        verdict: true,
+        parts: Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn report(name: &str, state: HealthState) -> Report {
+        Report {
+            name: name.to_owned(),
+            health: Health::new(state, "", ""),
+            ..Report::default()
+        }
+    }
+
+    #[test]
+    fn listing_again_shows_only_what_happened_in_between() {
+        use HealthState::{Failed, Healthy};
+        let mut changes = Changes::default();
+        changes.replace_all(
+            ["same", "worse", "gone"]
+                .map(|name| report(name, Healthy))
+                .into(),
+        );
+        let news = changes.replace_all(vec![
+            report("same", Healthy),
+            report("worse", Failed),
+            report("new", Healthy),
+        ]);
+        let news: Vec<_> = news
+            .iter()
+            .map(|c| (&*c.report.name, c.report.deleted))
+            .collect();
+        assert_eq!(news, [("worse", false), ("new", false), ("gone", true)]);
+        assert_eq!(changes.update(report("worse", Failed)), None);
+    }
+}

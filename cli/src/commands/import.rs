@@ -1,0 +1,129 @@
+//! `roadstead import`
+
+use anyhow::bail;
+use roadstead_model::manifest::Identity;
+use roadstead_model::work::Outcome;
+
+use super::apply;
+use crate::args::{Cluster, DryRun, Files, Global, Scope};
+use crate::draft::Draft;
+use crate::hub::Hub;
+use crate::ocm::{self, Conversion, Policy, Remark};
+use crate::output::{self, Format};
+use crate::target::{self, Target};
+use crate::{input, kinds};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Reads ManifestWorks and ManagedClusters as `kubectl get -o yaml` prints them, status included. A Job
+that the status shows to have finished is not run again. Add-ons' works are skipped.
+
+Examples:
+  kubectl --context ocm get manifestworks -n edge-1 -o yaml > edge-1.yaml
+  roadstead import -f edge-1.yaml --dry-run
+  roadstead import -f edge-1.yaml
+  roadstead import -f whole-fleet.yaml --cluster edge-2")]
+pub struct Args {
+    #[command(flatten)]
+    files: Files,
+    #[command(flatten)]
+    cluster: Cluster,
+    /// The outcome to record for a Job that has ended, when the export does not say how
+    #[arg(long, value_name = "OUTCOME", default_value = "succeeded")]
+    assume: Assumed,
+    /// Run a Job again if all that the export says is that it is gone
+    #[arg(long)]
+    rerun_gone: bool,
+    /// Replace objects that this hub already has
+    #[arg(long)]
+    overwrite: bool,
+    /// Only check: here, with no hub (the default), or on the hub
+    #[arg(long, value_name = "WHERE", num_args = 0..=1, default_missing_value = "client")]
+    dry_run: Option<DryRun>,
+    /// Print the objects
+    #[arg(long, short, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Assumed {
+    Succeeded,
+    Failed,
+}
+
+impl Args {
+    pub async fn run(self, global: &Global) -> anyhow::Result<()> {
+        let drafts = self.drafts(self.cluster.scope(global).work_cluster()?)?;
+        if self.dry_run == Some(DryRun::Client) {
+            return apply::preview(drafts, self.output);
+        }
+        let hub = Hub::connect(global).await?;
+        let mut new = Vec::new();
+        for mut draft in drafts {
+            let target = Target::of(draft.address(&hub)?, &draft.object);
+            // Importing an old export again must not roll back what has been applied since.
+            if !self.overwrite && hub.get(&target.path()).await?.is_some() {
+                output::note(&format!(
+                    "{target} skipped: this hub has it already; --overwrite replaces it"
+                ));
+            } else {
+                new.push(draft);
+            }
+        }
+        let written = apply::write(&hub, new, self.dry_run.is_some(), self.output).await?;
+        apply::print(written, self.output)
+    }
+
+    fn drafts(&self, cluster: Option<&str>) -> anyhow::Result<Vec<Draft>> {
+        let policy = Policy {
+            assumed: match self.assume {
+                Assumed::Succeeded => Outcome::Succeeded,
+                Assumed::Failed => Outcome::Failed,
+            },
+            rerun_gone: self.rerun_gone,
+        };
+        let mut objects = input::read(&self.files)?;
+        if let Some(cluster) = cluster {
+            objects.retain(|object| {
+                let Identity {
+                    kind,
+                    namespace,
+                    name,
+                    ..
+                } = Identity::of(&object.value);
+                cluster
+                    == if kind == kinds::CLUSTER {
+                        name
+                    } else {
+                        namespace
+                    }
+            });
+            if objects.is_empty() {
+                bail!("the export holds nothing for cluster {cluster:?}");
+            }
+        }
+        let mut drafts = Vec::new();
+        for mut object in objects {
+            let Identity {
+                kind,
+                namespace,
+                name,
+                ..
+            } = Identity::of(&object.value);
+            let label = target::label(kind, namespace, name);
+            match ocm::convert(&mut object.value, policy) {
+                Conversion::Skipped(reason) => output::note(&format!("{label} skipped: {reason}")),
+                Conversion::Converted(remarks) => {
+                    for remark in remarks {
+                        match remark {
+                            Remark::Fact(text) => output::note(&format!("{label}: {text}")),
+                            Remark::Doubt(text) => output::warning(&format!("{label}: {text}")),
+                        }
+                    }
+                    drafts.push(Draft::whole(object, Scope::default())?);
+                }
+            }
+        }
+        Ok(drafts)
+    }
+}

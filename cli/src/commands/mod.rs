@@ -1,0 +1,122 @@
+//! The subcommands, one to a file. Each has an `Args` with a `run`.
+
+mod apply;
+mod completion;
+mod delete;
+mod describe;
+mod get;
+mod health;
+mod import;
+mod join_token;
+mod probe;
+mod reclaim;
+mod suspend;
+mod wait;
+
+use crate::args::Global;
+
+/// Delivers Kubernetes workloads to many clusters, and tells the truth about their health.
+#[derive(Debug, clap::Parser)]
+#[command(
+    name = "roadstead",
+    bin_name = "roadstead",
+    version,
+    max_term_width = 100,
+    after_help = "\
+Examples:
+  export KUBECONFIG=hub-data/admin.kubeconfig
+  roadstead join-token create --cluster edge-1
+  roadstead apply -f app.yaml --cluster edge-1 --name shop --target-namespace shop --wait
+  roadstead health
+
+Exit codes: 0 success, 1 failure, 2 wrong usage."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// Create or update works, and the hub's other kinds, from files
+    Apply(apply::Args),
+    /// Show how works are doing, the worst first, and why
+    Health(health::Args),
+    /// Wait until a work is healthy
+    Wait(wait::Args),
+    /// List objects on the hub
+    Get(get::Args),
+    /// Show an object in detail
+    Describe(describe::Args),
+    /// Delete a work and its objects, or another object on the hub
+    Delete(delete::Args),
+    /// Have the agent leave a work's objects alone, while it goes on reporting
+    Suspend(suspend::Args),
+    /// End a suspension
+    Resume(suspend::Args),
+    /// Make the tokens with which agents join
+    #[command(subcommand)]
+    JoinToken(join_token::Command),
+    /// Settle works on which the hub and a cluster disagree
+    Reclaim(reclaim::Args),
+    /// Take over works that were exported from an Open Cluster Management hub
+    Import(import::Args),
+    /// Judge the health of saved objects, with no hub
+    Probe(probe::Args),
+    /// Print a shell's completion script
+    Completion(completion::Args),
+}
+
+impl Cli {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let global = &self.global;
+        match self.command {
+            Command::Apply(args) => args.run(global).await,
+            Command::Health(args) => args.run(global).await,
+            Command::Wait(args) => args.run(global).await,
+            Command::Get(args) => args.run(global).await,
+            Command::Describe(args) => args.run(global).await,
+            Command::Delete(args) => args.run(global).await,
+            Command::Suspend(args) => args.run(global, true).await,
+            Command::Resume(args) => args.run(global, false).await,
+            Command::JoinToken(command) => command.run(global).await,
+            Command::Reclaim(args) => args.run(global).await,
+            Command::Import(args) => args.run(global).await,
+            Command::Probe(args) => args.run(),
+            Command::Completion(args) => args.run(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
+
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        fn check(command: &clap::Command) {
+            let help = command
+                .get_after_help()
+                .map(ToString::to_string)
+                .unwrap_or_default();
+            let examples: Vec<_> = help.split("roadstead ").skip(1).collect();
+            assert!(
+                command.has_subcommands() || !examples.is_empty(),
+                "{command}"
+            );
+            for example in examples {
+                let arguments = example.split(['\n', '#', '|', '>', ')']).next().unwrap();
+                let words = ["roadstead"]
+                    .into_iter()
+                    .chain(arguments.split_whitespace());
+                Cli::try_parse_from(words).unwrap_or_else(|error| panic!("{arguments}: {error}"));
+            }
+            command.get_subcommands().for_each(check);
+        }
+        check(&Cli::command());
+    }
+}

@@ -1,0 +1,115 @@
+//! `roadstead probe`
+
+use std::path::PathBuf;
+
+use anyhow::bail;
+use roadstead_model::health_probe::{HealthProbe, HealthProbeSpec};
+use roadstead_model::manifest::{Identity, items};
+use roadstead_model::meta;
+use roadstead_model::probe::{self, Related, Subject};
+use serde_json::{Value, json};
+
+use crate::args::{Files, Scope};
+use crate::draft::{self, Draft};
+use crate::input;
+use crate::kinds::{self, Part};
+use crate::output::{Format, Screen, Text};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Uses the agent's own probes. Pods, Events and CustomResourceDefinitions among the files help to
+explain the other objects. The exit code is 0 whatever the verdict.
+
+Examples:
+  kubectl get deployments,pods -o yaml | roadstead probe -f -
+  roadstead probe -f widget.yaml --probes widget-probe.yaml -o json")]
+pub struct Args {
+    #[command(flatten)]
+    files: Files,
+    /// HealthProbes to try in place of the built-in probes
+    #[arg(long, value_name = "FILE")]
+    probes: Vec<PathBuf>,
+    /// Instead of the table
+    #[arg(long, short, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<()> {
+        let probes = read_probes(self.probes)?;
+        let objects: Vec<_> = input::read(&self.files)?
+            .into_iter()
+            .map(|object| object.value)
+            .collect();
+        let verdicts = judge(&objects, &probes);
+        let Some(format) = self.output else {
+            let mut text = Text::new(Screen::stdout());
+            text.table(&kinds::parts_table(&verdicts));
+            return text.print();
+        };
+        let entries = verdicts.iter().map(|Part { kind, name, health, .. }| {
+            json!({"kind": kind, "name": name, "state": health.state, "reason": health.reason, "message": health.message})
+        });
+        format.print(&entries.collect::<Vec<_>>())
+    }
+}
+
+fn read_probes(paths: Vec<PathBuf>) -> anyhow::Result<Vec<HealthProbeSpec>> {
+    let mut drafts = Vec::new();
+    for object in input::read(&Files {
+        paths,
+        recursive: false,
+    })? {
+        if !Identity::of(&object.value).is(meta::GROUP, "HealthProbe") {
+            bail!(
+                "{}: --probes takes only HealthProbes of {}",
+                object.origin,
+                meta::API_VERSION
+            );
+        }
+        drafts.push(Draft::whole(object, Scope::default())?);
+    }
+    draft::check_offline(&drafts)?;
+    Ok(drafts
+        .iter()
+        .map(|draft| kinds::typed::<HealthProbe>(&draft.object).spec)
+        .collect())
+}
+
+fn judge(objects: &[Value], probes: &[HealthProbeSpec]) -> Vec<Part> {
+    let all = |group, kind| -> Vec<_> {
+        objects
+            .iter()
+            .filter(|object| Identity::of(object).is(group, kind))
+            .collect()
+    };
+    let (pods, events) = (all("", "Pod"), all("", "Event"));
+    let definitions = all("apiextensions.k8s.io", "CustomResourceDefinition");
+    let judge_one = |object| {
+        let identity = Identity::of(object);
+        let custom = probes
+            .iter()
+            .find(|spec| identity.is(&spec.group, &spec.kind));
+        let health = probe::judge(&Subject {
+            object,
+            related: Related {
+                pods: &pods,
+                events: &events,
+            },
+            declares_status: declares_status(&definitions, identity),
+            custom: custom.map(|spec| &spec.probe),
+        });
+        Part::new(identity, health)
+    };
+    objects.iter().map(judge_one).collect()
+}
+
+/// None if the files hold no definition of the object's kind and version.
+fn declares_status(definitions: &[&Value], object: Identity) -> Option<bool> {
+    let spec = (definitions.iter().map(|definition| &definition["spec"]))
+        .find(|spec| spec["group"] == object.group && spec["names"]["kind"] == object.kind)?;
+    let version = items(&spec["versions"])
+        .iter()
+        .find(|version| version["name"] == object.version)?;
+    Some(version["subresources"]["status"].is_object())
+}

@@ -1,0 +1,196 @@
+//! `roadstead reclaim`
+
+use anyhow::bail;
+use http::Method;
+use roadstead_model::cluster::{Reclaim, ReclaimAction};
+use roadstead_model::manifest::Identity;
+use roadstead_model::meta::find_condition;
+use roadstead_model::work::condition;
+use serde_json::Value;
+
+use crate::args::{self, Cluster, Global, Usage};
+use crate::hub::{Hub, Query};
+use crate::output::{self, Screen, Table, Text};
+use crate::{kinds, target};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+After a hub was lost or restored, a cluster may run works that the hub does not know (unclaimed), or
+later versions than the hub has (held). Nothing happens to them until you decide. With no name,
+this lists them.
+
+Examples:
+  roadstead reclaim
+  roadstead reclaim --all
+  roadstead reclaim shop --cluster edge-1 --overrule")]
+#[command(group = clap::ArgGroup::new("works"), group = clap::ArgGroup::new("action").requires("works"))]
+pub struct Args {
+    /// The works to settle
+    #[arg(value_name = "NAME", group = "works", value_parser = args::name)]
+    names: Vec<String>,
+    /// Settle every unclaimed and held work
+    #[arg(long, group = "works")]
+    all: bool,
+    #[command(flatten)]
+    cluster: Cluster,
+    /// The cluster is right: copy its version to the hub [default]
+    #[arg(long, group = "action")]
+    take: bool,
+    /// The hub is right: apply its version of a held work; DELETE an unclaimed one
+    #[arg(long, group = "action")]
+    overrule: bool,
+    /// Forget the work on both sides, and leave its objects running
+    #[arg(long, group = "action")]
+    release: bool,
+}
+
+struct Dispute {
+    cluster: String,
+    work: String,
+    is_held: bool,
+    detail: String,
+}
+
+impl Args {
+    pub async fn run(self, global: &Global) -> anyhow::Result<()> {
+        let cluster = self
+            .cluster
+            .scope(global)
+            .work_cluster()?
+            .unwrap_or_default();
+        if cluster.is_empty() && (self.overrule || self.release) {
+            bail!(Usage("--overrule and --release need --cluster".to_owned()));
+        }
+        let hub = Hub::connect(global).await?;
+        let mut disputes = disputes(&hub, cluster).await?;
+        if let Some(name) = self
+            .names
+            .iter()
+            .find(|name| !disputes.iter().any(|d| d.work == **name))
+        {
+            bail!(
+                "{} is neither unclaimed nor held",
+                target::label(kinds::WORK, cluster, name)
+            );
+        }
+        if disputes.is_empty() {
+            output::note("No work is unclaimed or held.");
+            return Ok(());
+        }
+        if !self.all && self.names.is_empty() {
+            return list(&disputes);
+        }
+        disputes.retain(|dispute| self.all || self.names.contains(&dispute.work));
+        if self.all && self.overrule && disputes.iter().any(|dispute| !dispute.is_held) {
+            bail!(
+                "overruling an unclaimed work deletes its objects, so --all does not; name each work"
+            );
+        }
+        // One cluster that is away must not keep the others from being settled.
+        let mut failures = Vec::new();
+        for dispute in &disputes {
+            let label = target::label(kinds::WORK, &dispute.cluster, &dispute.work);
+            match self.settle(&hub, dispute).await {
+                Ok(outcome) => output::line(&format!("{label} {outcome}"))?,
+                Err(error) => failures.push(format!("{label}: {error:#}")),
+            }
+        }
+        if !failures.is_empty() {
+            bail!("{}", output::first_few(failures, 20, "\n"));
+        }
+        Ok(())
+    }
+
+    async fn settle(&self, hub: &Hub, dispute: &Dispute) -> anyhow::Result<&'static str> {
+        let (action, outcome) = match (self.release, self.overrule, dispute.is_held) {
+            (true, ..) => (ReclaimAction::Release, "released; its objects keep running"),
+            (_, true, true) => (
+                ReclaimAction::Overrule,
+                "overruled; the hub's version will be applied",
+            ),
+            (_, true, false) => (
+                ReclaimAction::Overrule,
+                "overruled; its objects will be removed",
+            ),
+            _ => (ReclaimAction::Take, "taken from the cluster"),
+        };
+        let path = hub.resource(kinds::CLUSTER)?.path("", &dispute.cluster) + "/reclaim";
+        let body = serde_json::to_value(Reclaim {
+            work: dispute.work.clone(),
+            action,
+        })?;
+        hub.send(Method::POST, &path, &body).await?.heeded();
+        Ok(outcome)
+    }
+}
+
+async fn disputes(hub: &Hub, cluster: &str) -> anyhow::Result<Vec<Dispute>> {
+    let clusters = hub
+        .list(
+            Query::named(hub.resource(kinds::CLUSTER)?, "", cluster),
+            unclaimed,
+        )
+        .await?;
+    if clusters.is_empty() && !cluster.is_empty() {
+        bail!("there is no cluster {cluster:?}");
+    }
+    // A held work is never judged, which spares listing all the others.
+    let works = Query {
+        fields: "status.health.state=Unknown",
+        ..Query::all(hub.works()?, cluster)
+    };
+    let held = hub.list(works, held).await?.into_iter().flatten();
+    let mut disputes: Vec<_> = clusters.into_iter().flatten().chain(held).collect();
+    disputes.sort_by(|a, b| (&a.cluster, &a.work).cmp(&(&b.cluster, &b.work)));
+    Ok(disputes)
+}
+
+fn unclaimed(cluster: Value) -> Vec<Dispute> {
+    let works = kinds::unclaimed_works(&cluster).into_iter();
+    works
+        .map(|work| Dispute {
+            cluster: Identity::of(&cluster).name.to_owned(),
+            work: work.name,
+            is_held: false,
+            detail: format!(
+                "the cluster has generation {}, and the hub has none",
+                work.generation
+            ),
+        })
+        .collect()
+}
+
+fn held(work: Value) -> Option<Dispute> {
+    let conditions = kinds::conditions(&work);
+    let held = find_condition(&conditions, condition::HELD).filter(|held| held.is_true())?;
+    let Identity {
+        namespace, name, ..
+    } = Identity::of(&work);
+    Some(Dispute {
+        cluster: namespace.to_owned(),
+        work: name.to_owned(),
+        is_held: true,
+        detail: held.message.clone(),
+    })
+}
+
+fn list(disputes: &[Dispute]) -> anyhow::Result<()> {
+    let mut table = Table::new(["cluster", "work", "state", "detail"]);
+    for Dispute {
+        cluster,
+        work,
+        is_held,
+        detail,
+    } in disputes
+    {
+        let state = if *is_held { "Held" } else { "Unclaimed" };
+        table.row([cluster, work, state, detail].map(Into::into));
+    }
+    let mut text = Text::new(Screen::stdout());
+    text.table(&table);
+    text.print()?;
+    output::note(
+        "`roadstead reclaim NAME`, or --all, takes the cluster's version. --help has the other choices.",
+    );
+    Ok(())
+}

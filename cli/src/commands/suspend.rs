@@ -1,0 +1,76 @@
+//! `roadstead suspend` and `roadstead resume`
+
+use anyhow::bail;
+use http::StatusCode;
+use serde_json::Value;
+
+use crate::args::{Cluster, Global, Usage};
+use crate::hub::{Answer, Hub};
+use crate::output;
+use crate::target::Target;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+While a work is suspended, its agent creates, repairs and deletes nothing. Applying the work again
+does not resume it.
+
+Examples:
+  roadstead suspend shop --cluster edge-1
+  roadstead resume shop --cluster edge-1")]
+pub struct Args {
+    /// The works
+    #[arg(value_name = "NAME", required = true)]
+    names: Vec<String>,
+    #[command(flatten)]
+    cluster: Cluster,
+}
+
+impl Args {
+    pub async fn run(self, global: &Global, suspend: bool) -> anyhow::Result<()> {
+        let hub = Hub::connect(global).await?;
+        let mut targets = Vec::new();
+        for target in Target::parse_all(&hub, &self.names, self.cluster.scope(global))? {
+            if !target.resource.is_work() {
+                bail!(Usage(format!(
+                    "only a work can be suspended, not a {}",
+                    target.resource.kind
+                )));
+            }
+            targets.push(target.locate(&hub).await?);
+        }
+        for target in targets {
+            let answer = match hub
+                .edit(&target.path(), |work| set(&mut work["spec"], suspend))
+                .await
+            {
+                Err(error) if error.has_code(StatusCode::NOT_FOUND) => {
+                    return Err(target.not_found());
+                }
+                answer => answer?,
+            };
+            let outcome = match (suspend, answer.map(Answer::heeded).is_some()) {
+                (true, true) => "suspended",
+                (true, false) => "was suspended already",
+                (false, true) => "resumed",
+                (false, false) => "was not suspended",
+            };
+            output::line(&format!("{target} {outcome}"))?;
+        }
+        Ok(())
+    }
+}
+
+/// Resuming leaves no trace, so that the work's file applies as unchanged afterwards.
+fn set(spec: &mut Value, suspend: bool) {
+    if suspend {
+        spec["roadstead"]["suspend"] = true.into();
+    } else if spec["roadstead"]["suspend"] == true
+        && let Some(spec) = spec.as_object_mut()
+        && let Some(Value::Object(extensions)) = spec.get_mut("roadstead")
+    {
+        extensions.remove("suspend");
+        if extensions.is_empty() {
+            spec.remove("roadstead");
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! `roadstead wait`
+
+use std::time::Duration;
+
+use anyhow::bail;
+use serde_json::Value;
+
+use crate::args::{self, Cluster, Global, Usage};
+use crate::hub::Hub;
+use crate::output;
+use crate::target::Target;
+use crate::waiting::{self, Deadline, Generation};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Succeeds when the current generation is Healthy or Succeeded. Fails at once when it is Failed, and
+otherwise at the timeout, with the cause.
+
+Examples:
+  roadstead wait shop --cluster edge-1 --timeout 5m
+  roadstead wait cluster/edge-1")]
+pub struct Args {
+    /// What to wait for. A bare name is a work's
+    #[arg(value_name = "[KIND/]NAME", required = true)]
+    names: Vec<String>,
+    #[command(flatten)]
+    cluster: Cluster,
+    /// How long to wait. 0 looks once
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = args::duration)]
+    timeout: Duration,
+}
+
+impl Args {
+    pub async fn run(self, global: &Global) -> anyhow::Result<()> {
+        let deadline = Deadline::after(self.timeout);
+        let hub = Hub::connect(global).await?;
+        for target in Target::parse_all(&hub, &self.names, self.cluster.scope(global))? {
+            let target = target.locate(&hub).await?;
+            let object = target.fetch(&hub).await?;
+            if target.resource.behaviour().health(&object).is_none() {
+                bail!(Usage(format!(
+                    "a {} has no health to wait for",
+                    target.resource.kind
+                )));
+            }
+            let object =
+                waiting::until_healthy(&hub, &target, &object, Generation::Latest, deadline)
+                    .await?;
+            announce(&target, &object)?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn announce(target: &Target, object: &Value) -> anyhow::Result<()> {
+    match target.resource.behaviour().health(object) {
+        Some(health) => output::line(&format!("{target} is {}", health.state)),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,180 @@
+//! Following objects across lost connections and restarts of the hub.
+
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use http_body_util::BodyExt;
+use kube::client::Body;
+use roadstead_model::manifest::text;
+use serde_json::Value;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::list::entries;
+use super::{Error, Hub, Query, Refusal};
+
+/// The hub ends each watch after this long, which is how a dead connection shows.
+const WATCH_SECONDS: u64 = 30;
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+#[derive(Debug)]
+pub enum Event<T> {
+    /// Everything that matches now. Comes first, and again after each interruption.
+    Listed(Vec<T>),
+    Changed(T),
+    Deleted(T),
+    /// The hub is away. Reported once for each outage; the watch keeps trying.
+    Interrupted(Error),
+}
+
+pub struct Watch<'a, T> {
+    hub: &'a Hub,
+    query: Query<'a>,
+    /// Reduces each object, or each table row, to what the caller needs.
+    keep: fn(Value) -> T,
+    /// None until listed.
+    revision: Option<String>,
+    stream: Option<Stream>,
+    pause: Duration,
+    not_before: Instant,
+    interrupted: bool,
+}
+
+struct Stream {
+    body: Body,
+    buffer: Vec<u8>,
+    deadline: Instant,
+}
+
+impl<'a, T> Watch<'a, T> {
+    pub fn new(hub: &'a Hub, query: Query<'a>, keep: fn(Value) -> T) -> Self {
+        Self {
+            hub,
+            query,
+            keep,
+            revision: None,
+            stream: None,
+            pause: FIRST_PAUSE,
+            not_before: Instant::now(),
+            interrupted: false,
+        }
+    }
+
+    /// Fails only for what trying again cannot mend, such as refused credentials.
+    pub async fn next(&mut self) -> Result<Event<T>, Error> {
+        loop {
+            match self.step().await {
+                Ok(Some(event)) => return Ok(event),
+                Ok(None) => {}
+                Err(error) if error.is_transient() => {
+                    // The hub may come back with other contents, so list again.
+                    (self.revision, self.stream) = (None, None);
+                    self.slow_down();
+                    if !error.has_code(StatusCode::GONE) && !self.interrupted {
+                        self.interrupted = true;
+                        return Ok(Event::Interrupted(error));
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    async fn step(&mut self) -> Result<Option<Event<T>>, Error> {
+        match (&self.revision, &mut self.stream) {
+            (_, Some(stream)) => match stream.line(self.hub).await? {
+                Some(line) => self.event(self.hub.parse(&line)?),
+                None => {
+                    self.stream = None;
+                    self.slow_down();
+                    Ok(None)
+                }
+            },
+            (Some(revision), None) => {
+                sleep_until(self.not_before).await;
+                self.stream = Some(Stream::open(self.hub, self.query, revision).await?);
+                Ok(None)
+            }
+            (None, None) => {
+                sleep_until(self.not_before).await;
+                let mut kept = Vec::new();
+                let take = |page| kept.extend(entries(page).into_iter().map(self.keep));
+                self.revision = Some(self.hub.pages(self.query, take).await?);
+                self.interrupted = false;
+                Ok(Some(Event::Listed(kept)))
+            }
+        }
+    }
+
+    fn event(&mut self, mut event: Value) -> Result<Option<Event<T>>, Error> {
+        let mut object = event["object"].take();
+        if event["type"] == "ERROR" {
+            let code = object["code"]
+                .as_u64()
+                .and_then(|code| u16::try_from(code).ok());
+            let code = code.and_then(|code| StatusCode::from_u16(code).ok());
+            return Err(Error::Refused(Refusal::new(
+                code.unwrap_or(StatusCode::GONE),
+                &object,
+            )));
+        }
+        self.pause = FIRST_PAUSE;
+        self.revision = Some(text(&object["metadata"]["resourceVersion"]).to_owned());
+        if object["kind"] == "Table" {
+            let Some(row) = entries(object).pop() else {
+                return Ok(None);
+            };
+            object = row;
+        }
+        Ok(match text(&event["type"]) {
+            "ADDED" | "MODIFIED" => Some(Event::Changed((self.keep)(object))),
+            "DELETED" => Some(Event::Deleted((self.keep)(object))),
+            _ => None,
+        })
+    }
+
+    fn slow_down(&mut self) {
+        self.not_before = Instant::now() + self.pause;
+        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+    }
+}
+
+impl Stream {
+    async fn open(hub: &Hub, query: Query<'_>, revision: &str) -> Result<Self, Error> {
+        let url = query.url(&[
+            ("watch", "true"),
+            ("resourceVersion", revision),
+            ("allowWatchBookmarks", "true"),
+            ("timeoutSeconds", &WATCH_SECONDS.to_string()),
+        ]);
+        let response = hub
+            .in_time(hub.open(Method::GET, &url, query.accept(), None))
+            .await?;
+        Ok(Self {
+            body: response.into_body(),
+            buffer: Vec::new(),
+            deadline: Instant::now() + Duration::from_secs(WATCH_SECONDS) + hub.timeout,
+        })
+    }
+
+    /// The next event's text, or none when the hub has ended the watch.
+    async fn line(&mut self, hub: &Hub) -> Result<Option<Vec<u8>>, Error> {
+        let mut searched = 0;
+        loop {
+            if let Some(end) = self.buffer[searched..]
+                .iter()
+                .position(|byte| *byte == b'\n')
+            {
+                return Ok(Some(self.buffer.drain(..=searched + end).collect()));
+            }
+            searched = self.buffer.len();
+            let frame = timeout_at(self.deadline, self.body.frame())
+                .await
+                .map_err(|_| hub.unreachable("the connection has gone silent".to_owned()))?;
+            match frame.transpose().map_err(|error| hub.lost(&error))? {
+                Some(frame) => self.buffer.extend(frame.into_data().unwrap_or_default()),
+                None => return Ok(None),
+            }
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! ManagedCluster.
+
+use roadstead_model::cluster::{API_VERSION, ManagedCluster, UnclaimedWork};
+use roadstead_model::findings::Findings;
+use serde_json::Value;
+
+use super::{Kind, typed, validate_as};
+
+pub(super) struct Cluster;
+
+impl Kind for Cluster {
+    fn nicknames(&self) -> &'static [&'static str] {
+        &["cluster", "clusters"]
+    }
+
+    fn validate(&self, object: &Value) -> Option<Findings> {
+        let check = |_: &ManagedCluster| Findings::default();
+        Some(validate_as(object, API_VERSION, check))
+    }
+
+    /// A file that only labels a cluster must not lock its agent out or lift its taints.
+    fn carry_over(&self, live_spec: &Value, spec: &mut Value) {
+        for field in ["hubAcceptsClient", "taints"] {
+            if spec[field].is_null() && !live_spec[field].is_null() {
+                spec[field] = live_spec[field].clone();
+            }
+        }
+    }
+}
+
+/// The works that run on a cluster and that the hub does not know.
+pub fn unclaimed_works(cluster: &Value) -> Vec<UnclaimedWork> {
+    typed(&cluster["status"]["health"]["unclaimedWorks"])
+}

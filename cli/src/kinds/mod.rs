@@ -1,0 +1,238 @@
+//! What the command line knows about particular kinds. A kind that is not listed here still works
+//! with every command, through the defaults of [`Kind`].
+
+mod cluster;
+mod work;
+
+use jiff::Timestamp;
+use roadstead_model::findings::{Fault, Findings};
+use roadstead_model::health::{Health, HealthState, unknown};
+use roadstead_model::manifest::Identity;
+use roadstead_model::meta::{self, Condition, ObjectMeta, Resource};
+use roadstead_model::{decode, health_probe, names};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub use cluster::unclaimed_works;
+
+use crate::output::{self, Cell, Table, Text};
+
+pub const WORK: &str = "ManifestWork";
+pub const CLUSTER: &str = "ManagedCluster";
+
+/// The API groups in which a hub may serve kinds.
+pub const HUB_GROUPS: [&str; 3] = [
+    roadstead_model::work::GROUP,
+    roadstead_model::cluster::GROUP,
+    meta::GROUP,
+];
+
+pub fn of(group: &str, kind: &str) -> &'static dyn Kind {
+    match (group, kind) {
+        (roadstead_model::work::GROUP, WORK) => &work::Work,
+        (roadstead_model::cluster::GROUP, CLUSTER) => &cluster::Cluster,
+        (meta::GROUP, "HealthProbe") => &HealthProbe,
+        _ => &Other,
+    }
+}
+
+/// Whether an object in a file is for the hub itself, rather than for a managed cluster.
+pub fn belongs_on_hub(object: &Value) -> bool {
+    let Identity { group, kind, .. } = Identity::of(object);
+    HUB_GROUPS.contains(&group) && !matches!(kind, "ClusterClaim" | "AppliedManifestWork")
+}
+
+/// Where a wait stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    Waiting,
+    Done,
+    Failed,
+}
+
+/// One of the things that an object's health is made of, such as an object of a work.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Part {
+    pub kind: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
+    pub name: String,
+    #[serde(flatten)]
+    pub health: Health,
+}
+
+impl Part {
+    pub fn new(identity: Identity, health: Health) -> Self {
+        Self {
+            kind: identity.kind.to_owned(),
+            namespace: identity.namespace.to_owned(),
+            name: identity.name.to_owned(),
+            health,
+        }
+    }
+
+    /// For example `Deployment shop/cart`.
+    pub fn label(&self) -> String {
+        let slash = if self.namespace.is_empty() { "" } else { "/" };
+        format!("{} {}{slash}{}", self.kind, self.namespace, self.name)
+    }
+}
+
+pub trait Kind {
+    /// Names that users may give besides those in the hub's discovery.
+    fn nicknames(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// What the hub would find wrong, for `--dry-run=client`. None if only the hub can tell.
+    fn validate(&self, _object: &Value) -> Option<Findings> {
+        None
+    }
+
+    /// Keeps those parts of the live spec that a file does not undo by not mentioning them.
+    fn carry_over(&self, _live_spec: &Value, _spec: &mut Value) {}
+
+    /// Things to know about an object that was just applied.
+    fn cautions(&self, _object: &Value) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// None for a kind that has no health.
+    fn health(&self, object: &Value) -> Option<Health> {
+        serde::Deserialize::deserialize(object["status"].get("health")?).ok()
+    }
+
+    fn parts(&self, _object: &Value) -> Vec<Part> {
+        Vec::new()
+    }
+
+    fn progress(&self, object: &Value) -> Progress {
+        self.health(object)
+            .map_or(Progress::Done, |health| match health.state {
+                HealthState::Failed => Progress::Failed,
+                state if state.is_good() => Progress::Done,
+                _ => Progress::Waiting,
+            })
+    }
+
+    /// What `describe` shows between metadata and conditions.
+    fn describe(&self, object: &Value, text: &mut Text) -> anyhow::Result<()> {
+        text.yaml_section("Spec", &object["spec"])?;
+        text.yaml_section("Status", &without(&object["status"], &["conditions"]))
+    }
+}
+
+struct Other;
+
+impl Kind for Other {}
+
+struct HealthProbe;
+
+impl Kind for HealthProbe {
+    fn validate(&self, object: &Value) -> Option<Findings> {
+        let check = |probe: &health_probe::HealthProbe| health_probe::validate(&probe.spec);
+        Some(validate_as(object, meta::API_VERSION, check))
+    }
+}
+
+/// Decodes strictly, as the hub does, and checks what all kinds share besides running `check`.
+fn validate_as<Spec, Status>(
+    object: &Value,
+    api_version: &str,
+    check: impl Fn(&Resource<Spec, Status>) -> Findings,
+) -> Findings
+where
+    Resource<Spec, Status>: DeserializeOwned,
+{
+    let mut findings = Findings::default();
+    match decode::decode(&mut object.clone()) {
+        _ if object["apiVersion"] != api_version => {
+            findings.error(
+                Fault::NotSupported,
+                "apiVersion",
+                format!("must be {api_version}"),
+            );
+        }
+        Ok(decoded) if decoded.unknown.is_empty() => {
+            findings = check(&decoded.typed);
+            let ObjectMeta {
+                name,
+                namespace,
+                labels,
+                ..
+            } = &decoded.typed.metadata;
+            if !name.is_empty() {
+                names::check(names::dns_subdomain, name, "metadata.name", &mut findings);
+            }
+            if !namespace.is_empty() {
+                names::check(
+                    names::dns_label,
+                    namespace,
+                    "metadata.namespace",
+                    &mut findings,
+                );
+            }
+            names::check_labels(labels, "metadata.labels", &mut findings);
+        }
+        Ok(decoded) => {
+            for field in decoded.unknown {
+                findings.error(Fault::Invalid, field, "unknown field");
+            }
+        }
+        Err(error) => findings.errors.push(error),
+    }
+    findings
+}
+
+/// A part of an object from the hub, or the default if it is absent or from a later release.
+pub fn typed<T: DeserializeOwned + Default>(value: &Value) -> T {
+    T::deserialize(value).unwrap_or_default()
+}
+
+pub fn conditions(object: &Value) -> Vec<Condition> {
+    typed(&object["status"]["conditions"])
+}
+
+pub fn is_deleting(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+/// The message, with the verdict that stood before a cluster was lost.
+pub fn explanation(health: &Health, now: Timestamp) -> String {
+    match &health.last_known {
+        Some(last) if health.reason == unknown::CLUSTER_UNREACHABLE => {
+            let age = output::age(last.time, now);
+            format!("{} (was {} {age} ago)", health.message, last.state)
+        }
+        _ => health.message.clone(),
+    }
+}
+
+/// Each part with its verdict, the worst first.
+pub fn parts_table<'a>(parts: impl IntoIterator<Item = &'a Part>) -> Table {
+    let mut parts: Vec<_> = parts.into_iter().collect();
+    parts.sort_by_key(|part| part.health.state);
+    let mut table = Table::new(["object", "health", "reason", "message"]);
+    for part in parts {
+        let Health {
+            state,
+            reason,
+            message,
+            ..
+        } = &part.health;
+        table.row([
+            part.label().into(),
+            (*state).into(),
+            Cell::or_dash(reason),
+            message.as_str().into(),
+        ]);
+    }
+    table
+}
+
+fn without(object: &Value, keys: &[&str]) -> Value {
+    let mut fields = object.as_object().cloned().unwrap_or_default();
+    fields.retain(|key, _| !keys.contains(&key.as_str()));
+    fields.into()
+}

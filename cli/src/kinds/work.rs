@@ -1,0 +1,175 @@
+//! ManifestWork.
+
+use roadstead_model::findings::Findings;
+use roadstead_model::health::{Health, HealthState, unknown};
+use roadstead_model::manifest::{Identity, items};
+use roadstead_model::meta::{Condition, find_condition};
+use roadstead_model::work::{self, FieldValue, ManifestStatus, ManifestWork, condition};
+use serde_json::Value;
+
+use super::{Kind, Part, conditions, parts_table, typed, validate_as, without};
+use crate::output::{Cell, Table, Text};
+
+pub(super) struct Work;
+
+impl Kind for Work {
+    fn nicknames(&self) -> &'static [&'static str] {
+        &["work", "works"]
+    }
+
+    fn validate(&self, object: &Value) -> Option<Findings> {
+        let check = |work: &ManifestWork| work::validate(&work.metadata, &work.spec);
+        Some(validate_as(object, work::API_VERSION, check))
+    }
+
+    /// A pipeline that applies during an incident must not resume the work, and the file that a
+    /// work was imported from must not run its finished Jobs again.
+    fn carry_over(&self, live_spec: &Value, spec: &mut Value) {
+        let (live, written) = (&live_spec["roadstead"], &spec["roadstead"]);
+        // Values of the wrong type are for the hub to refuse.
+        if !matches!(written, Value::Object(_) | Value::Null)
+            || !matches!(written["objects"], Value::Array(_) | Value::Null)
+        {
+            return;
+        }
+        let keep_suspended = live["suspend"] == true && written["suspend"].is_null();
+        let mut configs = items(&written["objects"]).to_vec();
+        let before = configs.len();
+        for config in items(&live["objects"]) {
+            let (identifier, finished) = (&config["resourceIdentifier"], &config["finished"]);
+            let is_stated = configs.iter().any(|stated| {
+                stated["resourceIdentifier"] == *identifier && !stated["finished"].is_null()
+            });
+            let still_applies = || {
+                items(&spec["workload"]["manifests"])
+                    .iter()
+                    .any(|manifest| {
+                        manifest["metadata"]["name"] == identifier["name"]
+                            && finished["runDigest"] == work::run_digest(manifest)
+                    })
+            };
+            if !finished.is_null() && !is_stated && still_applies() {
+                configs.push(
+                    serde_json::json!({"resourceIdentifier": identifier, "finished": finished}),
+                );
+            }
+        }
+        if configs.len() > before {
+            spec["roadstead"]["objects"] = configs.into();
+        }
+        if keep_suspended {
+            spec["roadstead"]["suspend"] = true.into();
+        }
+    }
+
+    fn cautions(&self, object: &Value) -> Vec<String> {
+        let Identity {
+            namespace, name, ..
+        } = Identity::of(object);
+        let mut cautions = Vec::new();
+        if object["spec"]["roadstead"]["suspend"] == true {
+            cautions.push(format!(
+                "is suspended: nothing changes on the cluster until \
+                 `roadstead resume {name} --cluster {namespace}`"
+            ));
+        }
+        if is_held(object) {
+            cautions.push(format!(
+                "is held: see `roadstead reclaim --cluster {namespace}`"
+            ));
+        }
+        cautions
+    }
+
+    fn health(&self, object: &Value) -> Option<Health> {
+        let health: Health = typed(&object["status"]["health"]);
+        let generation = object["metadata"]["generation"]
+            .as_i64()
+            .unwrap_or_default();
+        Some(if health.observed_generation == generation {
+            health
+        } else {
+            Health {
+                observed_generation: generation,
+                ..Health::new(
+                    HealthState::Unknown,
+                    unknown::NOT_APPLIED,
+                    "no report on this generation yet",
+                )
+            }
+        })
+    }
+
+    /// Until the agent has reported, the spec tells which objects there are.
+    fn parts(&self, object: &Value) -> Vec<Part> {
+        let reported = entries(object);
+        if reported.is_empty() {
+            let waiting = Health::new(HealthState::Unknown, unknown::NOT_APPLIED, "");
+            let manifests = items(&object["spec"]["workload"]["manifests"]).iter();
+            return manifests
+                .map(|manifest| Part::new(Identity::of(manifest), waiting.clone()))
+                .collect();
+        }
+        let parts = reported.iter();
+        parts
+            .map(|entry| Part::new(entry.resource_meta.identity(), entry.health.clone()))
+            .collect()
+    }
+
+    /// Leaves out the manifests themselves, which may be Secrets.
+    fn describe(&self, object: &Value, text: &mut Text) -> anyhow::Result<()> {
+        text.section("Objects", &parts_table(&self.parts(object)));
+        let mut feedback = Table::new(["object", "name", "value"]);
+        let mut notable = Table::new(["object", "type", "status", "reason", "message"]);
+        for entry in entries(object) {
+            let label = || Cell::from(entry.resource_meta.identity().to_string());
+            for value in &entry.status_feedback.values {
+                feedback.row([
+                    label(),
+                    value.name.as_str().into(),
+                    show(&value.field_value).into(),
+                ]);
+            }
+            for found in entry.conditions.iter().filter(|found| is_notable(found)) {
+                notable.row([
+                    label(),
+                    found.r#type.as_str().into(),
+                    format!("{:?}", found.status).into(),
+                    Cell::or_dash(&found.reason),
+                    found.message.as_str().into(),
+                ]);
+            }
+        }
+        text.section("Object conditions", &notable);
+        text.section("Feedback", &feedback);
+        text.yaml_section("Settings", &without(&object["spec"], &["workload"]))
+    }
+}
+
+fn is_held(work: &Value) -> bool {
+    find_condition(&conditions(work), condition::HELD).is_some_and(Condition::is_true)
+}
+
+fn entries(work: &Value) -> Vec<ManifestStatus> {
+    typed(&work["status"]["resourceStatus"]["manifests"])
+}
+
+/// Every object has the same three conditions, which are worth a line only when they fail.
+fn is_notable(found: &Condition) -> bool {
+    let routine = [
+        condition::APPLIED,
+        condition::AVAILABLE,
+        condition::FEEDBACK_SYNCED,
+    ];
+    !(found.is_true() && routine.contains(&found.r#type.as_str()))
+}
+
+fn show(value: &FieldValue) -> String {
+    match value {
+        FieldValue::Integer { integer } => integer.to_string(),
+        FieldValue::Boolean { boolean } => boolean.to_string(),
+        FieldValue::String { string: text } | FieldValue::JsonRaw { json_raw: text } => {
+            text.clone()
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! Turning what was exported from an Open Cluster Management (OCM) hub into what this hub takes.
+
+mod runs;
+#[cfg(test)]
+mod tests;
+
+use roadstead_model::builtin::usual_plural;
+use roadstead_model::cluster;
+use roadstead_model::manifest::{Identity, items, text};
+use roadstead_model::work::{self, Finished, Outcome, ResourceIdentifier, WorkSpec};
+use serde_json::{Value, json};
+
+use crate::kinds;
+use runs::{Export, Run};
+
+const ADD_ON_LABEL: &str = "open-cluster-management.io/addon-name";
+const KLUSTERLET_LABEL: &str = "import.open-cluster-management.io/klusterlet-works";
+const REPLICA_SET_LABEL: &str = "work.open-cluster-management.io/manifestworkreplicaset";
+/// OCM sets these from what its own agents report, so they would never change again.
+const STALE_LABEL_PREFIX: &str = "feature.open-cluster-management.io/";
+const STALE_TAINTS: [&str; 2] = [
+    "cluster.open-cluster-management.io/unavailable",
+    "cluster.open-cluster-management.io/unreachable",
+];
+
+/// What to do where the export leaves a Job's fate open.
+#[derive(Debug, Clone, Copy)]
+pub struct Policy {
+    pub assumed: Outcome,
+    pub rerun_gone: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Conversion {
+    Skipped(&'static str),
+    Converted(Vec<Remark>),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Remark {
+    Fact(String),
+    /// Something that the user should check.
+    Doubt(String),
+}
+
+pub fn convert(object: &mut Value, policy: Policy) -> Conversion {
+    if let Some(reason) = reason_to_skip(object) {
+        return Conversion::Skipped(reason);
+    }
+    let remarks = if object["kind"] == kinds::WORK {
+        convert_work(object, policy)
+    } else {
+        convert_cluster(object);
+        Vec::new()
+    };
+    // Even from an export whose server fields were edited out.
+    if let Some(object) = object.as_object_mut() {
+        object.remove("status");
+        if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+            metadata.remove("finalizers");
+            metadata.remove("ownerReferences");
+        }
+    }
+    Conversion::Converted(remarks)
+}
+
+fn reason_to_skip(object: &Value) -> Option<&'static str> {
+    let identity = Identity::of(object);
+    let is_work = identity.is(work::GROUP, kinds::WORK);
+    let owners = items(&object["metadata"]["ownerReferences"]);
+    if !is_work && !identity.is(cluster::GROUP, kinds::CLUSTER) {
+        Some("only works and clusters are imported")
+    } else if kinds::is_deleting(object) {
+        Some("it was being deleted")
+    } else if has_label(object, ADD_ON_LABEL)
+        || owners
+            .iter()
+            .any(|owner| owner["kind"] == "ManagedClusterAddOn")
+    {
+        Some("it belongs to an add-on")
+    } else if has_label(object, KLUSTERLET_LABEL) {
+        Some("it installs OCM's own agent")
+    } else {
+        None
+    }
+}
+
+fn has_label(object: &Value, key: &str) -> bool {
+    !object["metadata"]["labels"][key].is_null()
+}
+
+fn convert_cluster(cluster: &mut Value) {
+    if let Some(Value::Object(labels)) = cluster.pointer_mut("/metadata/labels") {
+        labels.retain(|key, _| !key.starts_with(STALE_LABEL_PREFIX));
+    }
+    if let Some(Value::Array(taints)) = cluster.pointer_mut("/spec/taints") {
+        taints.retain(|taint| !STALE_TAINTS.contains(&text(&taint["key"])));
+    }
+}
+
+fn convert_work(work: &mut Value, policy: Policy) -> Vec<Remark> {
+    let mut remarks = Vec::new();
+    if has_label(work, REPLICA_SET_LABEL) {
+        remarks.push(Remark::Fact(
+            "a ManifestWorkReplicaSet made it; here it stands alone".to_owned(),
+        ));
+    }
+    // A spec that cannot be read has no manifests here, and validation then says what is wrong.
+    let mut spec = work["spec"].clone();
+    let spec: WorkSpec = roadstead_model::decode::decode(&mut spec)
+        .map(|decoded| decoded.typed)
+        .unwrap_or_default();
+    let mut configs = items(&work["spec"]["roadstead"]["objects"]).to_vec();
+    let before = configs.len();
+    for manifest in &spec.workload.manifests {
+        let identity = Identity::of(manifest);
+        let entry = status_entry(work, identity);
+        let identifier = identifier(identity, entry);
+        let settings = spec.settings_for(&identifier);
+        if settings.finished.is_some() {
+            continue;
+        }
+        let (outcome, remark) = decide(
+            Export {
+                work,
+                entry,
+                manifest,
+                settings,
+            }
+            .run(),
+            identity,
+            policy,
+        );
+        remarks.extend(remark);
+        if let Some(outcome) = outcome {
+            let finished = Finished {
+                outcome,
+                run_digest: work::run_digest(manifest),
+            };
+            configs.push(json!({"resourceIdentifier": identifier, "finished": finished}));
+        }
+    }
+    if configs.len() > before {
+        work["spec"]["roadstead"]["objects"] = configs.into();
+    }
+    remarks
+}
+
+/// By identity and not by position, since the status may be older than the spec.
+fn status_entry<'a>(work: &'a Value, object: Identity) -> &'a Value {
+    let entries = items(&work["status"]["resourceStatus"]["manifests"]).iter();
+    let mut matching = entries.filter(|entry| {
+        let meta = &entry["resourceMeta"];
+        object.is(text(&meta["group"]), text(&meta["kind"]))
+            && meta["name"] == object.name
+            && ["", object.namespace].contains(&text(&meta["namespace"]))
+    });
+    matching.next().unwrap_or(&Value::Null)
+}
+
+fn identifier(object: Identity, entry: &Value) -> ResourceIdentifier {
+    let meta = &entry["resourceMeta"];
+    let (resource, namespace) = match text(&meta["resource"]) {
+        "" => (usual_plural(object.kind), object.namespace),
+        resource => (resource.to_owned(), text(&meta["namespace"])),
+    };
+    ResourceIdentifier {
+        group: object.group.to_owned(),
+        resource,
+        namespace: namespace.to_owned(),
+        name: object.name.to_owned(),
+    }
+}
+
+/// The outcome to record, if any, and what to tell the user.
+fn decide(run: Run, object: Identity, policy: Policy) -> (Option<Outcome>, Option<Remark>) {
+    let assumed = policy.assumed;
+    let (outcome, remark) = match run {
+        Run::Open => return (None, None),
+        Run::Ended(outcome) => (
+            Some(outcome),
+            Remark::Fact(format!("{object} has {outcome:?}, and will not run again")),
+        ),
+        Run::EndedSomehow => (
+            Some(assumed),
+            Remark::Doubt(format!(
+                "{object} has ended, but the export does not say how; it is recorded as {assumed:?} \
+                 (see --assume) and will not run again"
+            )),
+        ),
+        Run::Gone if policy.rerun_gone => (
+            None,
+            Remark::Fact(format!("{object} is gone, and will run again")),
+        ),
+        Run::Gone => (
+            Some(assumed),
+            Remark::Doubt(format!(
+                "{object} was created and is gone, so it has probably finished; it is recorded as \
+                 {assumed:?} and will not run again (see --assume and --rerun-gone)"
+            )),
+        ),
+        Run::MayVanish => (
+            None,
+            Remark::Doubt(format!(
+                "{object} deletes itself when it finishes, and the export does not show it finished; \
+                 it runs again if it is gone before the agent sees it"
+            )),
+        ),
+        Run::Unreported => (
+            None,
+            Remark::Doubt(format!(
+                "the export has no status for {object}; it runs unless it is still on the cluster"
+            )),
+        ),
+    };
+    (outcome, Some(remark))
+}

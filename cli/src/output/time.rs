@@ -1,0 +1,23 @@
+//! Lengths of time for people.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+/// How long ago, or `-` for never. A hub whose clock is ahead gives `0s`.
+pub fn age(time: Option<Timestamp>, now: Timestamp) -> String {
+    match time {
+        Some(time) => brief(now.duration_since(time).try_into().unwrap_or_default()),
+        None => "-".to_owned(),
+    }
+}
+
+/// One unit, as coarse as still says something.
+pub fn brief(length: Duration) -> String {
+    match length.as_secs() {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7_200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3_600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}

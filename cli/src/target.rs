@@ -1,0 +1,132 @@
+//! From the words on a command line to objects on the hub.
+
+use std::fmt;
+
+use anyhow::{anyhow, bail};
+use roadstead_model::manifest::{Identity, text};
+use serde_json::Value;
+
+use crate::args::{self, Scope, Usage};
+use crate::hub::{Hub, Query, Resource};
+use crate::{kinds, output};
+
+/// An object's address. A work's namespace is empty until its cluster is known.
+#[derive(Debug, Clone)]
+pub struct Target<'a> {
+    pub resource: &'a Resource,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl<'a> Target<'a> {
+    /// Reads `NAME…`, `KIND/NAME…` or `KIND NAME…`. A bare name is a work's.
+    pub fn parse_all(hub: &'a Hub, words: &[String], scope: Scope) -> anyhow::Result<Vec<Self>> {
+        let (kind, words) = match words {
+            [kind, names @ ..] if !names.is_empty() && hub.knows(kind) => (kind.as_str(), names),
+            _ => (kinds::WORK, words),
+        };
+        let parse = |word: &String| {
+            let (kind, name) = word.split_once('/').unwrap_or((kind, word));
+            let resource = hub.resource(kind)?;
+            Ok(Self {
+                resource,
+                namespace: namespace(hub, resource, scope)?,
+                name: args::name(name).map_err(|cause| Usage(format!("{word:?}: {cause}")))?,
+            })
+        };
+        words.iter().map(parse).collect()
+    }
+
+    pub fn of(resource: &'a Resource, object: &Value) -> Self {
+        let Identity {
+            namespace, name, ..
+        } = Identity::of(object);
+        Self {
+            resource,
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+        }
+    }
+
+    /// Whether this can match only one object.
+    pub fn is_exact(&self) -> bool {
+        !self.resource.namespaced || !self.namespace.is_empty()
+    }
+
+    pub fn path(&self) -> String {
+        self.resource.path(&self.namespace, &self.name)
+    }
+
+    pub fn query(&self) -> Query<'_> {
+        Query::named(self.resource, &self.namespace, &self.name)
+    }
+
+    /// Finds the cluster of a work whose name is used on only one.
+    pub async fn locate(mut self, hub: &Hub) -> anyhow::Result<Self> {
+        if self.is_exact() {
+            return Ok(self);
+        }
+        match &self.clusters(hub).await?[..] {
+            [] => return Err(self.not_found()),
+            [only] => self.namespace.clone_from(only),
+            several => bail!(Usage(format!(
+                "{self} is on several clusters; choose one with --cluster: {}",
+                output::first_few(several.iter().cloned(), 10, ", ")
+            ))),
+        }
+        Ok(self)
+    }
+
+    /// The clusters that have a work of this name.
+    pub async fn clusters(&self, hub: &Hub) -> anyhow::Result<Vec<String>> {
+        let query = Query {
+            as_table: true,
+            ..self.query()
+        };
+        let namespace = |row: Value| text(&row["object"]["metadata"]["namespace"]).to_owned();
+        Ok(hub.list(query, namespace).await?)
+    }
+
+    pub async fn fetch(&self, hub: &Hub) -> anyhow::Result<Value> {
+        hub.get(&self.path()).await?.ok_or_else(|| self.not_found())
+    }
+
+    pub fn not_found(&self) -> anyhow::Error {
+        anyhow!("there is no {self}")
+    }
+}
+
+impl fmt::Display for Target<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&label(&self.resource.kind, &self.namespace, &self.name))
+    }
+}
+
+/// For example `manifestwork/shop on c1`.
+pub fn label(kind: &str, namespace: &str, name: &str) -> String {
+    let label = format!("{}/{name}", kind.to_lowercase());
+    match namespace {
+        "" => label,
+        cluster if kind == kinds::WORK => format!("{label} on {cluster}"),
+        namespace => format!("{label} in {namespace}"),
+    }
+}
+
+/// The namespace to look in, or "" for all.
+///
+/// The context's namespace never stands for a cluster: it is usually set for other reasons.
+pub fn namespace(hub: &Hub, resource: &Resource, scope: Scope) -> Result<String, Usage> {
+    let namespace = if resource.is_work() {
+        scope.work_cluster()?.unwrap_or_default()
+    } else if scope.cluster.is_some() {
+        return Err(Usage(format!(
+            "--cluster selects works, not {}",
+            resource.plural
+        )));
+    } else if resource.namespaced {
+        scope.namespace.unwrap_or(hub.default_namespace())
+    } else {
+        ""
+    };
+    Ok(namespace.to_owned())
+}

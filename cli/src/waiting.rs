@@ -1,0 +1,272 @@
+//! Waiting for objects to turn healthy, or to go.
+
+use std::time::Duration;
+
+use anyhow::{anyhow, bail};
+use jiff::Timestamp;
+use roadstead_model::health::Health;
+use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
+
+use crate::hub::{self, Event, Hub, Watch};
+use crate::kinds::{self, Kind, Progress};
+use crate::output::{self, Screen, Table, Text};
+use crate::target::Target;
+
+/// An error lists this many of the objects that are not healthy.
+const MOST_PARTS_SHOWN: usize = 10;
+
+/// The time that all waits of one command share.
+#[derive(Debug, Clone, Copy)]
+pub struct Deadline {
+    started: Instant,
+    length: Duration,
+}
+
+impl Deadline {
+    pub fn after(length: Duration) -> Self {
+        Self {
+            started: Instant::now(),
+            length,
+        }
+    }
+}
+
+/// Which versions of an object may end a wait.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Generation {
+    /// Only the one that this command applied. Another's change says nothing about ours.
+    Applied,
+    Latest,
+}
+
+/// Waits until `object` is healthy, and returns it as it is then.
+pub async fn until_healthy(
+    hub: &Hub,
+    target: &Target<'_>,
+    object: &Value,
+    generation: Generation,
+    deadline: Deadline,
+) -> anyhow::Result<Value> {
+    let kind = target.resource.behaviour();
+    let mut shown = None;
+    let decide = |current: Option<&Value>| {
+        if let Some(current) = current {
+            show_progress(target, current, deadline, &mut shown);
+        }
+        match judge(kind, object, current, generation) {
+            Err(cause) => bail!("{target} {cause}"),
+            Ok(Progress::Failed) => {
+                bail!("{target} is {}", diagnosis(kind, current.unwrap_or(object)))
+            }
+            Ok(progress) => Ok(progress == Progress::Done),
+        }
+    };
+    let timed_out = |last: &Value| format!("{target} is {}", diagnosis(kind, last));
+    let last = follow(hub, target, object, deadline, decide, timed_out).await?;
+    Ok(last.unwrap_or_default())
+}
+
+/// Waits until `object`, whose deletion was asked for, is gone.
+pub async fn until_gone(
+    hub: &Hub,
+    target: &Target<'_>,
+    object: &Value,
+    deadline: Deadline,
+) -> anyhow::Result<()> {
+    let decide = |current: Option<&Value>| {
+        Ok(current.is_none_or(|current| current["metadata"]["uid"] != object["metadata"]["uid"]))
+    };
+    let timed_out = |last: &Value| {
+        let health = target.resource.behaviour().health(last);
+        let cause = health.map(|health| kinds::explanation(&health, Timestamp::now()));
+        format!(
+            "{target} is still being deleted: {}\n\
+             the deletion goes on; if it cannot finish, --force leaves what remains on the cluster",
+            cause.unwrap_or_else(|| format!("it waits for {}", last["metadata"]["finalizers"]))
+        )
+    };
+    follow(hub, target, object, deadline, decide, timed_out)
+        .await
+        .map(drop)
+}
+
+/// Shows `is_over` each state of an object until it says so, and returns that state.
+async fn follow(
+    hub: &Hub,
+    target: &Target<'_>,
+    first: &Value,
+    deadline: Deadline,
+    mut is_over: impl FnMut(Option<&Value>) -> anyhow::Result<bool>,
+    timed_out: impl Fn(&Value) -> String,
+) -> anyhow::Result<Option<Value>> {
+    let mut current = Some(first.clone());
+    let mut outage: Option<hub::Error> = None;
+    let mut watch = Watch::new(hub, target.query(), |object| object);
+    while !is_over(current.as_ref())? {
+        let Ok(event) = timeout_at(deadline.started + deadline.length, watch.next()).await else {
+            // Earlier waits may have used up the time before this one got to look.
+            if outage.is_none()
+                && let Ok(now) = hub.get(&target.path()).await
+            {
+                current = now;
+                if is_over(current.as_ref())? {
+                    break;
+                }
+            }
+            let state = timed_out(current.as_ref().unwrap_or(first));
+            let length = output::brief(deadline.length);
+            return Err(match outage {
+                Some(outage) => {
+                    anyhow!("timed out after {length}: {outage}\nwhen last seen, {state}")
+                }
+                None => anyhow!("timed out after {length}: {state}"),
+            });
+        };
+        match event? {
+            Event::Listed(mut objects) => (current, outage) = (objects.pop(), None),
+            Event::Changed(object) => current = Some(object),
+            Event::Deleted(_) => current = None,
+            Event::Interrupted(error) => {
+                output::warning(&format!("{error}; trying again"));
+                outage = Some(error);
+            }
+        }
+    }
+    Ok(current)
+}
+
+/// Where a wait that began with `first` stands, or why it can never end well.
+fn judge(
+    kind: &dyn Kind,
+    first: &Value,
+    current: Option<&Value>,
+    wanted: Generation,
+) -> Result<Progress, String> {
+    let Some(current) = current.filter(|now| now["metadata"]["uid"] == first["metadata"]["uid"])
+    else {
+        return Err("was deleted during the wait".to_owned());
+    };
+    let (applied, now) = (
+        &first["metadata"]["generation"],
+        &current["metadata"]["generation"],
+    );
+    if kinds::is_deleting(current) {
+        Err("is being deleted".to_owned())
+    } else if wanted == Generation::Applied && applied != now {
+        Err(format!(
+            "was changed by someone else: generation {applied} was applied, and it is now at {now}"
+        ))
+    } else {
+        Ok(kind.progress(current))
+    }
+}
+
+/// The verdict, then each part that is not healthy.
+fn diagnosis(kind: &dyn Kind, object: &Value) -> String {
+    let health = kind.health(object).unwrap_or_default();
+    let verdict = |health: &Health| {
+        let explanation = kinds::explanation(health, Timestamp::now()).replace('\n', " ");
+        format!("{} ({}): {explanation}", health.state, health.reason)
+    };
+    let mut parts = kind.parts(object);
+    // The work's own message already speaks of one part, or of all alike.
+    parts.retain(|part| {
+        !part.health.state.is_good() && !health.message.contains(&part.health.message)
+    });
+    parts.sort_by_key(|part| part.health.state);
+    let lines = parts
+        .iter()
+        .map(|part| format!("{} is {}", part.label(), verdict(&part.health)));
+    output::first_few(
+        [verdict(&health)].into_iter().chain(lines),
+        1 + MOST_PARTS_SHOWN,
+        "\n",
+    )
+}
+
+/// On a terminal, a line for each change.
+fn show_progress(target: &Target, object: &Value, deadline: Deadline, shown: &mut Option<String>) {
+    let (screen, kind) = (Screen::stderr(), target.resource.behaviour());
+    let Some(health) = kind.health(object).filter(|_| screen.is_terminal()) else {
+        return;
+    };
+    let parts = kind.parts(object);
+    let good = parts
+        .iter()
+        .filter(|part| part.health.state.is_good())
+        .count();
+    let tally = match parts.len() {
+        0 => String::new(),
+        all => format!("{good}/{all}"),
+    };
+    let news = format!("{} {tally} {}", health.state, health.message);
+    if shown.replace(news.clone()) == Some(news) {
+        return;
+    }
+    let mut table = Table::default();
+    table.row([
+        format!("{:>4}", output::brief(deadline.started.elapsed())).into(),
+        target.name.as_str().into(),
+        output::Cell::from(health.state).padded(),
+        tally.into(),
+        health.message.into(),
+    ]);
+    let mut text = Text::new(screen);
+    text.table(&table);
+    text.note();
+}
+
+#[cfg(test)]
+mod tests {
+    use roadstead_model::work;
+    use serde_json::json;
+
+    use super::*;
+
+    fn work(uid: &str, generation: i64, state: &str, observed: i64) -> Value {
+        json!({
+            "metadata": {"uid": uid, "generation": generation},
+            "status": {"health": {"state": state, "observedGeneration": observed}},
+        })
+    }
+
+    #[test]
+    fn only_a_verdict_on_the_awaited_generation_ends_a_wait() {
+        use {Generation::*, Progress::*};
+        let mut deleting = work("a", 2, "Healthy", 2);
+        deleting["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
+        let cases = [
+            (Some(work("a", 2, "Healthy", 2)), Applied, Ok(Done)),
+            (Some(work("a", 2, "Succeeded", 2)), Applied, Ok(Done)),
+            (Some(work("a", 2, "Failed", 2)), Applied, Ok(Failed)),
+            (Some(work("a", 2, "Degraded", 2)), Applied, Ok(Waiting)),
+            (Some(work("a", 2, "Healthy", 1)), Applied, Ok(Waiting)),
+            (Some(work("a", 2, "Failed", 1)), Latest, Ok(Waiting)),
+            (Some(work("a", 3, "Healthy", 3)), Latest, Ok(Done)),
+            (
+                Some(work("a", 3, "Healthy", 3)),
+                Applied,
+                Err("changed by someone else"),
+            ),
+            (
+                Some(work("a", 1, "Healthy", 1)),
+                Applied,
+                Err("changed by someone else"),
+            ),
+            (Some(work("b", 2, "Healthy", 2)), Latest, Err("was deleted")),
+            (Some(deleting), Latest, Err("being deleted")),
+            (None, Latest, Err("was deleted")),
+        ];
+        let (kind, first) = (
+            kinds::of(work::GROUP, kinds::WORK),
+            work("a", 2, "Unknown", 2),
+        );
+        for (current, generation, expected) in cases {
+            match (judge(kind, &first, current.as_ref(), generation), expected) {
+                (Err(cause), Err(expected)) => assert!(cause.contains(expected), "{cause}"),
+                (judged, expected) => assert_eq!(judged.ok(), expected.ok(), "{current:?}"),
+            }
+        }
+    }
+}
