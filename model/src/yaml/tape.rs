@@ -51,7 +51,7 @@ pub(super) fn options() -> granit_parser::Options {
 pub(super) fn record<'a>(text: &'a Text) -> Result<Vec<Token<'a>>, Error> {
     let mut recorder = Recorder::default();
     for event in Parser::new_from_str_with_options(&text.content, options()) {
-        let (event, span) = event.map_err(|error| explain(&error))?;
+        let (event, span) = event.map_err(|error| explain(&error, &text.content))?;
         let line = span.start.line();
         if let Some((value, _)) = event.scalar() {
             text.check_intact(value, line)?;
@@ -156,9 +156,14 @@ fn form(style: ScalarStyle, tag: Option<&Tag>) -> Form {
     }
 }
 
-fn explain(error: &ScanError) -> Error {
+fn explain(error: &ScanError, text: &str) -> Error {
+    let column = error.marker().col() + 1;
+    let line = error.marker().line();
+    if let Some(debris) = pasted_debris(text, line) {
+        return debris;
+    }
     let problem = match error.kind() {
-        ErrorKind::RecursionLimitExceeded => return Cause::TooDeep.at(error.marker().line()),
+        ErrorKind::RecursionLimitExceeded => return Cause::TooDeep.at(line),
         // The parser's own message would quote the character.
         ErrorKind::UnexpectedCharacter { .. } => {
             "a value cannot start with this character; put it in quotes".to_owned()
@@ -174,6 +179,26 @@ fn explain(error: &ScanError) -> Error {
         }
         kind => kind.to_string(),
     };
-    let column = error.marker().col() + 1;
-    Cause::Yaml { column, problem }.at(error.marker().line())
+    Cause::Yaml { column, problem }.at(line)
+}
+
+/// What copying from a web page leaves behind. The parser may notice only on the next line.
+fn pasted_debris(text: &str, error_line: usize) -> Option<Error> {
+    let nearby = text.lines().zip(1..=error_line);
+    nearby
+        .skip(error_line.saturating_sub(2))
+        .find_map(|(content, line)| {
+            let (column, problem) = match content.chars().position(|c| c == '\u{A0}') {
+                Some(index) => (
+                    index + 1,
+                    "this is a no-break space; replace it with a plain one",
+                ),
+                None if content.starts_with("```") => {
+                    (1, "this is a Markdown code fence; remove it")
+                }
+                None => return None,
+            };
+            let problem = problem.to_owned();
+            Some(Cause::Yaml { column, problem }.at(line))
+        })
 }

@@ -142,6 +142,8 @@ fn errors_give_line_and_cause_but_no_content() {
         ("a: 1\nb: {{ hunter2 }}", 2, "template"),
         ("a: 1\n~: hunter2", 2, "null"),
         ("a: 1\n<<: hunter2", 2, "merge"),
+        ("a:\u{A0}hunter2\nb: 1", 1, "no-break space"),
+        ("```yaml\na: hunter2\n```", 1, "code fence"),
         ("a: 1\nb: .inf", 2, "infinity"),
         ("a: 1\nb: &b [*b]", 2, "contains it"),
         ("a: 1\n\0b: hunter2", 2, "U+0000"),
