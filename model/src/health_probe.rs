@@ -8,7 +8,7 @@ use crate::{
     findings::{Fault, Findings},
     health::HealthState,
     meta::{Resource, is_default},
-    work::{self, names},
+    names, work,
 };
 
 pub type HealthProbe = Resource<HealthProbeSpec, HealthProbeStatus>;

@@ -6,7 +6,7 @@ use super::rules::within_rule_limit;
 use crate::{
     condition_rules::{compile_message, compile_test, is_reserved},
     findings::{Fault, Findings},
-    work::names,
+    names,
     work::{ConditionRule, ConditionRuleType, WorkSpec, condition::COMPLETE},
 };
 

@@ -9,7 +9,7 @@ use crate::{
     findings::{Fault, Findings},
     helm::Hook,
     manifest::Identity,
-    work::names,
+    names,
 };
 
 pub(super) fn check(manifests: &[Value], findings: &mut Findings) {

@@ -2,7 +2,6 @@
 
 mod expressions;
 mod manifests;
-pub(crate) mod names;
 mod rules;
 mod targets;
 #[cfg(test)]
@@ -15,6 +14,7 @@ use crate::{
     findings::{Fault, Findings},
     limits::{WORK_MANIFESTS, WORK_SPEC_BYTES},
     meta::ObjectMeta,
+    names,
 };
 pub(crate) use manifests::kind_name;
 use targets::Targets;

@@ -60,7 +60,7 @@ impl<'a> Targets<'a> {
         let is_usual = self
             .plurals
             .contains(&(pattern.group.as_str(), pattern.resource.clone()));
-        let may_be_irregular = !is_usual && super::names::dns_label(&pattern.resource).is_ok();
+        let may_be_irregular = !is_usual && crate::names::dns_label(&pattern.resource).is_ok();
         self.all.iter().filter(move |target| {
             let Identity {
                 group,
