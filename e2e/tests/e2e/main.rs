@@ -6,3 +6,4 @@
 #![allow(clippy::unwrap_used)]
 
 mod harness;
+mod jsonpath;

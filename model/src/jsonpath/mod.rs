@@ -86,7 +86,7 @@ impl JsonPath {
     }
 
     /// Like [`Self::select`], but an index past the end, or into something that is not a list,
-    /// matches nothing.
+    /// matches nothing, and an empty list does not hide the lists after it.
     pub fn select_present<'a>(
         &'a self,
         root: &'a Value,

@@ -30,12 +30,19 @@ pub(super) fn follow<'a>(
         } else {
             for value in values {
                 let before = found.len();
-                match step(segment, value, &mut found, budget) {
+                match step(segment, value, on_mismatch, &mut found, budget) {
                     Err(Error::NotAList | Error::OutOfRange { .. } | Error::Backwards)
                         if on_mismatch == OnMismatch::Skip => {}
                     outcome => outcome?,
                 }
                 budget.spend(1 + found.len() - before)?;
+                // kubectl stops at the first empty slice, and drops those of the later lists.
+                let empty_slice = matches!(segment, Segment::Slice { .. })
+                    && value.is_array()
+                    && found.len() == before;
+                if empty_slice && on_mismatch == OnMismatch::Fail {
+                    break;
+                }
             }
         }
         values = found;
@@ -46,6 +53,7 @@ pub(super) fn follow<'a>(
 fn step<'a>(
     segment: &'a Segment,
     value: &'a Value,
+    on_mismatch: OnMismatch,
     found: &mut Vec<&'a Value>,
     budget: &mut Budget,
 ) -> Result<(), Error> {
@@ -83,8 +91,11 @@ fn step<'a>(
         Segment::Exists(path) => {
             for item in list(value)? {
                 budget.spend(1)?;
-                if !follow(path, vec![item], OnMismatch::Skip, budget)?.is_empty() {
-                    found.push(item);
+                match follow(path, vec![item], on_mismatch, budget) {
+                    Ok(matches) if matches.is_empty() => {}
+                    Err(limit @ Error::Cost(_)) => return Err(limit),
+                    // kubectl takes a test that fails as passed.
+                    _ => found.push(item),
                 }
             }
         }
