@@ -9,10 +9,15 @@ use serde::{Deserialize, Serialize};
 use crate::{
     health::HealthState,
     meta::{Condition, Resource, find_condition, is_default, null_as_default},
+    names,
 };
 
 pub const GROUP: &str = "cluster.open-cluster-management.io";
 pub const API_VERSION: &str = "cluster.open-cluster-management.io/v1";
+
+/// How many claims one cluster may report.
+pub const MOST_CLAIMS: usize = 100;
+const CLAIM_VALUE_BYTES: usize = 1024;
 
 pub mod condition {
     pub const HUB_ACCEPTED: &str = "HubAcceptedManagedCluster";
@@ -115,6 +120,19 @@ pub struct ClusterVersion {
 pub struct ClusterClaim {
     pub name: String,
     pub value: String,
+}
+
+impl ClusterClaim {
+    /// Open Cluster Management's rules for a claim.
+    pub fn check(&self) -> Result<(), String> {
+        names::dns_subdomain(&self.name).map_err(|rule| format!("the name {rule}"))?;
+        if !(1..=CLAIM_VALUE_BYTES).contains(&self.value.len()) {
+            return Err(format!(
+                "the value must have 1 to {CLAIM_VALUE_BYTES} bytes"
+            ));
+        }
+        Ok(())
+    }
 }
 
 /// The state of the link to a cluster.

@@ -6,9 +6,16 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::meta::{Labels, Resource, is_default, null_as_default};
+use crate::{
+    findings::{Fault, Findings},
+    meta::{Labels, Resource, is_default, null_as_default},
+    names,
+};
 
 pub const DEFAULT_TTL_SECONDS: u64 = 3600;
+const LONGEST_TTL_SECONDS: u64 = 365 * 24 * 3600;
+/// The status lists every cluster that joined.
+const MOST_USES: u32 = 10_000;
 
 pub type JoinToken = Resource<JoinTokenSpec, JoinTokenStatus>;
 
@@ -52,6 +59,9 @@ pub struct JoinTokenStatus {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(with = "Option<String>")]
     pub expiration_time: Option<Timestamp>,
+    /// The hub's address for agents, as the hub knows it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hub_url: String,
     /// When an agent last joined with it.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(with = "Option<String>")]
@@ -59,6 +69,50 @@ pub struct JoinTokenStatus {
     /// The clusters that joined with it.
     #[serde(skip_serializing_if = "is_default")]
     pub joined_clusters: Vec<String>,
+}
+
+pub fn validate(spec: &JoinTokenSpec, findings: &mut Findings) {
+    let pattern = &spec.cluster_name_pattern;
+    if pattern.is_empty() {
+        names::check(
+            names::dns_label,
+            &spec.cluster_name,
+            "spec.clusterName",
+            findings,
+        );
+        if spec.max_uses.is_some_and(|uses| uses > 1) {
+            let detail = "a token for one name is used once; set spec.clusterNamePattern instead";
+            findings.error(Fault::Forbidden, "spec.maxUses", detail);
+        }
+    } else {
+        let is_pattern = |text: &str| names::dns_label(&text.replace('*', "x"));
+        names::check(is_pattern, pattern, "spec.clusterNamePattern", findings);
+        for (field, is_set) in [
+            ("spec.clusterName", !spec.cluster_name.is_empty()),
+            ("spec.replace", spec.replace),
+        ] {
+            if is_set {
+                findings.error(
+                    Fault::Forbidden,
+                    field,
+                    "cannot be set with spec.clusterNamePattern",
+                );
+            }
+        }
+    }
+    for (field, value, most) in [
+        ("spec.ttlSeconds", spec.ttl_seconds, LONGEST_TTL_SECONDS),
+        (
+            "spec.maxUses",
+            spec.max_uses.map(u64::from),
+            MOST_USES.into(),
+        ),
+    ] {
+        if value.is_some_and(|value| !(1..=most).contains(&value)) {
+            findings.error(Fault::Invalid, field, format!("must be from 1 to {most}"));
+        }
+    }
+    names::check_labels(&spec.cluster_labels, "spec.clusterLabels", findings);
 }
 
 const TOKEN_PREFIX: &str = "roadstead1.";
@@ -135,6 +189,53 @@ mod tests {
     fn a_token_is_read_back_with_the_newline_that_a_file_adds() {
         assert_eq!(format!("{}\n", token().reveal()).parse(), Ok(token()));
         assert!(!format!("{:?}", token()).contains("55"));
+    }
+
+    #[test]
+    fn each_fault_in_a_spec_names_its_field() {
+        for (spec, expected) in [
+            (
+                r#"{"clusterName": "c1", "replace": true, "ttlSeconds": 1}"#,
+                "",
+            ),
+            (r#"{"clusterNamePattern": "*-edge-*", "maxUses": 50}"#, ""),
+            ("{}", "spec.clusterName"),
+            (r#"{"clusterName": "edge-*"}"#, "spec.clusterName"),
+            (r#"{"clusterName": "c1", "maxUses": 2}"#, "spec.maxUses"),
+            (
+                r#"{"clusterName": "c1", "ttlSeconds": 0}"#,
+                "spec.ttlSeconds",
+            ),
+            (
+                r#"{"clusterName": "c1", "clusterLabels": {"a b": ""}}"#,
+                "spec.clusterLabels",
+            ),
+            (
+                r#"{"clusterName": "c1", "clusterNamePattern": "*"}"#,
+                "spec.clusterName",
+            ),
+            (
+                r#"{"clusterNamePattern": "edge-?"}"#,
+                "spec.clusterNamePattern",
+            ),
+            (
+                r#"{"clusterNamePattern": "*", "replace": true}"#,
+                "spec.replace",
+            ),
+            (
+                r#"{"clusterNamePattern": "*", "maxUses": 0}"#,
+                "spec.maxUses",
+            ),
+        ] {
+            let mut findings = Findings::default();
+            validate(&serde_json::from_str(spec).unwrap(), &mut findings);
+            let fields: String = findings
+                .errors
+                .into_iter()
+                .map(|error| error.field)
+                .collect();
+            assert_eq!(fields, expected, "{spec}");
+        }
     }
 
     #[test]

@@ -7,6 +7,7 @@ pub mod assess;
 pub mod budget;
 pub mod builtin;
 pub mod canonical;
+pub mod capability;
 pub mod cel;
 pub mod cluster;
 pub mod condition_rules;
