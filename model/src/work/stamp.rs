@@ -35,6 +35,19 @@ pub fn stamp(report: &mut WorkStatus, stored: &WorkStatus, now: Timestamp) {
     }
 }
 
+/// The same for conditions that the hub itself works out, which speak of `generation`.
+pub fn stamp_own(
+    conditions: &mut [Condition],
+    before: &[Condition],
+    generation: i64,
+    now: Timestamp,
+) {
+    stamp_conditions(conditions, before, now, |_, _| false);
+    for condition in conditions {
+        condition.observed_generation = generation;
+    }
+}
+
 fn stamp_health(health: &mut Health, before: Option<&Health>, now: Timestamp) {
     // Between two generations the published state was Unknown, so the state begins anew.
     let unchanged = before.filter(|before| {

@@ -1,0 +1,213 @@
+//! Where one chosen cluster stands in relation to the revision that it should have.
+
+use jiff::Timestamp;
+
+use super::{
+    GateResult, Mark, Observation, Period, Renderer, Work,
+    gate::{Gate, Judge, Reading, Trouble, Verdict},
+};
+use crate::{placement::Chosen, work::Reachability};
+
+/// With no progress deadline, how long a rollback, a removal or a superseded update may keep its
+/// slot. Without a bound, one that hangs would keep a fix out for ever.
+pub(super) const PATIENCE: Period = Period(600);
+
+/// The revision that clusters are brought to.
+#[derive(Clone, Copy)]
+pub(super) struct Goal<'a> {
+    pub revision: u64,
+    pub renderer: &'a Renderer,
+    /// Specs from this revision or before are proven. 0 if none is.
+    pub last_good: u64,
+    pub rolling_back: bool,
+    /// The user asked to try again, so failures and their clocks are forgotten.
+    pub retrying: bool,
+}
+
+impl Goal<'_> {
+    pub fn is_proven(&self) -> bool {
+        self.revision <= self.last_good
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Link {
+    Live,
+    /// See [`Observation::silent`].
+    Silent,
+    Lost,
+}
+
+impl Observation<'_> {
+    pub(super) fn link(&self, cluster: &str) -> (Link, Option<Timestamp>) {
+        let found = self.fleet.clusters.get(cluster);
+        match found.map(|cluster| Reachability::of(&cluster.status)) {
+            Some(Reachability::Reachable { since }) if self.silent.contains(cluster) => {
+                (Link::Silent, since)
+            }
+            Some(Reachability::Reachable { since }) => (Link::Live, since),
+            _ => (Link::Lost, None),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum State {
+    Succeeded,
+    Updating,
+    Failed(Trouble),
+    Pending(Shape),
+    Invalid(String),
+    Deferred,
+    Suspended,
+}
+
+/// How a cluster that awaits its turn is doing. Those already disturbed go first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Shape {
+    /// Still busy with an earlier change, and so still in a slot.
+    Unsettled,
+    Broken,
+    Steady,
+}
+
+pub(super) struct Member<'a> {
+    pub name: &'a str,
+    pub cluster_set: &'a str,
+    pub link: Link,
+    pub work: Option<&'a Work>,
+    /// Whether the work has the goal's spec.
+    pub current: bool,
+    pub state: State,
+    /// What the work's mark should be.
+    pub mark: Option<Mark>,
+    pub wake_at: Option<Timestamp>,
+}
+
+impl<'a> Member<'a> {
+    pub fn assess(chosen: &'a Chosen, goal: &Goal, gate: &Gate, seen: &Observation<'a>) -> Self {
+        let name = chosen.cluster.as_str();
+        let work = seen.works.get(name);
+        let (link, reachable_since) = seen.link(name);
+        let wanted = match seen.fleet.clusters.get(name) {
+            _ if seen.name_taken.contains(name) => {
+                Err("a work of another owner has this set's name".into())
+            }
+            Some(cluster) => goal.renderer.spec_digest(cluster),
+            None => Err("the cluster is gone".into()),
+        };
+        let mut member = Self {
+            name,
+            cluster_set: &chosen.cluster_set,
+            link,
+            work,
+            current: work
+                .is_some_and(|work| wanted.as_deref().is_ok_and(|d| d == work.spec_digest)),
+            state: State::Deferred,
+            mark: work.and_then(|work| work.mark.clone()),
+            wake_at: None,
+        };
+        if let Some(mark) = &mut member.mark {
+            mark.cluster_set.clone_from(&chosen.cluster_set);
+        }
+        member.state = match (work, wanted) {
+            (Some(work), _) if work.suspended => State::Suspended,
+            (Some(work), _) if member.current && work.deletion_time.is_none() => {
+                member.follow(work, goal, gate, reachable_since, seen.now)
+            }
+            _ if link == Link::Lost => State::Deferred,
+            (_, Err(why)) => State::Invalid(why),
+            // The work is made again once it is gone.
+            (Some(work), _) if work.deletion_time.is_some() => State::Updating,
+            (Some(work), _) => State::Pending(member.shape(work, gate, seen.now)),
+            (None, _) => State::Pending(Shape::Steady),
+        };
+        member
+    }
+
+    /// The mark of a work that is given the goal's spec now.
+    pub fn fresh_mark(&self, goal: &Goal, now: Timestamp) -> Mark {
+        Mark {
+            revision: goal.revision,
+            started: now,
+            cluster_set: self.cluster_set.into(),
+            result: None,
+        }
+    }
+
+    /// Whether the work's spec comes from a revision that has not completed.
+    pub fn is_on_trial(&self, goal: &Goal) -> bool {
+        self.mark
+            .as_ref()
+            .is_some_and(|mark| mark.revision > goal.last_good)
+    }
+
+    pub fn holds_slot(&self) -> bool {
+        match &self.state {
+            State::Updating => true,
+            State::Failed(trouble) => trouble.holds_slot,
+            _ => false,
+        }
+    }
+
+    /// The state of a work that has the goal's spec.
+    fn follow(
+        &mut self,
+        work: &Work,
+        goal: &Goal,
+        gate: &Gate,
+        reachable_since: Option<Timestamp>,
+        now: Timestamp,
+    ) -> State {
+        let forgiven = |mark: &Mark| goal.retrying && mark.result != Some(GateResult::Passed);
+        let kept = self.mark.take().filter(|mark| !forgiven(mark));
+        let mut mark = kept.unwrap_or_else(|| self.fresh_mark(goal, now));
+        mark.revision = mark.revision.min(goal.revision);
+        let on_trial = mark.revision > goal.last_good;
+        let state = match (self.link, mark.result) {
+            // What befalls a proven spec later is the cluster's trouble, and not the release's.
+            (_, Some(GateResult::Passed)) if !on_trial => State::Succeeded,
+            (Link::Lost, Some(GateResult::Passed)) => State::Succeeded,
+            (Link::Lost, Some(GateResult::Failed)) if on_trial => {
+                State::Failed(Trouble::earlier(work))
+            }
+            (Link::Lost, _) => State::Deferred,
+            (Link::Silent, Some(GateResult::Failed)) => State::Failed(Trouble {
+                holds_slot: true,
+                ..Trouble::earlier(work)
+            }),
+            (Link::Silent, _) => State::Updating,
+            (Link::Live, _) => {
+                let (verdict, wake_at) = gate.judge(work, &mark, reachable_since, now);
+                self.wake_at = wake_at;
+                let (state, result) = match verdict {
+                    Verdict::Passed => (State::Succeeded, Some(GateResult::Passed)),
+                    Verdict::Underway => (State::Updating, mark.result),
+                    Verdict::Failed(trouble) => (State::Failed(trouble), Some(GateResult::Failed)),
+                };
+                mark.result = result;
+                state
+            }
+        };
+        self.mark = Some(mark);
+        state
+    }
+
+    fn shape(&mut self, work: &Work, gate: &Gate, now: Timestamp) -> Shape {
+        let Some(mark) = &self.mark else {
+            return Shape::Steady;
+        };
+        // The goal's rules say nothing of another revision's work, so health alone tells.
+        let waiting = Judge::Health.read(work) == Reading::Waiting;
+        let end = gate.deadline.unwrap_or(PATIENCE).after(mark.started);
+        match mark.result {
+            Some(GateResult::Passed) => Shape::Steady,
+            _ if work.health.state.is_good() => Shape::Steady,
+            None if waiting && now < end => {
+                self.wake_at = Some(end);
+                Shape::Unsettled
+            }
+            _ => Shape::Broken,
+        }
+    }
+}

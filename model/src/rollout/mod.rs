@@ -1,0 +1,94 @@
+//! ManifestWorkReplicaSet: one workload on many clusters, changed a few at a time.
+//!
+//! ```text
+//! spec ─▶ revision ─▶ render ─▶ one work spec for each cluster ─┐
+//! Placements' selections ─▶ lanes ──────────────────────────────┼─▶ plan ─▶ actions, status
+//! works, their health and their marks ─▶ gate ──────────────────┘
+//! ```
+//!
+//! The planner keeps nothing in memory. What it must remember of the whole set is in the set's
+//! status, and what it must remember of one cluster is a [`Mark`] on that cluster's work. So the
+//! status does not grow with the fleet, and a restart loses nothing.
+
+mod gate;
+mod lane;
+mod mark;
+mod member;
+mod observation;
+mod period;
+mod plan;
+mod preview;
+mod removal;
+mod render;
+mod report;
+mod revision;
+mod spec;
+mod status;
+mod substitute;
+#[cfg(test)]
+mod tests;
+mod validate;
+
+pub use mark::*;
+pub use observation::*;
+pub use period::*;
+pub use plan::*;
+pub use preview::*;
+pub use render::*;
+pub use revision::*;
+pub use spec::*;
+pub use status::*;
+pub use validate::validate;
+
+use crate::meta::Resource;
+
+pub const API_VERSION: &str = "work.open-cluster-management.io/v1alpha1";
+pub const KIND: &str = "ManifestWorkReplicaSet";
+
+pub mod label {
+    /// On a work: its set's `namespace.name`.
+    pub const SET: &str = "work.open-cluster-management.io/manifestworkreplicaset";
+    /// On a work: the Placement that chose its cluster.
+    pub const PLACEMENT: &str = "work.open-cluster-management.io/placementname";
+    /// On a revision, and on a Placement that was made for one set and goes with it: the set's name.
+    pub const OWNER: &str = "roadstead.dev/replica-set";
+}
+
+pub mod annotation {
+    /// On a work: its [`super::Mark`], as JSON.
+    pub const MARK: &str = "roadstead.dev/rollout";
+    /// On a set: the `id` of the held removal that may go ahead.
+    pub const CONFIRM_REMOVAL: &str = "roadstead.dev/confirm-removal";
+    /// On a set: the `id` of the failure after which the rollout is to be tried again.
+    pub const RETRY: &str = "roadstead.dev/retry";
+}
+
+pub mod condition {
+    pub const PLACEMENT_VERIFIED: &str = "PlacementVerified";
+    pub const ROLLED_OUT: &str = "PlacementRolledOut";
+    pub const APPLIED: &str = "ManifestworkApplied";
+    /// On a work, from its condition rules.
+    pub const PROGRESSING: &str = "Progressing";
+    /// On a work, from its condition rules.
+    pub const DEGRADED: &str = "Degraded";
+}
+
+pub type ReplicaSet = Resource<ReplicaSetSpec, ReplicaSetStatus>;
+
+/// The value of [`label::SET`].
+pub fn set_label(namespace: &str, name: &str) -> String {
+    format!("{namespace}.{name}")
+}
+
+/// The namespace and name in a value of [`label::SET`].
+pub fn parse_set_label(value: &str) -> Option<(&str, &str)> {
+    value.split_once('.')
+}
+
+/// The name of a set's works. Tenants share clusters, so it includes any namespace but `default`.
+pub fn work_name(namespace: &str, name: &str) -> String {
+    match namespace {
+        "default" => name.to_owned(),
+        _ => set_label(namespace, name),
+    }
+}

@@ -1,0 +1,372 @@
+//! The rollout planner: from intent, observation and time to what to write.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::{
+    Failure, Intent, Mark, Observation, ReplicaSetStatus, RollbackPolicy, Rollout, Work,
+    annotation,
+    lane::Lane,
+    member::{Goal, Link, PATIENCE, State},
+    removal, report,
+};
+use crate::meta::Labels;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Action {
+    /// Create or change a cluster's work, to have the spec that `mark.revision` gives it.
+    Write {
+        cluster: String,
+        labels: Labels,
+        mark: Mark,
+    },
+    /// Change a work's labels and mark, and not its spec.
+    Relabel {
+        cluster: String,
+        labels: Labels,
+        mark: Option<Mark>,
+    },
+    Remove {
+        cluster: String,
+    },
+}
+
+/// What is still to happen to a cluster, at this step or a later one.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outlook {
+    Add,
+    Change,
+    Remove,
+    /// No work can be made, for this reason.
+    Invalid(String),
+}
+
+/// The status must be stored before any action, or with it. After that, any first part of the
+/// actions is safe by itself, so they need not be one transaction.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Plan<'a> {
+    pub status: ReplicaSetStatus,
+    pub actions: Vec<Action>,
+    pub outlook: Vec<(&'a str, Outlook)>,
+    /// When to plan again if nothing else happens.
+    pub wake_at: Option<Timestamp>,
+}
+
+/// The whole set, measured against one goal.
+pub(super) struct Survey<'a> {
+    pub goal: Goal<'a>,
+    pub lanes: Vec<Lane<'a>>,
+    /// The Placements that are missing or broken, with the cause.
+    pub faults: Vec<(&'a str, Option<&'a str>)>,
+    /// Works on clusters that are no longer chosen, in name order.
+    pub leaving: Vec<(&'a str, &'a Work)>,
+    /// Works that no sound Placement speaks for.
+    pub stranded: Vec<&'a str>,
+    /// Reachable clusters that are no longer chosen, and are removing the work.
+    pub removing: usize,
+    /// A cluster whose work is ahead of the hub.
+    pub held: Option<&'a str>,
+    wake_times: Vec<Timestamp>,
+}
+
+pub fn plan<'a>(
+    intent: &Intent<'a>,
+    before: &ReplicaSetStatus,
+    seen: &Observation<'a>,
+) -> Plan<'a> {
+    let mut rollout = before.health.rollout.clone();
+    rollout.advance(
+        intent.current.digest(),
+        intent.settings.history_limit(),
+        seen.now,
+    );
+    let mut survey = decide(&mut rollout, intent, seen);
+    rollout.record_outcome();
+    let outlook = survey.outlook();
+
+    let leaving: Vec<_> = survey.leaving.iter().map(|(cluster, _)| *cluster).collect();
+    let live = seen
+        .works
+        .values()
+        .filter(|work| work.deletion_time.is_none())
+        .count();
+    let staying = survey
+        .lanes
+        .iter()
+        .flat_map(Lane::members)
+        .map(|member| member.name);
+    let earlier = rollout.removal.take();
+    rollout.removal = removal::review(
+        &leaving,
+        live - survey.stranded.len(),
+        staying,
+        earlier.as_ref(),
+        intent,
+        seen.now,
+    );
+    // A broken Placement hides the removal for now, and must not make it look new afterwards.
+    if !survey.faults.is_empty() {
+        rollout.removal = earlier;
+    }
+
+    let mut actions = Vec::new();
+    if intent.meta.deletion_timestamp.is_some() {
+        let present = seen
+            .works
+            .iter()
+            .filter(|(_, work)| work.deletion_time.is_none() && !work.held);
+        actions.extend(present.map(|(cluster, _)| Action::Remove {
+            cluster: cluster.clone(),
+        }));
+    } else if survey.held.is_none() {
+        actions = survey.update(&rollout, intent, seen);
+        if !intent.settings.paused
+            && rollout
+                .removal
+                .as_ref()
+                .is_some_and(|removal| !removal.held)
+        {
+            actions.extend(survey.remove(seen));
+        }
+    }
+    let members = survey.lanes.iter().flat_map(Lane::members);
+    let wake_times = members
+        .filter_map(|member| member.wake_at)
+        .chain(survey.wake_times.iter().copied());
+    Plan {
+        wake_at: wake_times.min(),
+        status: report::status(rollout, &survey, intent, before, seen),
+        actions,
+        outlook,
+    }
+}
+
+/// Settles whether the current revision has failed or completed, and so which revision stands.
+fn decide<'a>(rollout: &mut Rollout, intent: &Intent<'a>, seen: &Observation<'a>) -> Survey<'a> {
+    let retry = intent.meta.annotations.get(annotation::RETRY);
+    let retrying = rollout
+        .failure
+        .take_if(|failure| Some(&failure.id) == retry)
+        .is_some();
+    let forward = Goal {
+        revision: rollout.revision,
+        renderer: intent.current,
+        last_good: rollout.last_good_revision.unwrap_or(0),
+        rolling_back: false,
+        retrying,
+    };
+    let way_back = rollout.last_good_revision.zip(intent.last_good);
+    let way_back = way_back.map(|(revision, renderer)| Goal {
+        revision,
+        renderer,
+        rolling_back: true,
+        ..forward
+    });
+    if let Some(back) = way_back.filter(|_| rollout.standing_revision() != rollout.revision) {
+        return Survey::new(back, intent, seen);
+    }
+    let mut survey = Survey::new(forward, intent, seen);
+    if survey.held.is_some() || forward.is_proven() || intent.meta.deletion_timestamp.is_some() {
+        return survey;
+    }
+    let breach = survey.lanes.iter().find_map(|lane| lane.breach(&forward));
+    if breach.is_none() && survey.has_arrived() {
+        rollout.failure = None;
+        rollout.last_good_revision = Some(rollout.revision);
+        survey.goal.last_good = rollout.revision;
+    } else if let Some((cluster, trouble)) = breach.filter(|_| rollout.failure.is_none()) {
+        // Differs from any earlier failure's, so that an old annotation asks for nothing.
+        let id = format!("{}/{}/{retry:?}", rollout.revision, seen.now);
+        rollout.failure = Some(Failure {
+            id: removal::short_digest([id.as_str()].into_iter()),
+            cluster: cluster.into(),
+            reason: trouble.reason.clone(),
+            message: report::cut(&trouble.message),
+            time: Some(seen.now),
+            rolled_back_to: None,
+        });
+    }
+    let automatic = intent.settings.rollback.policy == Some(RollbackPolicy::Automatic);
+    match rollout.failure.as_mut().zip(way_back) {
+        Some((failure, back)) if automatic && !intent.settings.paused => {
+            failure.rolled_back_to = Some(back.revision);
+            Survey::new(back, intent, seen)
+        }
+        _ => survey,
+    }
+}
+
+impl<'a> Survey<'a> {
+    fn new(goal: Goal<'a>, intent: &Intent<'a>, seen: &Observation<'a>) -> Self {
+        let (mut sound, mut faults) = (Vec::new(), Vec::new());
+        for reference in intent.placement_refs {
+            match seen.placements.get(reference.name.as_str()) {
+                Some((_, selection)) if selection.fault.is_none() => {
+                    sound.push((reference, *selection))
+                }
+                found => faults.push((
+                    reference.name.as_str(),
+                    found.and_then(|(_, s)| s.fault.as_deref()),
+                )),
+            }
+        }
+        let works = || {
+            seen.works
+                .iter()
+                .map(|(cluster, work)| (cluster.as_str(), work))
+        };
+        let frozen = |work: &Work| {
+            faults
+                .iter()
+                .any(|(placement, _)| *placement == work.placement())
+        };
+        let mut claimed: BTreeSet<_> = works()
+            .filter(|(_, work)| frozen(work))
+            .map(|(cluster, _)| cluster)
+            .collect();
+        let lanes = sound.into_iter().map(|(reference, selection)| {
+            Lane::new(reference, selection, &mut claimed, &goal, intent, seen)
+        });
+        let mut survey = Self {
+            goal,
+            lanes: lanes.collect(),
+            faults: faults.clone(),
+            leaving: Vec::new(),
+            stranded: Vec::new(),
+            removing: 0,
+            held: works()
+                .find(|(_, work)| work.held)
+                .map(|(cluster, _)| cluster),
+            wake_times: Vec::new(),
+        };
+        let bound = seen.fleet.bound_sets(&intent.meta.namespace);
+        for (cluster, work) in
+            works().filter(|(cluster, work)| frozen(work) || !claimed.contains(cluster))
+        {
+            let spoken_for = work
+                .mark
+                .as_ref()
+                .is_some_and(|mark| bound.contains_key(mark.cluster_set.as_str()));
+            match work.deletion_time {
+                Some(_) if seen.link(cluster).0 == Link::Lost => {}
+                Some(time) => survey.count_removal(work, time, seen.now),
+                None if spoken_for && faults.is_empty() => survey.leaving.push((cluster, work)),
+                None => survey.stranded.push(cluster),
+            }
+        }
+        survey
+    }
+
+    /// The lane whose slots a removal uses: the first, if the work's Placement is no longer listed.
+    fn lane_of(&self, work: &Work) -> usize {
+        self.lanes
+            .iter()
+            .position(|lane| lane.placement == work.placement())
+            .unwrap_or(0)
+    }
+
+    fn count_removal(&mut self, work: &Work, since: Timestamp, now: Timestamp) {
+        self.removing += 1;
+        let index = self.lane_of(work);
+        if let Some(lane) = self.lanes.get_mut(index) {
+            let end = lane.gate.deadline.unwrap_or(PATIENCE).after(since);
+            if now < end {
+                lane.removing += 1;
+                self.wake_times.push(end);
+            }
+        }
+    }
+
+    /// Whether every cluster that can have the goal has it, and at least one did well with it.
+    pub fn has_arrived(&self) -> bool {
+        let mut states = self
+            .lanes
+            .iter()
+            .flat_map(Lane::members)
+            .map(|member| &member.state);
+        self.faults.is_empty()
+            && self
+                .lanes
+                .iter()
+                .all(|lane| lane.blocked_wave(&self.goal).is_none())
+            && states.clone().any(|state| *state == State::Succeeded)
+            && !states.any(|state| matches!(state, State::Updating | State::Pending(_)))
+    }
+
+    fn update(&mut self, rollout: &Rollout, intent: &Intent, seen: &Observation) -> Vec<Action> {
+        let stopped =
+            intent.settings.paused || (rollout.failure.is_some() && !self.goal.rolling_back);
+        let (mut relabels, mut writes) = (Vec::new(), Vec::new());
+        for lane in &mut self.lanes {
+            let started = if stopped {
+                Vec::new()
+            } else {
+                lane.start(&self.goal, seen)
+            };
+            let started: BTreeSet<_> = started.into_iter().collect();
+            let labels = intent.work_labels(lane.placement);
+            for member in lane.members() {
+                let cluster = || member.name.to_owned();
+                if started.contains(member.name) {
+                    let mark = member.fresh_mark(&self.goal, seen.now);
+                    writes.push(Action::Write {
+                        cluster: cluster(),
+                        labels: labels.clone(),
+                        mark,
+                    });
+                } else if member.work.is_some_and(|work| {
+                    work.deletion_time.is_none()
+                        && (work.mark != member.mark || work.labels != labels)
+                }) {
+                    relabels.push(Action::Relabel {
+                        cluster: cluster(),
+                        labels: labels.clone(),
+                        mark: member.mark.clone(),
+                    });
+                }
+            }
+        }
+        // The results that freed a slot are stored before the slot is used.
+        relabels.extend(writes);
+        relabels
+    }
+
+    /// Removals get the slots that updates leave.
+    fn remove(&self, seen: &Observation) -> Vec<Action> {
+        let mut free: Vec<_> = self.lanes.iter().map(Lane::free_slots).collect();
+        let due = self.leaving.iter().filter(|(cluster, work)| {
+            let slots = free.get_mut(self.lane_of(work)).filter(|slots| **slots > 0);
+            let slots = slots.filter(|_| !work.suspended && seen.link(cluster).0 == Link::Live);
+            slots.map(|slots| *slots -= 1).is_some()
+        });
+        due.map(|(cluster, _)| Action::Remove {
+            cluster: (*cluster).into(),
+        })
+        .collect()
+    }
+
+    fn outlook(&self) -> Vec<(&'a str, Outlook)> {
+        let members = self
+            .lanes
+            .iter()
+            .flat_map(Lane::members)
+            .filter(|member| !member.current);
+        let changes = members.filter_map(|member| {
+            let outlook = match (&member.state, member.work) {
+                (State::Suspended, _) => return None,
+                (State::Invalid(why), _) => Outlook::Invalid(why.clone()),
+                (_, Some(_)) => Outlook::Change,
+                (_, None) => Outlook::Add,
+            };
+            Some((member.name, outlook))
+        });
+        changes
+            .chain(
+                self.leaving
+                    .iter()
+                    .map(|(cluster, _)| (*cluster, Outlook::Remove)),
+            )
+            .collect()
+    }
+}

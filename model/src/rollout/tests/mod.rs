@@ -1,0 +1,6 @@
+mod gating;
+mod removals;
+mod rendering;
+mod rollbacks;
+mod simulation;
+mod world;

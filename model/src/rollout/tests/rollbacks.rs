@@ -1,0 +1,146 @@
+use serde_json::json;
+
+use super::world::*;
+
+#[test]
+fn a_bad_release_is_taken_back_and_stays_back() {
+    let mut world = World::settled("abC", canary_first());
+    world.roll_back_automatically();
+    world.release("2");
+    assert_eq!(world.step(), "c2");
+    world.report("c", Degraded, "CrashLoopBackOff");
+    assert_eq!(world.step_after(6), "c1");
+    assert_eq!(world.rollout().phase, Phase::RollingBack);
+    world.succeed("c");
+    world.restart();
+    world.release("2");
+    assert_eq!(world.idle(), Phase::RolledBack);
+    assert_eq!(world.rollout().history[1].outcome, Outcome::RolledBack);
+
+    world.join("d");
+    assert_eq!(world.step(), "d1");
+    world.succeed("d");
+    world.retry();
+    assert_eq!(world.step(), "c2");
+    world.fail("c");
+    assert_eq!(world.step(), "c1");
+    world.succeed("c");
+    assert_eq!(
+        world.idle(),
+        Phase::RolledBack,
+        "the annotation asks for one retry only"
+    );
+    world.release("3");
+    assert_eq!(world.step(), "c3");
+}
+
+#[test]
+fn broken_and_absent_clusters_go_back_at_once_and_healthy_ones_in_turn() {
+    let mut world = World::settled("abcde", progressive(json!({"maxConcurrency": 1})));
+    world.roll_back_automatically();
+    world.release("2");
+    for name in ["a", "b"] {
+        world.step();
+        world.succeed(name);
+    }
+    assert_eq!(world.step(), "c2");
+    world.set_reachable("c", false);
+    assert_eq!(world.step(), "d2");
+    world.fail("d");
+    assert_eq!(world.step(), "c1 d1");
+    world.succeed("d");
+    assert_eq!(world.step(), "a1");
+    assert_eq!(
+        world.step_after(601),
+        "b1",
+        "a rollback that hangs on one cluster goes on"
+    );
+}
+
+#[test]
+fn without_the_policy_or_a_good_revision_a_failure_only_stops() {
+    let mut first = World::new("Ab", canary_first());
+    first.roll_back_automatically();
+    first.step();
+    first.fail("a");
+    assert_eq!(first.idle(), Phase::Failed);
+
+    let mut world = World::settled("Ab", canary_first());
+    world.release("2");
+    world.step();
+    world.fail("a");
+    assert_eq!(world.idle(), Phase::Failed);
+    world.roll_back_automatically();
+    world.spec.roadstead.paused = true;
+    assert_eq!(world.idle(), Phase::Failed);
+    world.spec.roadstead.paused = false;
+    assert_eq!(world.step(), "a1");
+}
+
+#[test]
+fn a_stopped_rollout_with_nothing_left_to_protect_completes_on_recovery() {
+    let mut world = World::new("ab", json!({}));
+    world.step();
+    world.report("a", Degraded, "ImagePullBackOff");
+    world.pass(6);
+    assert_eq!(world.idle(), Phase::Failed);
+    world.succeed("ab");
+    assert_eq!(world.idle(), Phase::Complete);
+}
+
+#[test]
+fn trouble_after_completion_rolls_nothing_back_and_does_not_spread() {
+    let mut world = World::settled("abc", progressive(json!({"maxConcurrency": 1})));
+    world.roll_back_automatically();
+    world.set_reachable("b", false);
+    world.set_reachable("c", false);
+    world.release("2");
+    world.settle();
+    world.fail("a");
+    assert_eq!(
+        (world.idle(), world.status.health.state),
+        (Phase::Complete, Failed)
+    );
+
+    world.set_reachable("b", true);
+    world.set_reachable("c", true);
+    assert_eq!(world.step(), "b2");
+    world.fail("b");
+    assert_eq!(world.idle(), Phase::Blocked);
+    world.join("d");
+    assert_eq!(world.step(), "d2");
+}
+
+#[test]
+fn an_edit_that_leaves_a_failed_canary_as_it_is_does_not_get_past_it() {
+    let mut world = World::settled("Abc", canary_first());
+    world.release("2");
+    world.step();
+    world.succeed("a");
+    world.step();
+    world.succeed("b");
+    world.fail("a");
+    world.spec.roadstead.overrides =
+        typed(json!([{"clusterSelector": {"labelSelector": {"matchLabels": {"no": "one"}}}}]));
+    assert_eq!((world.idle(), world.rollout().revision), (Phase::Failed, 3));
+}
+
+#[test]
+fn history_is_bounded_and_keeps_the_last_good_revision() {
+    let mut world = World::settled("a", json!({}));
+    world.spec.roadstead.revision_history_limit = Some(2);
+    for version in 2..=9 {
+        world.release(&version.to_string());
+        world.step();
+    }
+    let kept: Vec<_> = world
+        .rollout()
+        .history
+        .iter()
+        .map(|entry| entry.revision)
+        .collect();
+    assert_eq!(
+        (kept, world.rollout().undo_target()),
+        (vec![1, 7, 8, 9], Some(1))
+    );
+}
