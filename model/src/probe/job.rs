@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::{
-    Related,
-    pod::worst_trouble,
-    read::{conditions, count, missing, progressing, quoting, verdict, when_true},
+    Related, cause,
+    pod::{crashes, is_ready, worst_trouble},
+    read::{conditions, count, degraded, missing, progressing, quoting, verdict, when_true},
 };
 use crate::health::{Health, HealthState};
 
@@ -42,10 +42,25 @@ pub fn judge(job: &Value, related: Related) -> Health {
     let refusal = (active < wanted)
         .then(|| related.refused_creation(job))
         .flatten();
-    worst_trouble(&related.pods_of(job), refusal).unwrap_or_else(|| {
-        progressing(
-            "Running",
-            format!("pods: {active} active, {succeeded} succeeded, {failed} failed"),
-        )
-    })
+    let pods = related.pods_of(job);
+    let looping = (succeeded == 0).then(|| crash_loop(&pods)).flatten();
+    looping
+        .or_else(|| worst_trouble(&pods, refusal))
+        .unwrap_or_else(|| {
+            progressing(
+                "Running",
+                format!("pods: {active} active, {succeeded} succeeded, {failed} failed"),
+            )
+        })
+}
+
+/// Under `restartPolicy: Never` each attempt is a new pod, and the retries take minutes to run out.
+fn crash_loop(pods: &[&Value]) -> Option<Health> {
+    match &crashes(pods)[..] {
+        [first, _, ..] if !pods.iter().any(|pod| is_ready(pod)) => Some(degraded(
+            cause::CRASH_LOOP,
+            format!("its pods keep failing; {first}"),
+        )),
+        _ => None,
+    }
 }

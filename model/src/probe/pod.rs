@@ -60,18 +60,41 @@ fn restarts_always(pod: &Value) -> bool {
 
 fn failure(pod: &Value) -> Health {
     let status = &pod["status"];
-    let exit = containers(pod).find_map(|container| {
-        let ended = &container.status["state"]["terminated"];
-        (count(&ended["exitCode"]) != 0)
-            .then(|| format!("{container} ended with {}", exit_of(ended)))
-    });
-    let message = status["message"].as_str().map(str::to_owned).or(exit);
+    let message = status["message"]
+        .as_str()
+        .map(str::to_owned)
+        .or_else(|| bad_exit(pod));
     let reason = status["reason"].as_str().unwrap_or("PodFailed");
     verdict(
         HealthState::Failed,
         reason,
         message.unwrap_or("the pod has failed".into()),
     )
+}
+
+fn bad_exit(pod: &Value) -> Option<String> {
+    containers(pod).find_map(|container| {
+        let ended = &container.status["state"]["terminated"];
+        (count(&ended["exitCode"]) != 0)
+            .then(|| format!("{container} ended with {}", exit_of(ended)))
+    })
+}
+
+/// How each pod ended that failed by itself and not by eviction, oldest first.
+pub fn crashes(pods: &[&Value]) -> Vec<String> {
+    let crashed = pods.iter().filter(|pod| {
+        pod["status"]["phase"] == "Failed" && when_true(pod, "DisruptionTarget").is_none()
+    });
+    let mut crashed: Vec<_> = crashed.collect();
+    crashed.sort_by_key(|pod| ["creationTimestamp", "name"].map(|key| text(&pod["metadata"][key])));
+    let described = crashed.into_iter().filter_map(|pod| {
+        Some(format!(
+            "pod {}: {}",
+            text(&pod["metadata"]["name"]),
+            bad_exit(pod)?
+        ))
+    });
+    described.collect()
 }
 
 /// The worst problem among a workload's pods, with `refusal` as the reason why some are missing.

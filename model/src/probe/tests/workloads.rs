@@ -412,6 +412,42 @@ fn a_job_runs_to_an_outcome() {
 }
 
 #[test]
+fn a_job_whose_pods_keep_failing_is_degraded_between_attempts() {
+    let job = object("batch/v1", "Job", json!({}), json!({"failed": 2}));
+    let attempt = |name: &str, condition| {
+        let mut pod = pod(
+            "Job",
+            "web",
+            "",
+            container(json!({"terminated": {"exitCode": 3}}), 0),
+        );
+        pod["metadata"]["name"] = name.into();
+        pod["status"]["phase"] = if condition == "Ready=True" {
+            "Running"
+        } else {
+            "Failed"
+        }
+        .into();
+        pod["status"]["conditions"] = conditions(&[condition])["conditions"].take();
+        pod
+    };
+    let crashed = |name| attempt(name, "Ready=False");
+    let looping = with(&job, &[crashed("a"), crashed("b")], &[]);
+    assert_eq!(brief(&looping), CRASH_LOOP);
+    assert!(
+        looping
+            .message
+            .ends_with("pod a: container app ended with exit code 3")
+    );
+    for pods in [
+        vec![crashed("a"), attempt("b", "DisruptionTarget=True")],
+        vec![crashed("a"), crashed("b"), attempt("c", "Ready=True")],
+    ] {
+        assert_eq!(brief(&with(&job, &pods, &[])), "Progressing/Running");
+    }
+}
+
+#[test]
 fn a_pod_is_judged_by_its_phase_and_restart_policy() {
     for (policy, phase, ready, expected) in [
         ("Always", "Running", "Ready=True", "Healthy/Ready"),
