@@ -22,6 +22,10 @@ impl Backoff {
         delay_after(self.failures, self.cap)
     }
 
+    pub async fn pause(&mut self) {
+        tokio::time::sleep(self.next_delay()).await;
+    }
+
     pub fn reset(&mut self) {
         self.failures = 0;
     }

@@ -2,6 +2,14 @@
 
 mod backoff;
 pub mod cluster;
+pub mod complaint;
+pub mod daemon;
+mod election;
 pub mod engine;
+mod home;
 pub mod ledger;
+mod link;
 mod observe;
+pub mod options;
+mod readiness;
+mod survey;

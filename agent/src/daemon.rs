@@ -1,0 +1,164 @@
+//! Starts the agent's parts in order, and stops them.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Context;
+use kube::Client;
+use roadstead_model::join_token::Token;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    backoff::Backoff,
+    cluster::KubeCluster,
+    complaint::{Complaint, explain},
+    election::Election,
+    engine::{Engine, Settings},
+    home,
+    link::{Enrolment, Hub, Link},
+    options::Options,
+    readiness::Readiness,
+    survey::Survey,
+};
+
+/// How long the ledger gets to reach the cluster at shutdown.
+const STOP_DEADLINE: Duration = Duration::from_secs(10);
+
+/// Runs until SIGTERM or SIGINT, or until the agent cannot go on.
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let shutdown = on_signal().context("cannot listen for signals")?;
+    // A chart passes an empty variable once the token's Secret is gone.
+    let token = options.token.as_deref().filter(|text| !text.is_empty());
+    let token = token.map(str::parse::<Token>).transpose()?;
+    let hub = Hub::new(options.hub.clone())?;
+    let readiness = Readiness::default();
+    if let Some(address) = options.listen {
+        let serving = readiness.serve(address).await;
+        serving.with_context(|| format!("cannot listen on {address}"))?;
+    }
+    let client = home::client(options.kubeconfig.as_deref(), options.context.clone()).await?;
+    let election = (options.leader_elect).then(|| Election::new(&client, &options.namespace));
+    let agent = Agent {
+        options,
+        client,
+        readiness,
+        shutdown,
+    };
+
+    let Some(prepared) = agent.shutdown.run_until_cancelled(agent.prepare()).await else {
+        return Ok(());
+    };
+    prepared?;
+    let Some(mut election) = election else {
+        return agent.work(hub, token).await;
+    };
+    let campaign = election.win(|| agent.readiness.set());
+    let Some(won) = agent.shutdown.run_until_cancelled(campaign).await else {
+        return Ok(());
+    };
+    won?;
+    let outcome = tokio::select! {
+        biased;
+        // Leaves at once and flushes nothing: another replica is about to write.
+        lost = election.hold() => return Err(lost.into()),
+        outcome = agent.work(hub, token) => outcome,
+    };
+    // After a failure, writes may still be in flight, so the lease is left to run out.
+    if outcome.is_ok() {
+        election.resign().await;
+    }
+    outcome
+}
+
+struct Agent {
+    options: Options,
+    client: Client,
+    readiness: Readiness,
+    shutdown: CancellationToken,
+}
+
+impl Agent {
+    fn is_narrowed(&self) -> bool {
+        !self.options.only_namespaces.is_empty()
+    }
+
+    async fn prepare(&self) -> anyhow::Result<()> {
+        if self.is_narrowed() {
+            return Ok(());
+        }
+        let namespace = &self.options.namespace;
+        let ensured = home::ensure_namespace(&self.client, namespace).await;
+        ensured.with_context(|| format!("cannot create the namespace {namespace}"))
+    }
+
+    async fn work(&self, hub: Hub, token: Option<Token>) -> anyhow::Result<()> {
+        let Some(engine) = self.shutdown.run_until_cancelled(self.start_engine()).await else {
+            return Ok(());
+        };
+        let engine = engine?;
+        let outcome = tokio::select! {
+            () = self.shutdown.cancelled() => Ok(()),
+            failure = engine.failure() => Err(failure.into()),
+            outcome = self.serve(&engine, hub, token) => outcome,
+        };
+        let stopped = tokio::time::timeout(STOP_DEADLINE, engine.stop()).await;
+        outcome?;
+        stopped.context("stopped before the API server took the ledger's last changes")
+    }
+
+    async fn start_engine(&self) -> anyhow::Result<Engine> {
+        let cluster = Arc::new(KubeCluster::new(self.client.clone()));
+        let mut backoff = Backoff::up_to(home::LONGEST_PAUSE);
+        let mut complaint = Complaint::default();
+        loop {
+            let settings = Settings {
+                namespace: self.options.namespace.clone(),
+                only_namespaces: self.options.only_namespaces.clone(),
+            };
+            match Engine::start(cluster.clone(), settings).await {
+                Err(error) if error.is_transient() => {
+                    complaint.raise(format!("{}; retrying", explain(&error)));
+                }
+                started => return Ok(started?),
+            }
+            backoff.pause().await;
+        }
+    }
+
+    async fn serve(&self, engine: &Engine, hub: Hub, token: Option<Token>) -> anyhow::Result<()> {
+        let Options {
+            cluster,
+            namespace,
+            claims,
+            ..
+        } = &self.options;
+        let enrolment = Enrolment::load(&self.client, namespace, cluster, token).await?;
+        let survey = Survey::new(claims.clone());
+        let link = Link {
+            hub,
+            engine,
+            survey: &survey,
+            readiness: &self.readiness,
+        };
+        tokio::select! {
+            never = survey.run(&self.client, engine, self.is_narrowed()) => match never {},
+            refusal = link.run(enrolment) => Err(refusal.into()),
+        }
+    }
+}
+
+fn on_signal() -> std::io::Result<CancellationToken> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let shutdown = CancellationToken::new();
+    let signalled = shutdown.clone();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("stopping");
+        signalled.cancel();
+    });
+    Ok(shutdown)
+}

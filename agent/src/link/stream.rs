@@ -1,0 +1,193 @@
+//! One stream to the hub, from the greeting until it breaks.
+
+use std::{convert::Infallible, time::Duration};
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use roadstead_model::{
+    capability,
+    link::{Delivery, WorkHeader},
+};
+use roadstead_proto::{
+    agent::{
+        self as wire, AgentMessage, HubMessage, agent_message::Message as Up,
+        hub_message::Message as Down,
+    },
+    to_timestamp,
+};
+use tokio::{sync::mpsc, time::timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Streaming;
+
+use super::{Credentials, Error, GREETING_DEADLINE, Link, dial::HubClient};
+use crate::{
+    engine::{Update, Updates},
+    survey::Sight,
+};
+
+const INVENTORY_PIECE: usize = 200;
+/// Short, because reports that wait in the engine are coalesced and those that wait here are not.
+const QUEUE: usize = 8;
+const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
+const LONGEST_PERIOD: Duration = Duration::from_secs(30);
+/// For a hub that answers pings and sends nothing. Long enough for the largest work on a slow link.
+const SILENCE_DEADLINE: Duration = Duration::from_mins(5);
+
+type Queue = mpsc::Sender<AgentMessage>;
+
+pub struct Stream {
+    client: HubClient,
+    incoming: Streaming<HubMessage>,
+    queue: Queue,
+    updates: Updates,
+    period: Duration,
+}
+
+pub async fn open(link: &Link<'_>, credentials: &Credentials) -> Result<Stream, Error> {
+    let greeted = timeout(GREETING_DEADLINE, greet(link, credentials)).await;
+    greeted.map_err(|_| Error::late())?
+}
+
+async fn greet(link: &Link<'_>, credentials: &Credentials) -> Result<Stream, Error> {
+    let fingerprint = &credentials.ca_fingerprint;
+    let mut client = link.hub.connect(fingerprint, Some(credentials)).await?;
+    let (queue, queued) = mpsc::channel(QUEUE);
+    // Before the inventory, so that a work in it cannot go unnoticed.
+    let updates = link.engine.subscribe();
+    // The greeting is part of the request, since the hub may wait for it before it answers.
+    let greeting = futures::stream::iter(greeting(link.engine.inventory()));
+    let request = greeting.chain(ReceiverStream::new(queued));
+    let mut incoming = client.sync(request).await?.into_inner();
+    let Some(Down::Welcome(welcome)) = receive(&mut incoming).await? else {
+        return Err(roadstead_proto::Error::Missing("the welcome").into());
+    };
+    link.engine
+        .set_probes(welcome.probes.unwrap_or_default().try_into()?);
+    tracing::info!(hub_version = ?welcome.hub_version, "connected to the hub at {}", link.hub);
+    Ok(Stream {
+        client,
+        incoming,
+        queue,
+        updates,
+        period: Duration::from_millis(welcome.heartbeat_millis.into())
+            .clamp(SHORTEST_PERIOD, LONGEST_PERIOD),
+    })
+}
+
+fn greeting(inventory: Vec<WorkHeader>) -> Vec<AgentMessage> {
+    let hello = Up::Hello(wire::Hello {
+        protocol_version: wire::PROTOCOL_VERSION,
+        agent_version: env!("CARGO_PKG_VERSION").into(),
+        capabilities: capability::ALL.map(String::from).into(),
+    });
+    let piece = |works: &[WorkHeader]| {
+        Up::Inventory(wire::Inventory {
+            last: works.is_empty(),
+            works: works.iter().cloned().map(Into::into).collect(),
+        })
+    };
+    let pieces = inventory
+        .chunks(INVENTORY_PIECE)
+        .chain([&[][..]])
+        .map(piece);
+    [hello].into_iter().chain(pieces).map(Into::into).collect()
+}
+
+/// `None` is a message from a newer hub.
+async fn receive(incoming: &mut Streaming<HubMessage>) -> Result<Option<Down>, Error> {
+    match timeout(SILENCE_DEADLINE, incoming.message()).await {
+        Ok(message) => Ok(message?.ok_or_else(closed)?.message),
+        Err(_) => Err(Error::Away("the hub fell silent".into())),
+    }
+}
+
+fn closed() -> Error {
+    Error::Away("the stream closed".into())
+}
+
+impl Stream {
+    /// For other calls on the same connection.
+    pub fn client(&self) -> HubClient {
+        self.client.clone()
+    }
+
+    /// The two directions run apart, so that neither end can block the other by not reading.
+    pub async fn run(mut self, link: &Link<'_>) -> Error {
+        let Err(error) = tokio::select! {
+            ended = listen(&mut self.incoming, &self.queue, link) => ended,
+            never = speak(&self.queue, self.updates, link, self.period) => match never {},
+        };
+        error
+    }
+}
+
+async fn listen(
+    incoming: &mut Streaming<HubMessage>,
+    queue: &Queue,
+    link: &Link<'_>,
+) -> Result<Infallible, Error> {
+    let engine = link.engine;
+    loop {
+        match receive(incoming).await? {
+            Some(Down::Delivery(delivery)) => match Delivery::try_from(delivery) {
+                Ok(delivery) => engine.deliver(delivery),
+                Err(error) => tracing::warn!("ignoring a work from the hub: {error}"),
+            },
+            Some(Down::Removal(removal)) => match removal.try_into() {
+                Ok(removal) => engine.remove(removal),
+                Err(error) => tracing::warn!("ignoring a removal from the hub: {error}"),
+            },
+            Some(Down::Probes(probes)) => engine.set_probes(probes.try_into()?),
+            Some(Down::Fetch(fetch)) => {
+                let fetched = wire::Fetched {
+                    request: fetch.request,
+                    delivery: engine.fetch(&fetch.name).map(Into::into),
+                };
+                send(queue, Up::Fetched(fetched)).await;
+            }
+            Some(Down::CaughtUp(_)) => engine.begin(),
+            Some(Down::Heartbeat(_) | Down::Welcome(_)) | None => {}
+        }
+    }
+}
+
+async fn speak(
+    queue: &Queue,
+    mut updates: Updates,
+    link: &Link<'_>,
+    period: Duration,
+) -> Infallible {
+    let mut sight = link.survey.look_every(period);
+    let mut facts = link.survey.facts();
+    loop {
+        // Heartbeats first, so that a flood of reports cannot look like silence.
+        let message = tokio::select! {
+            biased;
+            Ok(()) = sight.changed() => Some(heartbeat(sight.borrow_and_update().clone())),
+            Ok(()) = facts.changed() => facts.borrow_and_update().complete().map(Up::ClusterInfo),
+            update = updates.next() => Some(match update {
+                Update::Report(report) => Up::Report(report.as_ref().into()),
+                Update::Removed { name, uid } => Up::Removed(wire::Removed { name, uid }),
+                Update::CaughtUp => Up::CaughtUp(wire::CaughtUp {}),
+            }),
+        };
+        if let Some(message) = message {
+            send(queue, message).await;
+        }
+    }
+}
+
+async fn send(queue: &Queue, message: Up) {
+    // When the stream has closed, it is the reading side that learns why.
+    _ = queue.send(message.into()).await;
+}
+
+fn heartbeat(sight: Sight) -> Up {
+    Up::Heartbeat(wire::Heartbeat {
+        sent: Some(to_timestamp(Timestamp::now())),
+        cluster_error: match sight {
+            Sight::Clear => String::new(),
+            Sight::Lost(why) => why,
+        },
+    })
+}

@@ -1,0 +1,175 @@
+//! Keeps the agent's credentials in a Secret in its namespace.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams},
+};
+use roadstead_proto::agent as wire;
+
+use super::credentials::{Credentials, Key};
+use crate::home;
+
+const SECRET_NAME: &str = "roadstead-agent-credentials";
+const FORMAT_VERSION: u32 = 1;
+
+mod field {
+    pub const FORMAT_VERSION: &str = "format-version";
+    pub const KEY: &str = "tls.key";
+    pub const CERTIFICATE: &str = "tls.crt";
+    pub const CA: &str = "ca.crt";
+    pub const RECEIVED: &str = "received";
+    pub const JOINING_KEY: &str = "joining.key";
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read the Secret {SECRET_NAME}")]
+    Read(#[source] home::Error),
+    #[error("cannot write the Secret {SECRET_NAME}")]
+    Write(#[source] home::Error),
+    #[error(
+        "the Secret {SECRET_NAME} has format version {0}, and this release reads only {FORMAT_VERSION}; run a newer roadstead-agent"
+    )]
+    Newer(u32),
+    #[error(
+        "{0} in the Secret {SECRET_NAME} is damaged; delete the Secret, and join again with a token made with --replace"
+    )]
+    Damaged(&'static str),
+}
+
+impl Error {
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Read(error) | Self::Write(error) if error.is_transient())
+    }
+}
+
+#[derive(Default)]
+pub struct Contents {
+    pub credentials: Option<Credentials>,
+    /// Saved before a join, so that the hub knows a repeated one for the same agent's.
+    pub joining_key: Option<Key>,
+}
+
+type Data = BTreeMap<String, ByteString>;
+
+pub struct Vault(Api<Secret>);
+
+impl Vault {
+    pub fn new(client: &Client, namespace: &str) -> Self {
+        Self(Api::namespaced(client.clone(), namespace))
+    }
+
+    pub async fn load(&self) -> Result<Contents, Error> {
+        let secret = home::patiently(|| self.0.get_opt(SECRET_NAME)).await;
+        match secret.map_err(Error::Read)?.and_then(|secret| secret.data) {
+            Some(data) => decode(&data),
+            None => Ok(Contents::default()),
+        }
+    }
+
+    pub async fn save(
+        &self,
+        credentials: Option<&Credentials>,
+        joining_key: Option<&Key>,
+    ) -> Result<(), Error> {
+        let mut secret = Secret::default();
+        secret.metadata.name = Some(SECRET_NAME.into());
+        secret.data = Some(encode(credentials, joining_key));
+        let params = PatchParams::apply("roadstead-agent").force();
+        let saved = home::call(self.0.patch(SECRET_NAME, &params, &Patch::Apply(secret))).await;
+        saved.map(drop).map_err(Error::Write)
+    }
+}
+
+fn encode(credentials: Option<&Credentials>, joining_key: Option<&Key>) -> Data {
+    let mut fields = vec![(field::FORMAT_VERSION, FORMAT_VERSION.to_string())];
+    fields.extend(joining_key.map(|key| (field::JOINING_KEY, key.to_pem())));
+    if let Some(credentials) = credentials {
+        fields.extend([
+            (field::KEY, credentials.key.to_pem()),
+            (
+                field::CERTIFICATE,
+                credentials.issued.certificate_pem.clone(),
+            ),
+            (field::CA, credentials.issued.ca_pem.clone()),
+            (field::RECEIVED, credentials.received.to_string()),
+        ]);
+    }
+    let entry = |(name, text): (&str, String)| (name.to_owned(), ByteString(text.into_bytes()));
+    fields.into_iter().map(entry).collect()
+}
+
+fn decode(data: &Data) -> Result<Contents, Error> {
+    let text = |name| {
+        let text = data
+            .get(name)
+            .and_then(|value| str::from_utf8(&value.0).ok());
+        text.ok_or(Error::Damaged(name))
+    };
+    let key = |name| Key::from_pem(text(name)?).map_err(|_| Error::Damaged(name));
+    match text(field::FORMAT_VERSION)?.parse() {
+        Ok(FORMAT_VERSION) => {}
+        Ok(newer) if newer > FORMAT_VERSION => return Err(Error::Newer(newer)),
+        _ => return Err(Error::Damaged(field::FORMAT_VERSION)),
+    }
+    let mut contents = Contents::default();
+    if data.contains_key(field::JOINING_KEY) {
+        contents.joining_key = Some(key(field::JOINING_KEY)?);
+    }
+    if data.contains_key(field::CERTIFICATE) {
+        let issued = wire::Credentials {
+            certificate_pem: text(field::CERTIFICATE)?.to_owned(),
+            ca_pem: text(field::CA)?.to_owned(),
+        };
+        let received = text(field::RECEIVED)?.parse();
+        let received = received.map_err(|_| Error::Damaged(field::RECEIVED))?;
+        let credentials = Credentials::new(key(field::KEY)?, issued, received);
+        contents.credentials = Some(credentials.map_err(|_| Error::Damaged("a certificate"))?);
+    }
+    Ok(contents)
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+
+    fn stored() -> Data {
+        let pem = rcgen::generate_simple_self_signed([]).unwrap().cert.pem();
+        let issued = wire::Credentials {
+            certificate_pem: pem.clone(),
+            ca_pem: pem,
+        };
+        let credentials = Credentials::new(Key::generate().unwrap(), issued, Timestamp::UNIX_EPOCH);
+        encode(Some(&credentials.unwrap()), Some(&Key::generate().unwrap()))
+    }
+
+    #[test]
+    fn credentials_and_a_joining_key_are_kept_side_by_side() {
+        let data = stored();
+        let read = decode(&data).unwrap();
+        assert_eq!(data.len(), 6);
+        assert!(encode(read.credentials.as_ref(), read.joining_key.as_ref()) == data);
+    }
+
+    #[test]
+    fn a_newer_or_damaged_secret_is_refused() {
+        for (name, value, expected) in [
+            (field::FORMAT_VERSION, "2", "has format version 2"),
+            (field::KEY, "hunter2", "tls.key in the Secret"),
+            (field::CA, "hunter2", "a certificate in the Secret"),
+        ] {
+            let mut data = stored();
+            data.insert(name.into(), ByteString(value.into()));
+            let error = decode(&data).err().unwrap().to_string();
+            assert!(
+                error.contains(expected) && !error.contains("hunter2"),
+                "{error}"
+            );
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! `/healthz` and `/readyz`, for the kubelet.
+
+use std::{
+    convert::Infallible,
+    io,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use http::{Response, StatusCode};
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use tokio::{
+    net::TcpListener,
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+
+const CONNECTION_DEADLINE: Duration = Duration::from_secs(5);
+const MOST_CONNECTIONS: usize = 64;
+
+/// Set once the agent has joined, has works to look after, or stands by for the leader. A hub's
+/// outage does not clear it, since the agent goes on working.
+#[derive(Clone, Default)]
+pub struct Readiness(Arc<AtomicBool>);
+
+impl Readiness {
+    pub fn set(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    /// Binds the address, and answers in the background from then on.
+    pub async fn serve(&self, address: SocketAddr) -> io::Result<()> {
+        let listener = TcpListener::bind(address).await?;
+        tracing::info!(
+            "serving /healthz and /readyz on http://{}",
+            listener.local_addr()?
+        );
+        tokio::spawn(self.clone().accept(listener));
+        Ok(())
+    }
+
+    async fn accept(self, listener: TcpListener) {
+        let mut connections = JoinSet::new();
+        loop {
+            if connections.len() == MOST_CONNECTIONS {
+                connections.join_next().await;
+            }
+            let Ok((socket, _)) = listener.accept().await else {
+                // Mostly for want of file descriptors, which takes a while to pass.
+                sleep(Duration::from_secs(1)).await;
+                continue;
+            };
+            let readiness = self.clone();
+            let service = service_fn(move |request: http::Request<_>| {
+                std::future::ready(Ok::<_, Infallible>(readiness.answer(request.uri().path())))
+            });
+            let served = http1::Builder::new()
+                .keep_alive(false)
+                .serve_connection(TokioIo::new(socket), service);
+            connections.spawn(timeout(CONNECTION_DEADLINE, served));
+        }
+    }
+
+    fn answer(&self, path: &str) -> Response<String> {
+        let (status, text) = match path {
+            "/readyz" if !self.0.load(Ordering::Relaxed) => {
+                (StatusCode::SERVICE_UNAVAILABLE, "not joined yet\n")
+            }
+            "/healthz" | "/readyz" => (StatusCode::OK, "ok\n"),
+            _ => (StatusCode::NOT_FOUND, "not found\n"),
+        };
+        let mut response = Response::new(text.to_owned());
+        *response.status_mut() = status;
+        response
+    }
+}
