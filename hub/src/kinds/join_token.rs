@@ -1,14 +1,32 @@
 //! JoinToken.
 
+use jiff::SignedDuration;
+use ring::rand::{SecureRandom, SystemRandom};
 use roadstead_model::{
+    canonical,
     findings::Fault,
-    join_token::{JoinTokenSpec, JoinTokenStatus},
+    join_token::{self, DEFAULT_TTL_SECONDS, JoinTokenSpec, JoinTokenStatus, Token},
     meta,
 };
 
 use super::{Admission, Column, Field, Kind, Names};
+use crate::store::Record;
 
-pub struct JoinTokens;
+/// The key of a token's private data. The secret is random and long, so a plain hash is enough.
+const SECRET_DIGEST: &str = "secretDigest";
+
+#[derive(Default)]
+pub struct JoinTokens {
+    pub ca_fingerprint: String,
+    /// What an agent's `--hub` should be.
+    pub hub_url: String,
+}
+
+impl JoinTokens {
+    pub fn has_secret(record: &Record, token: &Token) -> bool {
+        record.private(SECRET_DIGEST) == Some(&canonical::digest(token.secret.as_bytes()))
+    }
+}
 
 impl Kind for JoinTokens {
     type Spec = JoinTokenSpec;
@@ -29,7 +47,14 @@ impl Kind for JoinTokens {
             row.spec("/clusterName") + &row.spec("/clusterNamePattern")
         }),
         Column::new("Expires", |row| row.status("/expirationTime")),
-        Column::new("Used", |row| row.status("/usedTime")),
+        Column::new("Used", |row| {
+            let token = row.record.cached::<Self>();
+            format!(
+                "{}/{}",
+                token.status.joined_clusters.len(),
+                token.spec.max_uses.unwrap_or(1)
+            )
+        }),
     ];
 
     const FIELDS: &[Field] = &[Field::new("spec.clusterName", |row| {
@@ -37,9 +62,44 @@ impl Kind for JoinTokens {
     })];
 
     fn admit(&self, admission: &mut Admission<Self>) {
+        let findings = &mut admission.findings;
         if admission.current.is_some() {
-            let detail = "cannot be changed; make a new token";
-            admission.findings.error(Fault::Forbidden, "spec", detail);
+            return findings.error(
+                Fault::Forbidden,
+                "spec",
+                "cannot be changed; make a new token",
+            );
         }
+        let (name, spec) = (&admission.object.metadata.name, &admission.object.spec);
+        join_token::validate(spec, findings);
+        let mut secret = [0; 32];
+        if SystemRandom::new().fill(&mut secret).is_err() {
+            return findings.error(
+                Fault::Invalid,
+                "status.token",
+                "the hub has no source of randomness",
+            );
+        }
+        let token = Token {
+            name: name.clone(),
+            secret: hex::encode(secret),
+            ca_fingerprint: self.ca_fingerprint.clone(),
+        };
+        let seconds = spec.ttl_seconds.unwrap_or(DEFAULT_TTL_SECONDS);
+        let life = SignedDuration::from_secs(seconds.try_into().unwrap_or_default());
+        let status = JoinTokenStatus {
+            expiration_time: admission.now.checked_add(life).ok(),
+            hub_url: self.hub_url.clone(),
+            ..JoinTokenStatus::default()
+        };
+        admission.private.insert(
+            SECRET_DIGEST.into(),
+            canonical::digest(token.secret.as_bytes()),
+        );
+        admission.answer = Some(JoinTokenStatus {
+            token: Some(token.reveal()),
+            ..status.clone()
+        });
+        admission.status = Some(status);
     }
 }

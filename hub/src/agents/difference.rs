@@ -1,0 +1,177 @@
+//! What to do about one work, given what the hub wants and what the agent holds. No I/O.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use jiff::Timestamp;
+use roadstead_model::link::{WorkHeader, WorkVersion};
+
+/// A work's header, made small: the hub keeps one for every work in the fleet.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Holding {
+    pub version: WorkVersion,
+    pub created: Timestamp,
+    labels_hash: u64,
+}
+
+impl From<WorkHeader> for Holding {
+    fn from(header: WorkHeader) -> Self {
+        Self {
+            labels_hash: BuildHasherDefault::<DefaultHasher>::new().hash_one(&header.labels),
+            version: header.version,
+            created: header.created,
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Wanted {
+    pub holding: Holding,
+    pub deleting: bool,
+    pub held: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Step {
+    Nothing,
+    /// The agent lacks the work, so no earlier report on it stands.
+    Introduce,
+    Update,
+    Remove {
+        /// The agent is behind, and must hear the last spec.
+        with_spec: bool,
+    },
+    /// Send nothing more until someone reclaims the work, for this reason.
+    Hold(String),
+    /// The hub does not know the work, and leaves it running.
+    Unclaimed,
+}
+
+pub fn step(wanted: Option<&Wanted>, on_agent: Option<&Holding>) -> Step {
+    let Some(wanted) = wanted else {
+        return on_agent.map_or(Step::Nothing, |_| Step::Unclaimed);
+    };
+    // Editing the hub's copy until its generation overtakes the agent's does not make it right.
+    if wanted.held {
+        return Step::Nothing;
+    }
+    let ours = &wanted.holding;
+    let Some(theirs) = on_agent.filter(|theirs| theirs.version.uid == ours.version.uid) else {
+        return match on_agent {
+            // A removal names its UID, so it cannot touch the other work.
+            _ if wanted.deleting => Step::Remove { with_spec: false },
+            Some(other) if other.created > ours.created => hold(format!(
+                "a later work of this name, created at {}",
+                other.created
+            )),
+            _ => Step::Introduce,
+        };
+    };
+    let generation = theirs.version.generation;
+    let is_behind = generation < ours.version.generation;
+    if generation > ours.version.generation {
+        hold(format!(
+            "generation {generation}, which this hub never sent"
+        ))
+    } else if !is_behind && theirs.version.spec_hash != ours.version.spec_hash {
+        hold(format!("another spec as generation {generation}"))
+    } else if wanted.deleting {
+        Step::Remove {
+            with_spec: is_behind,
+        }
+    } else if is_behind || theirs.labels_hash != ours.labels_hash {
+        Step::Update
+    } else {
+        Step::Nothing
+    }
+}
+
+fn hold(what: String) -> Step {
+    Step::Hold(format!(
+        "The cluster has {what}. Nothing is sent until `roadstead reclaim` settles which is right"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn holding(uid: &str, created: i64, generation: i64, hash: &str) -> Holding {
+        Holding::from(WorkHeader {
+            version: WorkVersion {
+                name: "web".into(),
+                uid: uid.into(),
+                generation,
+                spec_hash: hash.into(),
+            },
+            created: Timestamp::from_second(created).unwrap(),
+            labels: [].into(),
+        })
+    }
+
+    fn wanted(deleting: bool) -> Wanted {
+        Wanted {
+            holding: holding("a", 10, 2, "x"),
+            deleting,
+            held: false,
+        }
+    }
+
+    #[test]
+    fn each_thing_that_an_agent_may_hold_has_its_step() {
+        let relabelled = Holding {
+            labels_hash: 0,
+            ..holding("a", 10, 2, "x")
+        };
+        let remove = |with_spec| Step::Remove { with_spec };
+        let ahead = hold("generation 3, which this hub never sent".into());
+        let differs = hold("another spec as generation 2".into());
+        let later = hold("a later work of this name, created at 1970-01-01T00:00:11Z".into());
+        for (on_agent, while_live, while_deleting) in [
+            (None, Step::Introduce, remove(false)),
+            (Some(holding("a", 10, 2, "x")), Step::Nothing, remove(false)),
+            (Some(relabelled), Step::Update, remove(false)),
+            (Some(holding("a", 10, 1, "y")), Step::Update, remove(true)),
+            (Some(holding("a", 10, 3, "x")), ahead.clone(), ahead),
+            (Some(holding("a", 10, 2, "y")), differs.clone(), differs),
+            (
+                Some(holding("b", 10, 9, "y")),
+                Step::Introduce,
+                remove(false),
+            ),
+            (Some(holding("b", 11, 1, "x")), later, remove(false)),
+        ] {
+            let found = [false, true].map(|flag| step(Some(&wanted(flag)), on_agent.as_ref()));
+            assert_eq!(found, [while_live, while_deleting], "{on_agent:?}");
+        }
+        assert_eq!(step(None, Some(&holding("a", 1, 1, "x"))), Step::Unclaimed);
+        assert_eq!(step(None, None), Step::Nothing);
+    }
+
+    fn any_holding() -> impl Strategy<Value = Holding> {
+        ("[ab]", 0..3_i64, 1..4_i64, "[xy]").prop_map(|(u, c, g, h)| holding(&u, c, g, &h))
+    }
+
+    proptest! {
+        #[test]
+        fn only_a_delete_removes_and_nothing_rolls_back(
+            holding in any_holding(),
+            theirs in any_holding(),
+            deleting: bool,
+            held: bool,
+        ) {
+            let wanted = Wanted { holding, deleting, held };
+            match step(Some(&wanted), Some(&theirs)) {
+                Step::Remove { .. } => prop_assert!(deleting && !held),
+                Step::Introduce => prop_assert!(!held && theirs.created <= wanted.holding.created),
+                Step::Update => {
+                    prop_assert!(!held && theirs.version.generation < wanted.holding.version.generation);
+                    prop_assert_eq!(step(Some(&wanted), Some(&wanted.holding)), Step::Nothing);
+                }
+                Step::Nothing | Step::Hold(_) => {}
+                Step::Unclaimed => prop_assert!(false, "the hub knows the work"),
+            }
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Takes in what an agent says.
+//!
+//! Whatever has arrived is stored as one batch before more is read. So a burst shares its
+//! commits, and an agent that says too much is slowed by its own stream.
+
+use std::{collections::HashMap, convert::Infallible};
+
+use futures::{FutureExt, future::try_join_all};
+use prost::Message;
+use roadstead_model::{
+    cluster::{ClusterClaim, MOST_CLAIMS},
+    quantity::Quantity,
+    work::{CLEANUP_FINALIZER, cut},
+};
+use roadstead_proto::{
+    agent::{self as wire, AgentMessage, agent_message::Message as Up},
+    from_timestamp,
+};
+use tonic::{Status, Streaming};
+
+use super::{
+    Agents,
+    contact::Moment,
+    report,
+    seat::Seat,
+    session::{Session, closed},
+};
+use crate::store::WORKS;
+
+const BATCH_MESSAGES: usize = 256;
+const BATCH_BYTES: usize = 4 << 20;
+/// Bounds on what an agent can put in its ManagedCluster.
+const TEXT_BYTES: usize = 512;
+const MOST_RESOURCES: usize = 256;
+
+pub async fn run(
+    agents: &Agents,
+    seat: &Seat,
+    session: &Session,
+    mut incoming: Streaming<AgentMessage>,
+) -> Result<Infallible, Status> {
+    loop {
+        let (mut reports, mut removals, mut rest) = (HashMap::new(), Vec::new(), Vec::new());
+        for message in next_batch(&mut incoming).await? {
+            match message {
+                Up::Report(report) => {
+                    let report = report::decode(report)?;
+                    reports.insert(report.version.name.clone(), report);
+                }
+                Up::Removed(removed) => removals.push(removed),
+                other => rest.push(other),
+            }
+        }
+        let (store, cluster) = (agents.store(), session.cluster());
+        let stored = try_join_all(
+            reports
+                .values()
+                .map(|report| report::store(store, cluster, report)),
+        );
+        stored
+            .await
+            .inspect_err(|error| tracing::warn!(cluster, %error, "cannot store a report"))?;
+        try_join_all(
+            removals
+                .iter()
+                .map(|removed| confirm_removal(agents, session, removed)),
+        )
+        .await?;
+        // Last, because they may make the cluster reachable, and its verdicts with it.
+        for message in rest {
+            hear(agents, seat, session, message)?;
+        }
+    }
+}
+
+/// Waits for one message, and adds those that are already there.
+async fn next_batch(incoming: &mut Streaming<AgentMessage>) -> Result<Vec<Up>, Status> {
+    let mut next = incoming.message().await?.ok_or_else(closed)?;
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    loop {
+        bytes += next.encoded_len();
+        batch.extend(next.message);
+        if batch.len() >= BATCH_MESSAGES || bytes >= BATCH_BYTES {
+            return Ok(batch);
+        }
+        match incoming.message().now_or_never().transpose()?.flatten() {
+            Some(message) => next = message,
+            None => return Ok(batch),
+        }
+    }
+}
+
+async fn confirm_removal(
+    agents: &Agents,
+    session: &Session,
+    removed: &wire::Removed,
+) -> Result<(), Status> {
+    let wire::Removed { name, uid } = removed;
+    // Forgotten first, or the work would count as unclaimed for a moment.
+    let was_held = {
+        let mut holdings = session.holdings.lock();
+        holdings
+            .get(name)
+            .is_some_and(|held| held.version.uid == *uid)
+            && holdings.remove(name).is_some()
+    };
+    let work = agents
+        .store()
+        .view()
+        .get(WORKS, session.cluster(), name)
+        .cloned();
+    if let Some(work) =
+        work.filter(|work| work.meta().uid == *uid && work.meta().deletion_timestamp.is_some())
+    {
+        let finalized = agents
+            .registry
+            .remove_finalizer(&work, CLEANUP_FINALIZER)
+            .await;
+        finalized.map_err(|error| Status::unavailable(error.to_string()))?;
+    }
+    if was_held {
+        session.mark(|todo| _ = todo.works.insert(name.clone()));
+    }
+    Ok(())
+}
+
+fn hear(agents: &Agents, seat: &Seat, session: &Session, message: Up) -> Result<(), Status> {
+    match message {
+        Up::Heartbeat(wire::Heartbeat {
+            sent,
+            mut cluster_error,
+        }) => {
+            let sent = from_timestamp(sent, "heartbeat.sent")?;
+            let grace = agents.options.unreachable_after;
+            cut(&mut cluster_error, TEXT_BYTES);
+            seat.note_if(session, |contact| {
+                contact.heartbeat(sent, cluster_error, Moment::now(), grace)
+            });
+        }
+        Up::CaughtUp(_) => seat.note(session, |contact| {
+            contact.advance(|progress| progress.agent_caught_up = true);
+        }),
+        Up::ClusterInfo(info) => {
+            seat.note(session, |contact| contact.facts.info = Some(confine(info)))
+        }
+        Up::Fetched(fetched) => session.answer(fetched),
+        Up::Hello(_) | Up::Inventory(_) | Up::Report(_) | Up::Removed(_) => {}
+    }
+    Ok(())
+}
+
+/// Keeps what is well-formed, up to the limits.
+fn confine(mut info: wire::ClusterInfo) -> wire::ClusterInfo {
+    let is_amount = |(name, amount): &(String, String)| {
+        name.len() + amount.len() <= TEXT_BYTES && amount.parse::<Quantity>().is_ok()
+    };
+    let claims = info
+        .claims
+        .into_iter()
+        .map(|(name, value)| ClusterClaim { name, value });
+    let claims = claims
+        .filter(|claim| claim.check().is_ok())
+        .take(MOST_CLAIMS);
+    cut(&mut info.kubernetes_version, TEXT_BYTES);
+    wire::ClusterInfo {
+        kubernetes_version: info.kubernetes_version,
+        capacity: info
+            .capacity
+            .into_iter()
+            .filter(is_amount)
+            .take(MOST_RESOURCES)
+            .collect(),
+        allocatable: info
+            .allocatable
+            .into_iter()
+            .filter(is_amount)
+            .take(MOST_RESOURCES)
+            .collect(),
+        claims: claims.map(|claim| (claim.name, claim.value)).collect(),
+    }
+}

@@ -1,0 +1,161 @@
+//! The hub's end of the link to agents.
+//!
+//! ```text
+//! feed ─▶ dispatch ─▶ outbound ─▶ agent ─▶ inbound ─▶ store    (one session for each stream)
+//!             └─────────▶ seat ◀──────────────┘
+//!                          └─▶ the ManagedCluster's status     (one seat for each cluster)
+//! ```
+//!
+//! A session is told only the names of the works that changed, and reads their latest state when
+//! it gets to them. So a slow agent has no growing queue, and delays nobody else.
+
+mod contact;
+mod difference;
+mod dispatch;
+mod greeting;
+mod inbound;
+mod join;
+mod outbound;
+mod reclaim;
+mod report;
+mod seat;
+mod service;
+mod session;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use jiff::SignedDuration;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+
+use self::seat::Seat;
+use crate::{
+    pki::Authority,
+    registry::Registry,
+    store::{self, Store},
+};
+
+/// Each conflict means that another write went through, so this many are a fault.
+const MOST_CONFLICTS: usize = 100;
+
+#[derive(Debug, Clone, clap::Args)]
+#[group(id = "agents")]
+pub struct Options {
+    /// How long an agent, or its API server, may be silent before its works turn Unknown
+    #[arg(long, env = "ROADSTEAD_UNREACHABLE_AFTER", value_name = "DURATION", default_value = "30s", value_parser = duration)]
+    pub unreachable_after: Duration,
+
+    /// How long an agent's certificate lasts. The agent renews it half-way
+    #[arg(long, env = "ROADSTEAD_AGENT_CERTIFICATE_LIFETIME", value_name = "DURATION", default_value = "8760h", value_parser = duration)]
+    pub agent_certificate_lifetime: Duration,
+}
+
+impl Options {
+    /// Two heartbeats may be late before a cluster is lost. The cap keeps the stream open through
+    /// load balancers that cut it after a quiet minute.
+    fn heartbeat_period(&self) -> Duration {
+        (self.unreachable_after / 3).min(Duration::from_secs(25))
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let allowed = SignedDuration::from_secs(1)..=SignedDuration::from_hours(87_600);
+    let parsed = text.parse().ok().filter(|found| allowed.contains(found));
+    let parsed = parsed.map(SignedDuration::unsigned_abs);
+    parsed.ok_or("must be a duration from 1s to 87600h, such as 30s, 5m or 720h")
+}
+
+pub struct Agents {
+    registry: Registry,
+    authority: Arc<Authority>,
+    options: Options,
+    shutdown: CancellationToken,
+    /// By cluster name.
+    seats: Mutex<HashMap<String, Arc<Seat>>>,
+    /// Joins that share a token take turns, or a thousand at once would conflict without end.
+    shared_token_turn: tokio::sync::Mutex<()>,
+    /// Signalled when a cluster falls into or out of step.
+    steps: watch::Sender<()>,
+}
+
+impl Agents {
+    /// Starts every cluster's grace period.
+    pub fn start(
+        registry: Registry,
+        authority: Arc<Authority>,
+        options: Options,
+        shutdown: CancellationToken,
+    ) -> Arc<Self> {
+        let agents = Arc::new(Self {
+            registry,
+            authority,
+            options,
+            shutdown,
+            seats: Mutex::default(),
+            shared_token_turn: tokio::sync::Mutex::default(),
+            steps: watch::Sender::default(),
+        });
+        agents.spawn(dispatch::run(agents.clone(), agents.store().subscribe()));
+        agents
+    }
+
+    /// Whether the cluster's agent is connected right now, sees its cluster, and has reported
+    /// every work on this stream. Published health, by contrast, rides out a short outage.
+    pub fn is_in_step(&self, cluster: &str) -> bool {
+        self.find_seat(cluster)
+            .is_some_and(|seat| seat.is_in_step())
+    }
+
+    /// Signalled when [`Self::is_in_step`] changes for any cluster.
+    pub fn subscribe(&self) -> watch::Receiver<()> {
+        self.steps.subscribe()
+    }
+
+    fn store(&self) -> &Store {
+        self.registry.store()
+    }
+
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.shutdown.child_token().run_until_cancelled_owned(task));
+    }
+
+    fn find_seat(&self, cluster: &str) -> Option<Arc<Seat>> {
+        self.seats.lock().get(cluster).cloned()
+    }
+
+    fn seat(self: &Arc<Self>, cluster: &str) -> Arc<Seat> {
+        let mut seats = self.seats.lock();
+        let seat = seats.entry(cluster.to_owned()).or_insert_with(|| {
+            let seat = Arc::new(Seat::new(cluster, self.steps.clone()));
+            self.spawn(seat.clone().keep_status(self.clone()));
+            seat
+        });
+        seat.clone()
+    }
+}
+
+/// Repeats a read-and-write while other writes get in between.
+async fn despite_conflicts<T, E, F>(
+    is_conflict: impl Fn(&E) -> bool,
+    mut attempt: impl FnMut() -> F,
+) -> Result<T, E>
+where
+    F: Future<Output = Result<T, E>>,
+{
+    for _ in 1..MOST_CONFLICTS {
+        match attempt().await {
+            Err(error) if is_conflict(&error) => {}
+            settled => return settled,
+        }
+    }
+    attempt().await
+}
+
+/// The agent connects again and repeats its state, so nothing is lost.
+impl From<store::Error> for Status {
+    fn from(error: store::Error) -> Self {
+        Self::unavailable(error.to_string())
+    }
+}

@@ -1,0 +1,264 @@
+//! Brings an agent in step with the hub, and keeps it there.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    sync::Arc,
+};
+
+use futures::future::try_join_all;
+use roadstead_model::{
+    capability,
+    cluster::UnclaimedWork,
+    link::{Delivery, Removal},
+    work::CLEANUP_FINALIZER,
+};
+use roadstead_proto::agent::{self as wire, hub_message::Message as Down};
+use tonic::Status;
+
+use super::{
+    Agents,
+    difference::{Holding, Step, Wanted, step},
+    join::Admission,
+    report,
+    seat::Seat,
+    session::Session,
+};
+use crate::{
+    kinds::{HealthProbes, Kind},
+    store::{self, CLUSTERS, HELD, Record, Store, WORKS, Write},
+};
+
+/// How many works are read from one view, and have their writes committed together.
+const BATCH: usize = 256;
+/// Keeps a ManagedCluster small. Settling these brings up the next ones.
+const MOST_UNCLAIMED_SHOWN: usize = 1000;
+
+pub struct Outbound<'a> {
+    agents: &'a Agents,
+    seat: &'a Seat,
+    session: &'a Session,
+    unclaimed: BTreeMap<String, UnclaimedWork>,
+}
+
+impl<'a> Outbound<'a> {
+    pub fn new(agents: &'a Agents, seat: &'a Seat, session: &'a Session) -> Self {
+        Self {
+            agents,
+            seat,
+            session,
+            unclaimed: BTreeMap::new(),
+        }
+    }
+
+    pub async fn run(mut self) -> Result<Infallible, Status> {
+        let period = self.agents.options.heartbeat_period();
+        let welcome = wire::Welcome {
+            protocol_version: wire::PROTOCOL_VERSION,
+            hub_version: env!("CARGO_PKG_VERSION").into(),
+            heartbeat_millis: period.as_millis().try_into().unwrap_or(u32::MAX),
+            probes: Some(self.probes()),
+        };
+        self.session.send(Down::Welcome(welcome)).await?;
+        self.reconcile(self.every_work()).await?;
+        self.show_unclaimed();
+        self.session.send(Down::CaughtUp(wire::CaughtUp {})).await?;
+        self.seat.note(self.session, |contact| {
+            contact.advance(|progress| progress.hub_caught_up = true);
+        });
+        loop {
+            let todo = self.session.next_todo().await;
+            if todo.probes {
+                self.session.send(Down::Probes(self.probes())).await?;
+            }
+            let works = if todo.every_work {
+                self.every_work()
+            } else {
+                todo.works
+            };
+            if self.reconcile(works).await? {
+                self.show_unclaimed();
+            }
+        }
+    }
+
+    fn store(&self) -> &Store {
+        self.agents.store()
+    }
+
+    fn probes(&self) -> wire::Probes {
+        let records: Vec<_> = self
+            .store()
+            .view()
+            .all(HealthProbes::RESOURCE)
+            .cloned()
+            .collect();
+        let specs: Vec<_> = records
+            .iter()
+            .map(|probe| probe.cached::<HealthProbes>().spec)
+            .collect();
+        specs.iter().collect()
+    }
+
+    fn every_work(&self) -> BTreeSet<String> {
+        let mut names: BTreeSet<_> = self.session.holdings.lock().keys().cloned().collect();
+        names.extend(self.unclaimed.keys().cloned());
+        let view = self.store().view();
+        let known = view.in_namespace(WORKS, self.session.cluster());
+        names.extend(known.map(|work| work.key().name.clone()));
+        names
+    }
+
+    fn show_unclaimed(&self) {
+        let shown = self
+            .unclaimed
+            .values()
+            .take(MOST_UNCLAIMED_SHOWN)
+            .cloned()
+            .collect();
+        self.seat.note(self.session, |contact| {
+            contact.facts.unclaimed = Some(shown)
+        });
+    }
+
+    /// Returns whether the unclaimed works changed.
+    async fn reconcile(&mut self, names: BTreeSet<String>) -> Result<bool, Status> {
+        let mut unclaimed_changed = false;
+        for names in Vec::from_iter(names).chunks(BATCH) {
+            let mut steps = Vec::new();
+            for (name, work) in names.iter().zip(self.read(names)?) {
+                let holding = self.session.holding(name);
+                let step = step(work.as_deref().and_then(wanted).as_ref(), holding.as_ref());
+                unclaimed_changed |= self.track(name, holding.filter(|_| step == Step::Unclaimed));
+                steps.extend(work.map(|work| (work, step)));
+            }
+            let recorded = try_join_all(steps.iter().map(|(work, step)| self.record(work, step)));
+            for ((work, step), is_recorded) in steps.iter().zip(recorded.await?) {
+                if is_recorded {
+                    self.send(work, step).await?;
+                }
+            }
+        }
+        Ok(unclaimed_changed)
+    }
+
+    /// From one view, so that a revoked agent gets nothing that was written after its revocation.
+    fn read(&self, names: &[String]) -> Result<Vec<Option<Arc<Record>>>, Status> {
+        let (view, cluster) = (self.store().view(), self.session.cluster());
+        let admission = Admission::of(view.get(CLUSTERS, "", cluster).map(AsRef::as_ref));
+        admission.check(&self.session.identity)?;
+        Ok(names
+            .iter()
+            .map(|name| view.get(WORKS, cluster, name).cloned())
+            .collect())
+    }
+
+    fn track(&mut self, name: &str, unclaimed: Option<Holding>) -> bool {
+        let Some(Holding { version, .. }) = unclaimed else {
+            return self.unclaimed.remove(name).is_some();
+        };
+        let work = UnclaimedWork {
+            name: version.name,
+            uid: version.uid,
+            generation: version.generation,
+        };
+        self.unclaimed.insert(name.to_owned(), work);
+        true
+    }
+
+    /// What the hub must store before a step. Returns false if the work must be read again.
+    async fn record(&self, work: &Record, step: &Step) -> Result<bool, Status> {
+        let write = match step {
+            Step::Hold(why) => {
+                tracing::warn!("holding {}: {why}", work.key());
+                Write::touch(work).set_private(HELD, why)
+            }
+            Step::Introduce if report::is_from_an_agent(work) => report::forget(Write::touch(work)),
+            _ => return Ok(true),
+        };
+        let committed = self.store().commit(vec![write.if_unchanged(work)]).await;
+        Ok(self.unless_outdated(work, committed)?.is_some())
+    }
+
+    fn unless_outdated<T>(
+        &self,
+        work: &Record,
+        outcome: Result<T, store::Error>,
+    ) -> Result<Option<T>, Status> {
+        match outcome {
+            Ok(value) => Ok(Some(value)),
+            Err(error)
+                if error.is_conflict()
+                    && self
+                        .store()
+                        .view()
+                        .at(work.key())
+                        .is_none_or(|now| now.revision != work.revision) =>
+            {
+                self.session
+                    .mark(|todo| _ = todo.works.insert(work.key().name.clone()));
+                Ok(None)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn send(&self, work: &Record, step: &Step) -> Result<(), Status> {
+        let removal = |latest| Removal {
+            name: work.key().name.clone(),
+            uid: work.meta().uid.clone(),
+            release: false,
+            latest,
+        };
+        let message = match step {
+            Step::Nothing | Step::Hold(_) | Step::Unclaimed => None,
+            Step::Introduce | Step::Update => {
+                let delivery = self.hand_over(work).await?;
+                delivery.map(|delivery| Down::Delivery(delivery.into()))
+            }
+            Step::Remove { with_spec: false } => Some(Down::Removal(removal(None).into())),
+            Step::Remove { with_spec: true } => {
+                let delivery = self.hand_over(work).await?;
+                delivery.map(|latest| Down::Removal(removal(Some(latest)).into()))
+            }
+        };
+        match message {
+            Some(message) => self.session.send(message).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Counts the work as the agent's from here on, unless it must not be sent.
+    async fn hand_over(&self, work: &Record) -> Result<Option<Delivery>, Status> {
+        let Some(spec_json) = self.unless_outdated(work, self.store().spec_json(work).await)?
+        else {
+            return Ok(None);
+        };
+        let header = work.work_header();
+        let missing = capability::missing(&spec_json, &self.session.capabilities)
+            .map_err(|_| Status::internal(format!("cannot read the spec of {}", work.key())))?;
+        if !missing.is_empty() {
+            let report = report::lacking(header.version, &missing);
+            report::store(self.store(), self.session.cluster(), &report).await?;
+            return Ok(None);
+        }
+        let name = header.version.name.clone();
+        self.session
+            .holdings
+            .lock()
+            .insert(name, header.clone().into());
+        Ok(Some(Delivery { header, spec_json }))
+    }
+}
+
+/// A deleted work that only someone else's finalizer keeps is no longer the agent's concern.
+pub fn wanted(work: &Record) -> Option<Wanted> {
+    let meta = work.meta();
+    let deleting = meta.deletion_timestamp.is_some();
+    let awaits_removal = meta.finalizers.iter().any(|name| name == CLEANUP_FINALIZER);
+    (!deleting || awaits_removal).then(|| Wanted {
+        holding: work.work_header().into(),
+        deleting,
+        held: work.private(HELD).is_some(),
+    })
+}

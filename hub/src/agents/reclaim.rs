@@ -1,0 +1,160 @@
+//! Settles a work about which the hub and a cluster disagree.
+
+use std::{sync::Arc, time::Duration};
+
+use roadstead_model::{
+    cluster::{Reclaim, ReclaimAction},
+    link::{Delivery, Removal},
+};
+use roadstead_proto::agent::hub_message::Message as Down;
+use serde_json::Value;
+use tonic::Status;
+
+use super::{
+    Agents, despite_conflicts, difference::Holding, outbound::wanted, report, session::Session,
+};
+use crate::{
+    registry::Error,
+    store::{HELD, Record, WORKS, Write},
+};
+
+const DEADLINE: Duration = Duration::from_secs(30);
+
+impl Agents {
+    /// A POST to a ManagedCluster's `reclaim` subresource.
+    pub async fn reclaim(&self, cluster: &Record, body: Value) -> Result<Value, Error> {
+        let request: Reclaim = serde::Deserialize::deserialize(&body).map_err(|error| {
+            Error::BadRequest(format!("the body must be {{\"work\": NAME, \"action\": Take, Overrule or Release}}: {error}"))
+        })?;
+        let cluster = &cluster.key().name;
+        let session = self.find_seat(cluster).and_then(|seat| seat.session());
+        let session = session.ok_or_else(|| {
+            Error::Unavailable(format!(
+                "cluster {cluster} is not connected, and reclaiming needs its agent"
+            ))
+        })?;
+        let case = Case {
+            agents: self,
+            session: &session,
+            name: &request.work,
+        };
+        let is_conflict =
+            |error: &Error| matches!(error, Error::Store(error) if error.is_conflict());
+        let settled = despite_conflicts(is_conflict, || case.settle(request.action));
+        let late = |_| {
+            Error::Unavailable(format!(
+                "the agent of cluster {cluster} did not answer within {DEADLINE:?}"
+            ))
+        };
+        tokio::time::timeout(DEADLINE, settled)
+            .await
+            .map_err(late)??;
+        tracing::info!(cluster, work = request.work, action = ?request.action, "reclaimed a work");
+        Ok(body)
+    }
+}
+
+struct Case<'a> {
+    agents: &'a Agents,
+    session: &'a Session,
+    name: &'a str,
+}
+
+impl Case<'_> {
+    async fn settle(&self, action: ReclaimAction) -> Result<(), Error> {
+        let (name, cluster) = (self.name, self.session.cluster());
+        let ours = self
+            .agents
+            .store()
+            .view()
+            .get(WORKS, cluster, name)
+            .cloned();
+        let theirs = self.session.holding(name);
+        let held = ours.as_ref().filter(|work| work.private(HELD).is_some());
+        let is_unclaimed = theirs.is_some() && ours.as_deref().and_then(wanted).is_none();
+        if held.is_none() && !is_unclaimed {
+            return Err(Error::Conflict(format!(
+                "cluster {cluster} has no unclaimed or held work named {name:?}"
+            )));
+        }
+        match (action, held) {
+            (ReclaimAction::Take, _) => self.take(ours.as_ref()).await,
+            (ReclaimAction::Overrule, Some(work)) => {
+                self.commit(overrule(work, theirs.as_ref())).await
+            }
+            (ReclaimAction::Overrule, None) => self.remove(theirs, false).await,
+            (ReclaimAction::Release, held) => {
+                // The agent first: if the hub stops here, the work is still held.
+                self.remove(theirs, true).await?;
+                match held {
+                    Some(work) => self.commit(Write::remove(work)).await,
+                    None => Ok(()),
+                }
+            }
+        }
+    }
+
+    async fn take(&self, ours: Option<&Arc<Record>>) -> Result<(), Error> {
+        let (name, cluster) = (self.name, self.session.cluster());
+        let fetched = self.session.fetch(name).await.map_err(unavailable)?;
+        let fetched = fetched.ok_or_else(|| {
+            Error::Conflict(format!(
+                "cluster {cluster} no longer has work {name:?}, so there is nothing to take"
+            ))
+        })?;
+        let delivery = Delivery::try_from(fetched)
+            .ok()
+            .filter(|work| work.header.version.name == name);
+        let delivery = delivery.ok_or_else(|| {
+            Error::BadRequest("the agent's copy of the work is unreadable".into())
+        })?;
+        let write = self
+            .agents
+            .registry
+            .prepare_takeover(ours, cluster, &delivery)
+            .await?;
+        self.commit(write).await?;
+        // Its reports were dropped so far. Hearing its own work makes the agent repeat the last.
+        // If the stream is gone, the next one starts with every report anyway.
+        _ = self.session.send(Down::Delivery(delivery.into())).await;
+        Ok(())
+    }
+
+    /// Returns once the agent has the order. Carrying it out may take long.
+    async fn remove(&self, theirs: Option<Holding>, release: bool) -> Result<(), Error> {
+        let Some(Holding { version, .. }) = theirs else {
+            return Ok(());
+        };
+        let removal = Removal {
+            name: version.name,
+            uid: version.uid,
+            release,
+            latest: None,
+        };
+        self.session
+            .send(Down::Removal(removal.into()))
+            .await
+            .map_err(unavailable)?;
+        self.session.fetch("").await.map(drop).map_err(unavailable)
+    }
+
+    async fn commit(&self, write: Write) -> Result<(), Error> {
+        Ok(self.agents.store().commit(vec![write]).await.map(drop)?)
+    }
+}
+
+/// Moves the hub's copy past the agent's, so that the usual rules deliver it, now or after a crash.
+fn overrule(work: &Record, theirs: Option<&Holding>) -> Write {
+    let write = Write::metadata(work, |meta| match theirs {
+        Some(theirs) if theirs.version.uid == meta.uid => {
+            meta.generation = meta.generation.max(theirs.version.generation + 1);
+        }
+        Some(other) => meta.creation_timestamp = meta.creation_timestamp.max(Some(other.created)),
+        None => {}
+    });
+    report::forget(write).clear_private(HELD)
+}
+
+fn unavailable(status: Status) -> Error {
+    Error::Unavailable(status.message().to_owned())
+}

@@ -1,0 +1,115 @@
+//! Stores what an agent found, for the exact version that it found it of.
+
+use roadstead_model::{
+    health::{Health, HealthState, unknown},
+    link::{Report, WorkVersion},
+    meta::Condition,
+    work::{self, WorkStatus, condition},
+};
+use roadstead_proto::agent as wire;
+
+use super::despite_conflicts;
+use crate::{
+    clock,
+    kinds::Works,
+    store::{Error, Record, Store, WORKS, Write},
+};
+
+const LACKS_CAPABILITY: &str = "AgentLacksCapability";
+/// A work's own verdict stays in the cache, so an agent must not choose its size.
+const REASON_BYTES: usize = 128;
+const MESSAGE_BYTES: usize = 4096;
+
+/// A status that cannot be read still replaces the verdict before it, which may be stale.
+pub fn decode(report: wire::Report) -> Result<Report, roadstead_proto::Error> {
+    let version = report.version.clone().unwrap_or_default().try_into()?;
+    Ok(Report::try_from(report)
+        .map(confine)
+        .unwrap_or_else(|error| {
+            let message = format!("The hub refused the agent's report: {error}");
+            from_hub(
+                version,
+                Health::new(HealthState::Unknown, unknown::NOT_APPLIED, message),
+            )
+        }))
+}
+
+/// Takes out what is the hub's to say.
+fn confine(mut report: Report) -> Report {
+    let WorkStatus {
+        conditions, health, ..
+    } = &mut report.status;
+    conditions.retain(|found| ![condition::HEALTHY, condition::HELD].contains(&&*found.r#type));
+    health.observed_generation = report.version.generation;
+    health.last_known = None;
+    work::cut(&mut health.reason, REASON_BYTES);
+    work::cut(&mut health.message, MESSAGE_BYTES);
+    report
+}
+
+/// For a work that is not sent.
+pub fn lacking(version: WorkVersion, capabilities: &[String]) -> Report {
+    let message = format!(
+        "The agent does not support {}; upgrade it, or take that out of the work",
+        capabilities.join(", ")
+    );
+    let applied = Condition {
+        observed_generation: version.generation,
+        ..Condition::new(condition::APPLIED, false, LACKS_CAPABILITY, &message)
+    };
+    let mut report = from_hub(
+        version,
+        Health::new(HealthState::Degraded, LACKS_CAPABILITY, message),
+    );
+    report.status.conditions.push(applied);
+    report
+}
+
+fn from_hub(version: WorkVersion, health: Health) -> Report {
+    let status = WorkStatus {
+        health,
+        ..WorkStatus::default()
+    };
+    confine(Report { version, status })
+}
+
+pub fn is_from_an_agent(work: &Record) -> bool {
+    let health = work.work_summary().map(|summary| &summary.health);
+    health.is_some_and(|health| health.observed_generation > 0 && health.reason != LACKS_CAPABILITY)
+}
+
+/// Makes the work `NotApplied` until its agent reports again.
+pub fn forget(write: Write) -> Write {
+    write.with_status::<Works>(&WorkStatus::default())
+}
+
+/// Drops a report on any other version than the hub's, and writes nothing if nothing changed.
+pub async fn store(store: &Store, cluster: &str, report: &Report) -> Result<(), Error> {
+    despite_conflicts(Error::is_conflict, || async {
+        let work = store
+            .view()
+            .get(WORKS, cluster, &report.version.name)
+            .cloned();
+        let Some(work) = work.filter(|work| is_version(work, &report.version)) else {
+            return Ok(());
+        };
+        let stored = store.status::<Works>(&work).await?;
+        let mut status = report.status.clone();
+        work::stamp(&mut status, &stored, clock::now());
+        if status != stored {
+            store
+                .commit(vec![
+                    Write::status::<Works>(&work, &status).if_unchanged(&work),
+                ])
+                .await?;
+        }
+        Ok(())
+    })
+    .await
+}
+
+fn is_version(work: &Record, version: &WorkVersion) -> bool {
+    let meta = work.meta();
+    (&meta.uid, meta.generation, work.spec_digest())
+        == (&version.uid, version.generation, &version.spec_hash)
+}

@@ -1,0 +1,141 @@
+//! `roadstead.agent.v1.AgentService`.
+
+use std::sync::Arc;
+
+use axum::Router;
+use futures::{StreamExt, stream::BoxStream};
+use jiff::Timestamp;
+use rcgen::PublicKey;
+use roadstead_model::limits;
+use roadstead_proto::agent::{
+    AgentMessage, Credentials, HubMessage, JoinRequest, RenewRequest,
+    agent_service_server::{AgentService, AgentServiceServer, SERVICE_NAME},
+};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Agents, greeting, join::Admission, session};
+use crate::{
+    listener::Peer,
+    pki::{self, AgentIdentity},
+    store::CLUSTERS,
+};
+
+/// Anyone may call Join, so it reads little.
+const REQUEST_BYTES: usize = 16 << 10;
+
+struct Service(Arc<Agents>);
+
+impl Agents {
+    /// For the agents' port.
+    pub fn router(self: &Arc<Self>) -> Router {
+        let server =
+            |bytes| AgentServiceServer::new(Service(self.clone())).max_decoding_message_size(bytes);
+        Router::new()
+            .route_service(
+                &format!("/{SERVICE_NAME}/Sync"),
+                server(limits::LINK_MESSAGE_BYTES),
+            )
+            .route_service(
+                &format!("/{SERVICE_NAME}/{{method}}"),
+                server(REQUEST_BYTES),
+            )
+            .fallback(async || {
+                let message =
+                    "This is a Roadstead hub's port for agents. Its API is on --listen.\n";
+                (http::StatusCode::NOT_FOUND, message)
+            })
+    }
+}
+
+impl Service {
+    /// The one cluster that the caller may speak for.
+    fn caller<T>(&self, request: &Request<T>) -> Result<AgentIdentity, Status> {
+        let peer = request.extensions().get::<Peer>();
+        let identity = peer.and_then(|peer| AgentIdentity::of(peer.certificate.as_ref()?));
+        let identity = identity
+            .ok_or_else(|| Status::unauthenticated("this call needs an agent's certificate"))?;
+        // The connection may be older than the certificate's end.
+        if identity.expires < Timestamp::now() {
+            return Err(Status::unauthenticated(
+                "this agent's certificate has expired",
+            ));
+        }
+        let cluster = self
+            .0
+            .store()
+            .view()
+            .get(CLUSTERS, "", &identity.cluster)
+            .cloned();
+        Admission::of(cluster.as_deref()).check(&identity)?;
+        Ok(identity)
+    }
+
+    fn issue(
+        &self,
+        key: &PublicKey,
+        cluster: &str,
+        registration: &str,
+    ) -> Result<Response<Credentials>, Status> {
+        let Agents {
+            authority, options, ..
+        } = &*self.0;
+        let issued = authority.issue_agent(
+            key,
+            cluster,
+            registration,
+            options.agent_certificate_lifetime,
+        );
+        Ok(Response::new(Credentials {
+            certificate_pem: issued.map_err(|error| Status::internal(error.to_string()))?,
+            ca_pem: authority.certificate_pem().to_owned(),
+        }))
+    }
+}
+
+fn requested_key(request: &[u8]) -> Result<PublicKey, Status> {
+    pki::requested_key(request).map_err(|error| {
+        Status::invalid_argument(format!("the certificate request is not valid: {error}"))
+    })
+}
+
+#[tonic::async_trait]
+impl AgentService for Service {
+    type SyncStream = BoxStream<'static, Result<HubMessage, Status>>;
+
+    async fn join(&self, request: Request<JoinRequest>) -> Result<Response<Credentials>, Status> {
+        let from = request
+            .extensions()
+            .get::<Peer>()
+            .map(|peer| peer.address.to_string());
+        let request = request.into_inner();
+        let key = requested_key(&request.certificate_request)?;
+        match self.0.join(&request.cluster, &request.token, &key).await {
+            Ok(registration) => {
+                tracing::info!(cluster = request.cluster, from, "an agent joined");
+                self.issue(&key, &request.cluster, &registration)
+            }
+            Err(error) => {
+                tracing::info!(from, %error, "an agent could not join");
+                Err(error.into())
+            }
+        }
+    }
+
+    async fn renew(&self, request: Request<RenewRequest>) -> Result<Response<Credentials>, Status> {
+        let caller = self.caller(&request)?;
+        let key = requested_key(&request.get_ref().certificate_request)?;
+        self.issue(&key, &caller.cluster, &caller.registration)
+    }
+
+    async fn sync(
+        &self,
+        request: Request<Streaming<AgentMessage>>,
+    ) -> Result<Response<Self::SyncStream>, Status> {
+        let caller = self.caller(&request)?;
+        let mut incoming = request.into_inner();
+        let greeting = greeting::read(&mut incoming).await?;
+        Ok(Response::new(
+            session::open(&self.0, caller, greeting, incoming)?.boxed(),
+        ))
+    }
+}

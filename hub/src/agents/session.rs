@@ -1,0 +1,181 @@
+//! One agent's stream, and what its two directions share.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use futures::{Stream, StreamExt};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use roadstead_proto::{
+    agent::{self as wire, AgentMessage, HubMessage, hub_message::Message as Down},
+    to_timestamp,
+};
+use tokio::{
+    sync::{Notify, mpsc, oneshot},
+    time::sleep,
+};
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
+use tonic::{Status, Streaming};
+
+use super::{
+    Agents, difference::Holding, greeting::Greeting, inbound, outbound::Outbound, seat::Seat,
+};
+use crate::pki::AgentIdentity;
+
+/// Short, because a message can hold 16 MiB and the agent may never read it.
+const QUEUE: usize = 2;
+
+/// What has changed since the session last looked.
+#[derive(Default)]
+pub struct Todo {
+    pub works: BTreeSet<String>,
+    pub every_work: bool,
+    pub probes: bool,
+}
+
+pub struct Session {
+    pub identity: AgentIdentity,
+    pub agent_version: String,
+    pub capabilities: Vec<String>,
+    /// What the agent has, or will have once it has read all that was sent. By work name.
+    pub holdings: Mutex<HashMap<String, Holding>>,
+    queue: mpsc::Sender<HubMessage>,
+    todo: Mutex<Todo>,
+    marked: Notify,
+    /// Who waits for each Fetched, by request.
+    fetches: Mutex<HashMap<u64, oneshot::Sender<Option<wire::Delivery>>>>,
+    ended: CancellationToken,
+    last_word: OnceLock<Status>,
+}
+
+/// Starts serving an agent, and returns the hub's half of the stream.
+pub fn open(
+    agents: &Arc<Agents>,
+    identity: AgentIdentity,
+    greeting: Greeting,
+    incoming: Streaming<AgentMessage>,
+) -> Result<impl Stream<Item = Result<HubMessage, Status>> + use<>, Status> {
+    let (queue, queued) = mpsc::channel(QUEUE);
+    let session = Arc::new(Session {
+        identity,
+        agent_version: greeting.agent_version,
+        capabilities: greeting.capabilities,
+        holdings: Mutex::new(greeting.holdings),
+        queue,
+        todo: Mutex::default(),
+        marked: Notify::new(),
+        fetches: Mutex::default(),
+        ended: agents.shutdown.child_token(),
+        last_word: OnceLock::new(),
+    });
+    let seat = agents.seat(session.cluster());
+    seat.attach(agents.store(), &session)?;
+    tokio::spawn(session.clone().run(agents.clone(), seat, incoming));
+
+    let ended = session.ended.clone().cancelled_owned();
+    let last_word = async move { Err(session.last_word()) };
+    let messages = ReceiverStream::new(queued).map(Ok).take_until(ended);
+    Ok(messages.chain(futures::stream::once(last_word)))
+}
+
+impl Session {
+    pub fn cluster(&self) -> &str {
+        &self.identity.cluster
+    }
+
+    pub fn holding(&self, work: &str) -> Option<Holding> {
+        self.holdings.lock().get(work).cloned()
+    }
+
+    pub fn mark(&self, change: impl FnOnce(&mut Todo)) {
+        change(&mut self.todo.lock());
+        self.marked.notify_one();
+    }
+
+    pub async fn next_todo(&self) -> Todo {
+        self.marked.notified().await;
+        std::mem::take(&mut self.todo.lock())
+    }
+
+    /// Waits while the agent does not read.
+    pub async fn send(&self, message: Down) -> Result<(), Status> {
+        self.queue.send(message.into()).await.map_err(|_| closed())
+    }
+
+    /// The work as the agent's ledger has it. The answer also shows that the agent has read all
+    /// that was sent before.
+    pub async fn fetch(&self, name: &str) -> Result<Option<wire::Delivery>, Status> {
+        let (request, (answer, answered)) = (fastrand::u64(..), oneshot::channel());
+        {
+            let mut fetches = self.fetches.lock();
+            fetches.retain(|_, waiting| !waiting.is_closed());
+            fetches.insert(request, answer);
+        }
+        let name = name.to_owned();
+        self.send(Down::Fetch(wire::Fetch { request, name }))
+            .await?;
+        let answer = self.ended.run_until_cancelled(answered).await;
+        answer.and_then(Result::ok).ok_or_else(closed)
+    }
+
+    pub fn answer(&self, fetched: wire::Fetched) {
+        if let Some(waiting) = self.fetches.lock().remove(&fetched.request) {
+            // The caller may have given up.
+            _ = waiting.send(fetched.delivery);
+        }
+    }
+
+    pub fn end(&self, why: Status) {
+        self.last_word.get_or_init(|| why);
+        self.ended.cancel();
+    }
+
+    fn last_word(&self) -> Status {
+        let said = self.last_word.get().cloned();
+        said.unwrap_or_else(|| Status::unavailable("the hub is stopping"))
+    }
+
+    async fn run(
+        self: Arc<Self>,
+        agents: Arc<Agents>,
+        seat: Arc<Seat>,
+        incoming: Streaming<AgentMessage>,
+    ) {
+        let cluster = self.cluster();
+        tracing::debug!(cluster, "an agent connected");
+        let life = self.identity.expires.duration_since(Timestamp::now());
+        let Err(why) = tokio::select! {
+            biased;
+            () = self.ended.cancelled() => Err(self.last_word()),
+            () = sleep(life.try_into().unwrap_or_default()) => {
+                Err(Status::unauthenticated("this agent's certificate has expired"))
+            }
+            ended = inbound::run(&agents, &seat, &self, incoming) => ended,
+            ended = Outbound::new(&agents, &seat, &self).run() => ended,
+            ended = self.beat(agents.options.heartbeat_period()) => ended,
+        };
+        tracing::debug!(cluster, why = why.message(), "an agent's stream ended");
+        self.end(why);
+        seat.detach(&self, agents.options.unreachable_after);
+    }
+
+    /// Real messages, because some load balancers do not count pings as traffic.
+    async fn beat(&self, period: Duration) -> Result<std::convert::Infallible, Status> {
+        loop {
+            sleep(period.mul_f64(0.9 + fastrand::f64() / 5.0)).await;
+            let heartbeat = wire::Heartbeat {
+                sent: Some(to_timestamp(Timestamp::now())),
+                cluster_error: String::new(),
+            };
+            self.send(Down::Heartbeat(heartbeat)).await?;
+        }
+    }
+}
+
+pub fn closed() -> Status {
+    Status::unavailable("the agent's stream closed")
+}
