@@ -1,5 +1,7 @@
 //! Takes an object over from whatever managed it before, without changing any of its values.
 
+use std::collections::BTreeSet;
+
 use roadstead_model::{
     manifest::{items, text},
     work::StrategyType,
@@ -49,6 +51,33 @@ pub fn has_ocm_owner(object: &Value) -> bool {
         .any(is_ocm_owner)
 }
 
+/// Who had `object` before any of the works that claim it, if it was there first.
+pub fn previous_managers(object: &Value, item: &Item, others: &[Claim]) -> Option<Vec<String>> {
+    if others
+        .iter()
+        .any(|claim| claim.item.uid.as_deref() == object["metadata"]["uid"].as_str())
+    {
+        return None;
+    }
+    let claims = || others.iter().map(|claim| &claim.item).chain([item]);
+    let is_a_claimants = |manager: &Manager| {
+        claims().any(|claim| claim.managers.iter().any(|name| name == manager.name()))
+    };
+    let writers = fields::managers(object).filter(|manager| manager.subresource().is_empty());
+    let (claimants, strangers): (Vec<_>, Vec<_>) = writers.partition(is_a_claimants);
+    // Times have whole seconds, so a stranger who wrote in the second of creation may be the creator.
+    let wrote_at_creation =
+        |manager: &Manager| manager.time() <= text(&object["metadata"]["creationTimestamp"]);
+    if claimants.iter().any(wrote_at_creation)
+        && !strangers.iter().any(wrote_at_creation)
+        && !has_ocm_owner(object)
+    {
+        return None;
+    }
+    let names: BTreeSet<_> = strangers.into_iter().map(Manager::name).collect();
+    Some(names.into_iter().map(Into::into).collect())
+}
+
 impl Standing<'_> {
     fn claims_by<'a>(&'a self, manager: &'a str) -> impl Iterator<Item = &'a Claim> {
         self.others
@@ -77,24 +106,6 @@ impl Standing<'_> {
                 }
             }
         })
-    }
-
-    /// Who had `object` before us, if it was there first.
-    pub fn previous_managers(&self, object: &Value) -> Option<Vec<String>> {
-        let is_ours = |name: &str| self.item.managers.iter().any(|ours| ours == name);
-        let writers =
-            || fields::managers(object).filter(|manager| manager.subresource().is_empty());
-        let mut names: Vec<String> = writers()
-            .map(Manager::name)
-            .filter(|name| !is_ours(name))
-            .map(Into::into)
-            .collect();
-        names.sort();
-        names.dedup();
-        let created = text(&object["metadata"]["creationTimestamp"]);
-        let predates_us = writers().all(|manager| created < manager.time());
-        let is_shared = self.others.iter().any(|claim| claim.item.uid.is_some());
-        (!is_shared && (!names.is_empty() || predates_us || has_ocm_owner(object))).then_some(names)
     }
 
     /// A predecessor's fields lose their owner and keep their values. From then on a field that

@@ -9,7 +9,7 @@ use roadstead_model::{
 use serde_json::Value;
 
 use super::{adopt, body, fields, plan::Target};
-use crate::ledger::{Claim, Item};
+use crate::ledger::{Claim, Item, is_container};
 
 /// What decisions need to know of a live object.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -184,7 +184,7 @@ pub fn disposal(
         Disposal::Forget
     } else if spared
         || item.keep
-        || item.shelters_orphans
+        || shelters_others(id, item, object, others)
         || helm::is_kept(object)
         || is_indispensable(id, agent)
     {
@@ -200,6 +200,19 @@ pub fn disposal(
     }
 }
 
+/// A crash may have kept an adoption out of the ledger, so then the object itself is asked.
+pub fn shelters_others(
+    id: &ResourceIdentifier,
+    item: &Item,
+    object: &Value,
+    others: &[Claim],
+) -> bool {
+    let is_unrecorded = is_container(id) && item.uid.as_deref() != Some(uid_of(object));
+    item.shelters_others
+        || others.iter().any(|claim| claim.item.shelters_others)
+        || (is_unrecorded && adopt::previous_managers(object, item, others).is_some())
+}
+
 /// Kubernetes' own namespaces, and the one that holds the ledger.
 fn is_indispensable(id: &ResourceIdentifier, agent: &str) -> bool {
     let names = [
@@ -211,3 +224,7 @@ fn is_indispensable(id: &ResourceIdentifier, agent: &str) -> bool {
     ];
     id.group.is_empty() && id.resource == "namespaces" && names.contains(&id.name.as_str())
 }
+
+#[cfg(test)]
+#[path = "decide_tests.rs"]
+mod tests;

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     backoff::Retry,
     cluster::{ApiError, Verb},
-    ledger::{Claim, Ending, Item},
+    ledger::{Claim, Ending, Item, contains},
     observe::{ObjectWatch, Seen},
 };
 
@@ -193,7 +193,7 @@ async fn dispose(
         let spared = pass.ending == Some(Ending::Release) || pass.plan.spares(id);
         match decide::disposal(id, &item, &object, &others, spared, pass.agent()) {
             Disposal::Forget => {}
-            Disposal::Orphan => orphan(pass, id, &version, &object, &others).await?,
+            Disposal::Orphan => orphan(pass, id, &version, &object, &item, &others).await?,
             Disposal::HandOver => hand_over(pass, id, &version, &object, &item, &others).await?,
             Disposal::Suspended => {
                 let cause = format!("the live object has the annotation {SUSPEND_ANNOTATION}");
@@ -312,9 +312,20 @@ async fn orphan(
     id: &ResourceIdentifier,
     version: &str,
     object: &Value,
+    item: &Item,
     others: &[Claim],
 ) -> Result<(), Failure> {
-    store(pass, &pass.shared.ledger.edit(|books| books.shelter(id))).await?;
+    let shelters_others = decide::shelters_others(id, item, object, others);
+    let is_shelter =
+        |claimed: &ResourceIdentifier| contains(claimed, id) || (shelters_others && claimed == id);
+    store(
+        pass,
+        &pass
+            .shared
+            .ledger
+            .edit(|books| books.mark_shelters(is_shelter)),
+    )
+    .await?;
     if !others.is_empty()
         || decide::is_suspended(object)
         || object["metadata"]["labels"][AGENT_LABEL] != pass.agent()

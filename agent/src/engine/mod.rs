@@ -20,6 +20,8 @@ mod outbox;
 mod pass;
 mod place;
 mod plan;
+#[cfg(test)]
+mod simulation;
 mod status;
 mod tracked;
 mod worker;

@@ -196,7 +196,15 @@ impl State {
         {
             self.hooks.mark_installed(pass);
         }
-        self.status(pass, &remaining)
+        let mut status = self.status(pass, &remaining)?;
+        // After a crash this generation would be forgotten, so it cannot be called good yet.
+        if let Gate::Unstored(cause) = gate {
+            status.health = Health {
+                observed_generation: pass.plan.version.generation,
+                ..Health::new(HealthState::Degraded, "LedgerNotStored", cause)
+            };
+        }
+        Some(status)
     }
 
     /// Either the Namespaces and CRDs or the rest, hooks aside, rank by rank.

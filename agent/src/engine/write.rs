@@ -8,7 +8,7 @@ use roadstead_model::{
 use serde_json::{Value, json};
 
 use super::{
-    adopt::Standing,
+    adopt::{self, Standing},
     body,
     decide::{is_suspended, is_terminating, uid_of},
     fields, leave,
@@ -140,24 +140,24 @@ impl Writer<'_> {
                     }
                     not_written
                 })?;
-        let uid = uid_of(&reply.object).to_owned();
-        let is_new_to_us = item.uid.as_ref() != Some(&uid);
-        let previous_managers = standing
-            .previous_managers(&reply.object)
-            .filter(|_| !reply.created);
-        if is_new_to_us && target.strategy != StrategyType::CreateOnly {
+        // Noted now, since the takeover removes the traces of who had it.
+        if item.uid.as_deref() != Some(uid_of(&reply.object)) {
+            let previous =
+                adopt::previous_managers(&reply.object, &item, &others).filter(|_| !reply.created);
+            // What a work owned under Open Cluster Management is wholly the work's.
+            let may_hold_strangers = is_container(&target.id)
+                && previous.is_some()
+                && !adopt::has_ocm_owner(&reply.object);
             pass.amend(&target.id, |item| {
-                (item.uid, item.adopted_from) = (Some(uid), previous_managers.clone())
+                item.uid = Some(uid_of(&reply.object).into());
+                item.adopted_from = previous;
+                item.shelters_others |= may_hold_strangers;
             });
         }
         let object = self
             .take_over(&standing, reply.object, !reply.created && !was_applied)
             .await?;
         pass.amend(&target.id, |item| {
-            if is_new_to_us {
-                item.adopted_from = previous_managers;
-            }
-            item.uid = Some(uid_of(&object).into());
             item.managers = vec![target.manager.clone()];
             item.keep = target.keep;
             item.written = Some(Written {

@@ -206,14 +206,17 @@ impl Books {
         })
     }
 
-    /// Marks every claimed Namespace and CRD that `orphan` depends on. Returns their works.
-    pub fn shelter(&mut self, orphan: &ResourceIdentifier) -> Vec<String> {
-        let containers = self.claimants.iter().filter(|(id, _)| contains(id, orphan));
+    /// Marks every claim on the chosen Namespaces and CRDs. Returns the works that hold them.
+    pub fn mark_shelters(
+        &mut self,
+        is_shelter: impl Fn(&ResourceIdentifier) -> bool,
+    ) -> Vec<String> {
+        let containers = self.claimants.iter().filter(|(id, _)| is_shelter(id));
         let claims =
             containers.flat_map(|(id, works)| works.iter().map(|work| (work.clone(), id.clone())));
         let claims: Vec<_> = claims.collect();
         for (work, id) in &claims {
-            self.amend(work, id, |item| item.shelters_orphans = true);
+            self.amend(work, id, |item| item.shelters_others = true);
         }
         claims.into_iter().map(|(work, _)| work).collect()
     }

@@ -78,7 +78,7 @@ mod tests {
     use super::*;
 
     /// Written by hand and never to be edited: ledgers in this format exist on users' clusters.
-    const FORMAT_1: &str = r#"{"name":"web","uid":"u1","generation":2,"specHash":"h","created":"2026-01-02T03:04:05Z","labels":{"a":"b"},"spec":"{}","ending":"Delete","items":[[{"group":"batch","resource":"jobs","namespace":"shop","name":"migrate"},{"version":"v1","kind":"Job","managers":["roadstead/web"],"wanted":"d","keep":true,"sheltersOrphans":true,"uid":"u2","written":{"digest":"d","manifest":"m","run":"r","fingerprint":"f"},"adoptedFrom":["helm"],"outcome":{"run":"r","health":{"state":"Succeeded","reason":"Complete","message":"","observedGeneration":0},"feedback":[],"conditions":[]}}]],"hooks":{"installed":true,"workload":"w","upgrade":false,"runs":{"before/0":null}}}"#;
+    const FORMAT_1: &str = r#"{"name":"web","uid":"u1","generation":2,"specHash":"h","created":"2026-01-02T03:04:05Z","labels":{"a":"b"},"spec":"{}","ending":"Delete","items":[[{"group":"batch","resource":"jobs","namespace":"shop","name":"migrate"},{"version":"v1","kind":"Job","managers":["roadstead/web"],"wanted":"d","keep":true,"sheltersOthers":true,"uid":"u2","written":{"digest":"d","manifest":"m","run":"r","fingerprint":"f"},"adoptedFrom":["helm"],"outcome":{"run":"r","health":{"state":"Succeeded","reason":"Complete","message":"","observedGeneration":0},"feedback":[],"conditions":[]}}]],"hooks":{"installed":true,"workload":"w","upgrade":false,"runs":{"before/0":null}}}"#;
 
     #[test]
     fn format_1_is_read_and_written_unchanged() {

@@ -18,7 +18,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-pub use books::{Books, Claim, is_container};
+pub use books::{Books, Claim, contains, is_container};
 use pages::Pages;
 pub use record::{Ending, HookLog, Item, Record, RunOutcome, Written};
 

@@ -54,9 +54,10 @@ pub struct Item {
     /// The object outlives the claim.
     #[serde(skip_serializing_if = "is_default")]
     pub keep: bool,
-    /// A Namespace or CRD whose deletion would take an orphaned object with it.
+    /// A Namespace or CRD whose deletion could take objects with it that are not ours to delete:
+    /// it was there before any work, or an object in it has been orphaned.
     #[serde(skip_serializing_if = "is_default")]
-    pub shelters_orphans: bool,
+    pub shelters_others: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub uid: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
