@@ -22,7 +22,11 @@ mod seat;
 mod service;
 mod session;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::SignedDuration;
 use parking_lot::Mutex;
@@ -76,8 +80,8 @@ pub struct Agents {
     seats: Mutex<HashMap<String, Arc<Seat>>>,
     /// Joins that share a token take turns, or a thousand at once would conflict without end.
     shared_token_turn: tokio::sync::Mutex<()>,
-    /// Signalled when a cluster falls into or out of step.
-    steps: watch::Sender<()>,
+    /// Kept apart from the seats, so that it can be read while a view of the store is held.
+    in_step: watch::Sender<HashSet<String>>,
 }
 
 impl Agents {
@@ -95,7 +99,7 @@ impl Agents {
             shutdown,
             seats: Mutex::default(),
             shared_token_turn: tokio::sync::Mutex::default(),
-            steps: watch::Sender::default(),
+            in_step: watch::Sender::default(),
         });
         agents.spawn(dispatch::run(agents.clone(), agents.store().subscribe()));
         agents
@@ -104,13 +108,12 @@ impl Agents {
     /// Whether the cluster's agent is connected right now, sees its cluster, and has reported
     /// every work on this stream. Published health, by contrast, rides out a short outage.
     pub fn is_in_step(&self, cluster: &str) -> bool {
-        self.find_seat(cluster)
-            .is_some_and(|seat| seat.is_in_step())
+        self.in_step.borrow().contains(cluster)
     }
 
-    /// Signalled when [`Self::is_in_step`] changes for any cluster.
-    pub fn subscribe(&self) -> watch::Receiver<()> {
-        self.steps.subscribe()
+    /// The clusters for which [`Self::is_in_step`] holds.
+    pub fn subscribe(&self) -> watch::Receiver<HashSet<String>> {
+        self.in_step.subscribe()
     }
 
     fn store(&self) -> &Store {
@@ -128,7 +131,7 @@ impl Agents {
     fn seat(self: &Arc<Self>, cluster: &str) -> Arc<Seat> {
         let mut seats = self.seats.lock();
         let seat = seats.entry(cluster.to_owned()).or_insert_with(|| {
-            let seat = Arc::new(Seat::new(cluster, self.steps.clone()));
+            let seat = Arc::new(Seat::new(cluster, self.in_step.clone()));
             self.spawn(seat.clone().keep_status(self.clone()));
             seat
         });

@@ -1,6 +1,6 @@
 //! One cluster's place at the hub: its current stream, and the writer of its status.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use roadstead_model::cluster::ClusterStatus;
@@ -28,7 +28,7 @@ pub struct Seat {
     /// Taken before the store's view, never after.
     state: Mutex<State>,
     woken: Notify,
-    steps: watch::Sender<()>,
+    in_step: watch::Sender<HashSet<String>>,
 }
 
 struct State {
@@ -41,7 +41,7 @@ struct State {
 }
 
 impl Seat {
-    pub fn new(cluster: &str, steps: watch::Sender<()>) -> Self {
+    pub fn new(cluster: &str, in_step: watch::Sender<HashSet<String>>) -> Self {
         Self {
             cluster: cluster.to_owned(),
             state: Mutex::new(State {
@@ -51,7 +51,7 @@ impl Seat {
                 retired: false,
             }),
             woken: Notify::new(),
-            steps,
+            in_step,
         }
     }
 
@@ -62,10 +62,6 @@ impl Seat {
 
     pub fn session(&self) -> Option<Arc<Session>> {
         self.state.lock().session.clone()
-    }
-
-    pub fn is_in_step(&self) -> bool {
-        self.state.lock().contact.is_in_step()
     }
 
     /// Makes `session` the cluster's only one. The one before may be half-open.
@@ -128,7 +124,13 @@ impl Seat {
         let was_in_step = state.contact.is_in_step();
         let outcome = change(&mut state);
         if state.contact.is_in_step() != was_in_step {
-            self.steps.send_replace(());
+            self.in_step.send_modify(|clusters| {
+                if was_in_step {
+                    clusters.remove(&self.cluster);
+                } else {
+                    clusters.insert(self.cluster.clone());
+                }
+            });
         }
         outcome
     }
