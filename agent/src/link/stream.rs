@@ -25,7 +25,8 @@ use crate::{
     survey::Sight,
 };
 
-const INVENTORY_PIECE: usize = 200;
+/// Fits in one message even if every work has the most labels that the hub allows.
+const INVENTORY_PIECE: usize = 50;
 /// Short, because reports that wait in the engine are coalesced and those that wait here are not.
 const QUEUE: usize = 8;
 const SHORTEST_PERIOD: Duration = Duration::from_millis(100);

@@ -11,7 +11,7 @@ use roadstead_model::cluster::ClusterClaim;
 use roadstead_proto::agent::ClusterInfo;
 use tokio::{
     sync::watch,
-    time::{Instant, sleep_until, timeout},
+    time::{Instant, sleep, sleep_until},
 };
 
 use self::nodes::Resources;
@@ -114,8 +114,11 @@ impl Survey {
         let mut version_due = Instant::now();
         loop {
             let (started, period) = (Instant::now(), *periods.borrow_and_update());
-            let look = timeout(period, self.look(client, &mut version_due)).await;
-            let sight = match look.unwrap_or(Err(home::Error::Deadline)) {
+            let look = tokio::select! {
+                look = self.look(client, &mut version_due) => look,
+                never = self.say_overdue(period) => never,
+            };
+            let sight = match look {
                 Ok(()) => {
                     if outage.clear() {
                         tracing::info!("the API server answers again");
@@ -144,6 +147,15 @@ impl Survey {
                 () = sleep_until(next) => {}
                 _ = periods.changed() => {}
             }
+        }
+    }
+
+    /// Keeps heartbeats going while the API server is slow to answer.
+    async fn say_overdue<T>(&self, period: Duration) -> T {
+        loop {
+            sleep(period).await;
+            self.sight
+                .send_replace(Sight::Lost(home::Error::Deadline.to_string()));
         }
     }
 
