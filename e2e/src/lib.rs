@@ -14,6 +14,7 @@ mod hub;
 mod invocation;
 pub mod manifests;
 mod node;
+pub mod peer;
 mod pki;
 mod ports;
 mod process;

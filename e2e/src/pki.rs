@@ -58,11 +58,9 @@ impl Authority {
 }
 
 pub(crate) fn client_tls(roots: RootCerts) -> TlsConfig {
-    #[expect(deprecated, reason = "ring is the workspace's only provider")]
-    let provider = rustls::crypto::ring::default_provider().into();
     TlsConfig::builder()
         .root_certs(roots)
-        .unversioned_rustls_crypto_provider(provider)
+        .unversioned_rustls_crypto_provider(provider())
         .build()
 }
 
@@ -76,4 +74,9 @@ fn subject(name: &str, hosts: &[&str]) -> CertificateParams {
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
     params
+}
+
+#[expect(deprecated, reason = "ring is the workspace's only provider")]
+pub(crate) fn provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
 }

@@ -1,0 +1,227 @@
+//! An agent that says only what a test tells it to, over the real protocol and real mutual TLS.
+
+use std::sync::{Arc, LazyLock};
+
+use hyper_util::rt::TokioIo;
+use rcgen::{CertificateParams, KeyPair};
+use roadstead_model::capability;
+use roadstead_proto::agent::{self as wire, agent_service_client::AgentServiceClient};
+pub use roadstead_proto::agent::{agent_message::Message as Up, hub_message::Message as Down};
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use serde_json::Value;
+use tokio::{net::TcpStream, runtime::Runtime, sync::mpsc};
+use tokio_rustls::TlsConnector;
+use tokio_stream::{StreamExt, wrappers::ReceiverStream};
+use tonic::{
+    Status, Streaming,
+    transport::{Channel, Endpoint},
+};
+
+use crate::{Hub, OrFail, PATIENCE, manifests::managed_cluster, unique};
+
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().or_fail("start a runtime"));
+
+/// Runs a call with the tests' deadline.
+#[track_caller]
+fn wait<T>(call: impl Future<Output = T>) -> T {
+    let limited = async { tokio::time::timeout(PATIENCE, call).await };
+    RUNTIME.block_on(limited).or_fail("hear from the hub")
+}
+
+pub struct Peer {
+    pub cluster: String,
+    pub key: KeyPair,
+    /// In PEM, once it has joined.
+    pub certificate: Option<String>,
+    pub hello: wire::Hello,
+}
+
+impl Peer {
+    pub fn new(cluster: &str) -> Self {
+        Self {
+            cluster: cluster.to_owned(),
+            key: KeyPair::generate().or_fail("make a key"),
+            certificate: None,
+            hello: wire::Hello {
+                protocol_version: wire::PROTOCOL_VERSION,
+                agent_version: "scripted".into(),
+                capabilities: capability::ALL.map(String::from).into(),
+            },
+        }
+    }
+
+    #[track_caller]
+    pub fn joined(hub: &Hub, cluster: &str) -> Self {
+        let mut peer = Self::new(cluster);
+        peer.join(hub, &hub.join_token(cluster)).or_fail("join");
+        peer
+    }
+
+    pub fn join(&mut self, hub: &Hub, token: &str) -> Result<(), Status> {
+        let request = wire::JoinRequest {
+            cluster: self.cluster.clone(),
+            token: token.to_owned(),
+            certificate_request: self.certificate_request(),
+        };
+        let issued = wait(self.client(hub).join(request))?;
+        self.certificate = Some(issued.into_inner().certificate_pem);
+        Ok(())
+    }
+
+    pub fn renew(&mut self, hub: &Hub) -> Result<(), Status> {
+        let request = wire::RenewRequest {
+            certificate_request: self.certificate_request(),
+        };
+        let issued = wait(self.client(hub).renew(request))?;
+        self.certificate = Some(issued.into_inner().certificate_pem);
+        Ok(())
+    }
+
+    /// Opens a stream on a new connection, and sends the greeting.
+    pub fn open(&self, hub: &Hub, holds: &[wire::WorkHeader]) -> Result<PeerStream, Status> {
+        let inventory = wire::Inventory {
+            works: holds.to_vec(),
+            last: true,
+        };
+        let greeting = [Up::Hello(self.hello.clone()), Up::Inventory(inventory)];
+        let (outgoing, queued) = mpsc::channel(64);
+        let request = tokio_stream::iter(greeting).chain(ReceiverStream::new(queued));
+        let incoming = wait(self.client(hub).sync(request.map(wire::AgentMessage::from)))?;
+        Ok(PeerStream {
+            cluster: self.cluster.clone(),
+            outgoing,
+            incoming: incoming.into_inner(),
+        })
+    }
+
+    /// As [`Self::open`], and makes the cluster reachable. Also returns what the hub sent between
+    /// its Welcome and its CaughtUp.
+    #[track_caller]
+    pub fn connect(&self, hub: &Hub, holds: &[wire::WorkHeader]) -> (PeerStream, Vec<Down>) {
+        let mut stream = self.open(hub, holds).or_fail("open a stream");
+        assert!(matches!(stream.receive(), Down::Welcome(_)));
+        let messages = std::iter::repeat_with(|| stream.receive());
+        let difference = messages.take_while(|message| !matches!(message, Down::CaughtUp(_)));
+        let difference = difference.collect();
+        stream.send(Up::CaughtUp(wire::CaughtUp {}));
+        stream.heartbeat();
+        stream.flush(hub);
+        (stream, difference)
+    }
+
+    fn certificate_request(&self) -> Vec<u8> {
+        let request = CertificateParams::default().serialize_request(&self.key);
+        request.or_fail("make a certificate request").der().to_vec()
+    }
+
+    fn client(&self, hub: &Hub) -> AgentServiceClient<Channel> {
+        let tls = TlsConnector::from(Arc::new(self.tls(&hub.ca).or_fail("set up TLS")));
+        let address = hub.agent_port.address();
+        let connector = tower::service_fn(move |_| {
+            let tls = tls.clone();
+            async move {
+                let socket = TcpStream::connect(address).await?;
+                socket.set_nodelay(true)?;
+                tls.connect(address.ip().into(), socket)
+                    .await
+                    .map(TokioIo::new)
+            }
+        });
+        let _runtime = RUNTIME.enter();
+        let endpoint = Endpoint::from_shared(hub.agent_url()).or_fail("parse the hub's address");
+        AgentServiceClient::new(endpoint.connect_with_connector_lazy(connector))
+    }
+
+    fn tls(&self, ca: &str) -> anyhow::Result<ClientConfig> {
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_slice(ca.as_bytes())?)?;
+        let builder = ClientConfig::builder_with_provider(crate::pki::provider())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots);
+        let mut config = match &self.certificate {
+            Some(pem) => builder.with_client_auth_cert(
+                vec![CertificateDer::from_pem_slice(pem.as_bytes())?],
+                PrivateKeyDer::Pkcs8(self.key.serialize_der().into()),
+            )?,
+            None => builder.with_no_client_auth(),
+        };
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        Ok(config)
+    }
+}
+
+/// Closes when dropped. It sends no heartbeats by itself.
+#[derive(Debug)]
+pub struct PeerStream {
+    cluster: String,
+    outgoing: mpsc::Sender<Up>,
+    incoming: Streaming<wire::HubMessage>,
+}
+
+impl PeerStream {
+    #[track_caller]
+    pub fn send(&self, message: Up) {
+        wait(self.outgoing.send(message)).or_fail("send to the hub");
+    }
+
+    pub fn heartbeat(&self) {
+        self.send(Up::Heartbeat(wire::Heartbeat {
+            sent: Some(roadstead_proto::to_timestamp(jiff::Timestamp::now())),
+            cluster_error: String::new(),
+        }));
+    }
+
+    pub fn report(&self, version: &wire::WorkVersion, status: &Value) {
+        self.send(Up::Report(wire::Report {
+            version: Some(version.clone()),
+            status_json: status.to_string().into_bytes(),
+        }));
+    }
+
+    /// Waits until the hub has dealt with all that was sent, by a mark that it stores after that.
+    #[track_caller]
+    pub fn flush(&self, hub: &Hub) {
+        let mark = unique("mark");
+        self.send(Up::ClusterInfo(wire::ClusterInfo {
+            kubernetes_version: mark.clone(),
+            ..wire::ClusterInfo::default()
+        }));
+        hub.wait(&managed_cluster(&self.cluster), |cluster| {
+            cluster["status"]["version"]["kubernetes"] == mark
+        });
+    }
+
+    /// The next message that is no heartbeat, or why the stream ended.
+    #[track_caller]
+    pub fn try_receive(&mut self) -> Result<Down, Status> {
+        wait(async {
+            loop {
+                let message = self.incoming.message().await?;
+                match message
+                    .ok_or_else(|| Status::ok("the stream ended"))?
+                    .message
+                {
+                    Some(Down::Heartbeat(_)) | None => {}
+                    Some(message) => return Ok(message),
+                }
+            }
+        })
+    }
+
+    #[track_caller]
+    pub fn receive(&mut self) -> Down {
+        self.try_receive().or_fail("receive from the hub")
+    }
+
+    /// The next message, which must be a delivery.
+    #[track_caller]
+    pub fn delivery(&mut self) -> wire::WorkHeader {
+        match self.receive() {
+            Down::Delivery(delivery) => delivery.header.unwrap_or_default(),
+            other => panic!("expected a delivery, and got {other:?}"),
+        }
+    }
+}
