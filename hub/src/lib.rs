@@ -8,6 +8,7 @@ pub mod health_service;
 pub mod kinds;
 pub mod listener;
 pub mod pki;
+pub mod random;
 pub mod registry;
 pub mod republish;
 pub mod store;

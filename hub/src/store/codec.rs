@@ -1,4 +1,4 @@
-//! Between records and rows. Every stored body passes through [`seal`] and [`unseal`].
+//! Between records and rows.
 
 use std::{borrow::Cow, sync::Arc};
 
@@ -11,18 +11,7 @@ use super::{
     plan::Plan,
 };
 
-/// A body's first byte says how the rest is encoded.
-const PLAIN: u8 = b'=';
-
-fn seal(text: &[u8]) -> Vec<u8> {
-    [&[PLAIN], text].concat()
-}
-
-pub(super) fn unseal(mut body: Vec<u8>) -> Result<String, Error> {
-    if body.first() != Some(&PLAIN) {
-        return Err(Error::Damaged("a row has an unknown encoding".into()));
-    }
-    body.remove(0);
+pub(super) fn text_of(body: Vec<u8>) -> Result<String, Error> {
     String::from_utf8(body).map_err(|_| Error::Damaged("a row is not UTF-8".into()))
 }
 
@@ -71,7 +60,7 @@ pub(super) fn rows_of(plan: &Plan) -> Rows {
         }
     }
     for (key, text) in &plan.bodies {
-        let body = seal(text.as_bytes());
+        let body = text.as_bytes().to_vec();
         match key {
             BodyKey::Content(digest) => rows.contents.push((digest.clone(), body)),
             BodyKey::Status(revision) => rows.statuses.push((*revision, body)),
@@ -96,12 +85,12 @@ pub(super) fn record_of(stored: StoredVersion) -> Result<(Record, bool), Error> 
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {
-    seal(&serde_json::to_vec(value).expect("records have string keys"))
+    serde_json::to_vec(value).expect("records have string keys")
 }
 
 fn decode<T: DeserializeOwned>(body: Vec<u8>, revision: Revision) -> Result<T, Error> {
     // The parser's own message could quote private data.
-    canonical::from_slice(unseal(body)?.as_bytes()).map_err(|error| {
+    canonical::from_slice(&body).map_err(|error| {
         Error::Damaged(format!(
             "revision {revision} is unreadable at byte {}",
             error.column()

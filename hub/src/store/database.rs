@@ -79,7 +79,7 @@ pub(super) struct StoredVersion {
     pub intent_body: Option<Vec<u8>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Garbage {
     /// The new value of [`Counter::compacted`].
     pub through: Revision,

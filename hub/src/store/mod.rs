@@ -12,7 +12,9 @@ mod cache;
 mod codec;
 mod committer;
 mod database;
+mod encrypted;
 mod feed;
+mod key;
 mod plan;
 mod record;
 mod sqlite;
@@ -33,6 +35,7 @@ use self::{
 pub use self::{
     cache::{Cache, Change, Expired, StateCounts},
     feed::{Feed, Lagged},
+    key::{KEY_FILE, KeyError},
     record::*,
     write::{Content, NewIntent, Write},
 };
@@ -63,6 +66,8 @@ pub enum Error {
     Damaged(String),
     #[error("the database failed: {0}")]
     Database(String),
+    #[error(transparent)]
+    Key(#[from] KeyError),
 }
 
 impl Error {
@@ -115,7 +120,16 @@ struct Shared {
 impl Store {
     /// Opens or creates the SQLite database in `directory`, which the caller has locked.
     pub async fn open(directory: &Path, settings: Settings) -> Result<Self, Error> {
+        Self::open_with_key(directory, &directory.join(KEY_FILE), settings).await
+    }
+
+    pub async fn open_with_key(
+        directory: &Path,
+        key_file: &Path,
+        settings: Settings,
+    ) -> Result<Self, Error> {
         let database = sqlite::Sqlite::open(&directory.join("hub.db")).await?;
+        let database = encrypted::Encrypted::open(Box::new(database), key_file).await?;
         Self::start(Box::new(database), settings).await
     }
 
@@ -191,7 +205,7 @@ impl Store {
             return Ok(text);
         }
         let stored = within_deadline(self.shared.database.body(&key)).await?;
-        let text: Arc<str> = codec::unseal(stored.ok_or(Error::Collected)?)?.into();
+        let text: Arc<str> = codec::text_of(stored.ok_or(Error::Collected)?)?.into();
         self.shared.bodies.insert(key, text.clone());
         Ok(text)
     }

@@ -1,0 +1,181 @@
+//! The key that encrypts the database, and the file that holds it.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use ring::{
+    aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey},
+    hmac,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{pki, random};
+
+/// In the data directory, unless the hub is told another place.
+pub const KEY_FILE: &str = "encryption-key.json";
+const FORMAT_VERSION: u32 = 1;
+const KEY_BYTES: usize = 32;
+
+/// A sealed body is this byte, the key's ID, a salt, and the ciphertext with its tag.
+const SEALED: u8 = 1;
+const ID_BYTES: usize = 4;
+const SALT_BYTES: usize = 24;
+const HEADER_BYTES: usize = 1 + ID_BYTES + SALT_BYTES;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum KeyError {
+    #[error("cannot read or write the encryption key {}: {}", .0.display(), .1)]
+    File(PathBuf, String),
+    #[error("the database is encrypted, and its key {} is missing; restore that file, or name it with --encryption-key-file", .0.display())]
+    Missing(PathBuf),
+    #[error("the database was encrypted with another key than {}; name the right one with --encryption-key-file", .0.display())]
+    Wrong(PathBuf),
+    #[error(r#"{} is not an encryption key; it must hold {{"formatVersion": 1, "key": "32 random bytes in base64"}}"#, .0.display())]
+    Malformed(PathBuf),
+    #[error("{} has format version {}, and this release reads only {FORMAT_VERSION}; run a newer roadstead-hub", .0.display(), .1)]
+    Newer(PathBuf, u32),
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Stored {
+    format_version: u32,
+    key: String,
+}
+
+pub(super) struct EncryptionKey {
+    /// Tells a wrong key from a damaged row.
+    id: [u8; ID_BYTES],
+    bodies: hmac::Key,
+    names: hmac::Key,
+}
+
+impl EncryptionKey {
+    /// `None` if there is no such file.
+    pub fn read(path: &Path) -> Result<Option<Self>, KeyError> {
+        let bytes = match fs::read(path) {
+            Ok(bytes) => bytes,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) => return Err(KeyError::File(path.into(), error.to_string())),
+        };
+        let stored: Stored = serde_json::from_slice(&bytes).unwrap_or_default();
+        if stored.format_version > FORMAT_VERSION {
+            return Err(KeyError::Newer(path.into(), stored.format_version));
+        }
+        match BASE64_STANDARD.decode(stored.key).map(TryInto::try_into) {
+            Ok(Ok(key)) if stored.format_version == FORMAT_VERSION => Ok(Some(Self::new(key))),
+            _ => Err(KeyError::Malformed(path.into())),
+        }
+    }
+
+    pub fn create(path: &Path) -> Result<Self, KeyError> {
+        let key = random::bytes();
+        let stored = Stored {
+            format_version: FORMAT_VERSION,
+            key: BASE64_STANDARD.encode(key),
+        };
+        pki::write_private(path, crate::kinds::to_json(&stored).as_bytes())
+            .map_err(|error| KeyError::File(path.into(), error.to_string()))?;
+        Ok(Self::new(key))
+    }
+
+    fn new(key: [u8; KEY_BYTES]) -> Self {
+        let root = hmac::Key::new(hmac::HMAC_SHA256, &key);
+        let derive = |purpose: &str| hmac::sign(&root, purpose.as_bytes());
+        let mut id = [0; ID_BYTES];
+        id.copy_from_slice(&derive("id").as_ref()[..ID_BYTES]);
+        Self {
+            id,
+            bodies: hmac::Key::new(hmac::HMAC_SHA256, derive("bodies").as_ref()),
+            names: hmac::Key::new(hmac::HMAC_SHA256, derive("names").as_ref()),
+        }
+    }
+
+    /// The name under which content is stored. Against the plain digest, a reader of the database
+    /// could test guesses at a short Secret.
+    pub fn disguise(&self, digest: &str) -> String {
+        hex::encode(hmac::sign(&self.names, digest.as_bytes()))
+    }
+
+    /// The result opens only under the same `place`, so rows cannot be swapped.
+    pub fn seal(&self, place: &str, plain: &[u8]) -> Vec<u8> {
+        let salt = random::bytes::<SALT_BYTES>();
+        let mut body = Vec::with_capacity(HEADER_BYTES + plain.len() + CHACHA20_POLY1305.tag_len());
+        body.push(SEALED);
+        body.extend(self.id);
+        body.extend(salt);
+        body.extend_from_slice(plain);
+        let (cipher, nonce) = self.cipher(&salt);
+        let tag = cipher
+            .seal_in_place_separate_tag(nonce, Aad::from(place), &mut body[HEADER_BYTES..])
+            .expect("a body is far below the cipher's limit of 256 GiB");
+        body.extend(tag.as_ref());
+        body
+    }
+
+    pub fn has_sealed(&self, body: &[u8]) -> bool {
+        body.first() == Some(&SEALED) && body[1..].starts_with(&self.id)
+    }
+
+    /// `None` unless this key sealed exactly these bytes for this place.
+    pub fn open(&self, place: &str, mut body: Vec<u8>) -> Option<Vec<u8>> {
+        let salt = body.get(1 + ID_BYTES..HEADER_BYTES);
+        let (cipher, nonce) = self.cipher(salt.filter(|_| self.has_sealed(&body))?);
+        let opened = cipher.open_within(nonce, Aad::from(place), &mut body, HEADER_BYTES..);
+        let length = opened.ok()?.len();
+        body.truncate(length);
+        Some(body)
+    }
+
+    /// Each body has a key of its own, since a busy hub would outrun the 2^32 messages that random
+    /// nonces allow under one.
+    fn cipher(&self, salt: &[u8]) -> (LessSafeKey, Nonce) {
+        let key = UnboundKey::new(&CHACHA20_POLY1305, hmac::sign(&self.bodies, salt).as_ref());
+        (
+            LessSafeKey::new(key.expect("SHA-256 gives 32 bytes")),
+            Nonce::assume_unique_for_key([0; NONCE_LEN]),
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_body_opens_only_unchanged_in_its_place_and_with_its_key() {
+        let (key, other) = (EncryptionKey::new([1; 32]), EncryptionKey::new([2; 32]));
+        let sealed = key.seal("here", b"text");
+        assert_eq!(key.open("here", sealed.clone()).unwrap(), b"text");
+        assert_ne!(key.seal("here", b"text"), sealed);
+        assert_eq!(key.open("there", sealed.clone()), None);
+        assert_eq!(other.open("here", sealed.clone()), None);
+        assert_ne!(key.disguise("digest"), other.disguise("digest"));
+        for index in 0..sealed.len() {
+            let mut flipped = sealed.clone();
+            flipped[index] ^= 1;
+            assert_eq!(key.open("here", flipped), None);
+            assert_eq!(key.open("here", sealed[..index].to_vec()), None);
+        }
+    }
+
+    #[test]
+    fn a_newer_or_malformed_file_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join(KEY_FILE);
+        for (content, expected) in [
+            (r#"{"formatVersion":2}"#, KeyError::Newer(path.clone(), 2)),
+            (
+                r#"{"formatVersion":1,"key":"c2hvcnQ="}"#,
+                KeyError::Malformed(path.clone()),
+            ),
+            ("", KeyError::Malformed(path.clone())),
+        ] {
+            fs::write(&path, content).unwrap();
+            assert_eq!(EncryptionKey::read(&path).err(), Some(expected));
+        }
+    }
+}
