@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::bail;
+use roadstead_model::health::Health;
 use roadstead_model::health_probe::{HealthProbe, HealthProbeSpec};
 use roadstead_model::manifest::{Identity, items};
 use roadstead_model::meta;
@@ -48,7 +49,8 @@ impl Args {
             return text.print();
         };
         let entries = verdicts.iter().map(|Part { kind, name, health, .. }| {
-            json!({"kind": kind, "name": name, "state": health.state, "reason": health.reason, "message": health.message})
+            let Health { state, reason, message, .. } = health;
+            json!({"kind": kind, "name": name, "state": state, "reason": reason, "message": message})
         });
         format.print(&entries.collect::<Vec<_>>())
     }

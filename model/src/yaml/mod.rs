@@ -13,6 +13,7 @@
 mod build;
 mod json;
 mod locate;
+mod mend;
 mod scalar;
 mod size;
 mod tape;
@@ -110,7 +111,7 @@ pub fn read_documents(bytes: &[u8]) -> Result<Vec<Document>, Error> {
         // `{` also opens a YAML flow map. If neither reading works, the one that got further
         // is the one that the author meant.
         json::read(&text).or_else(|as_json| match as_json.cause {
-            Cause::Json { .. } => read_yaml(&text).map_err(|as_yaml| {
+            Cause::Json { .. } => read_yaml(text).map_err(|as_yaml| {
                 let is_syntax = matches!(as_yaml.cause, Cause::Yaml { .. });
                 if is_syntax && as_yaml.line <= as_json.line {
                     as_json
@@ -121,7 +122,7 @@ pub fn read_documents(bytes: &[u8]) -> Result<Vec<Document>, Error> {
             _ => Err(as_json),
         })?
     } else {
-        read_yaml(&text)?
+        read_yaml(text)?
     };
     documents.retain(|document| !document.value.is_null());
     Ok(documents)
@@ -137,7 +138,20 @@ pub fn read_one(bytes: &[u8]) -> Result<Value, Error> {
     }
 }
 
-fn read_yaml(text: &text::Text) -> Result<Vec<Document>, Error> {
+fn read_yaml(mut text: text::Text) -> Result<Vec<Document>, Error> {
     text.check_printable()?;
-    build::documents(&tape::record(text)?)
+    let mut reparsed = 0;
+    loop {
+        let error = match tape::record(&text) {
+            Ok(tape) => return build::documents(&tape),
+            Err(tape::Stop::Refused(error)) => return Err(error),
+            Err(tape::Stop::Syntax(error)) => error,
+        };
+        let mended =
+            (reparsed < mend::REPARSE_BYTES).then(|| mend::mend(text.content.to_mut(), &error));
+        match mended.flatten() {
+            Some(offset) => reparsed += offset,
+            None => return Err(tape::explain(&error, &text.content)),
+        }
+    }
 }

@@ -47,16 +47,23 @@ pub(super) fn options() -> granit_parser::Options {
     granit_parser::options! { emit_comments: false, bom_inside_document_as_content: true }
 }
 
+pub(super) enum Stop {
+    Syntax(ScanError),
+    Refused(Error),
+}
+
 /// The root values of all documents, one after the other.
-pub(super) fn record<'a>(text: &'a Text) -> Result<Vec<Token<'a>>, Error> {
+pub(super) fn record<'a>(text: &'a Text) -> Result<Vec<Token<'a>>, Stop> {
     let mut recorder = Recorder::default();
     for event in Parser::new_from_str_with_options(&text.content, options()) {
-        let (event, span) = event.map_err(|error| explain(&error, &text.content))?;
+        let (event, span) = event.map_err(Stop::Syntax)?;
         let line = span.start.line();
         if let Some((value, _)) = event.scalar() {
-            text.check_intact(value, line)?;
+            text.check_intact(value, line).map_err(Stop::Refused)?;
         }
-        recorder.take(event, line).map_err(|cause| cause.at(line))?;
+        recorder
+            .take(event, line)
+            .map_err(|cause| Stop::Refused(cause.at(line)))?;
     }
     Ok(recorder.tokens)
 }
@@ -156,7 +163,7 @@ fn form(style: ScalarStyle, tag: Option<&Tag>) -> Form {
     }
 }
 
-fn explain(error: &ScanError, text: &str) -> Error {
+pub(super) fn explain(error: &ScanError, text: &str) -> Error {
     let column = error.marker().col() + 1;
     let line = error.marker().line();
     if let Some(debris) = pasted_debris(text, line) {
