@@ -1,15 +1,21 @@
 //! The Roadstead hub.
 
+pub mod admin_kubeconfig;
 pub mod agents;
+pub mod api;
+pub mod auth;
 pub mod clock;
 pub mod data_dir;
+pub mod events;
 pub mod expiry;
 pub mod health_service;
 pub mod kinds;
 pub mod listener;
+pub mod options;
 pub mod pki;
 pub mod random;
 pub mod registry;
 pub mod republish;
+pub mod server;
 pub mod store;
 pub mod tls;

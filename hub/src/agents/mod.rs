@@ -64,7 +64,7 @@ impl Options {
     }
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     let allowed = SignedDuration::from_secs(1)..=SignedDuration::from_hours(87_600);
     let parsed = text.parse().ok().filter(|found| allowed.contains(found));
     let parsed = parsed.map(SignedDuration::unsigned_abs);

@@ -14,11 +14,23 @@ use super::{
     Agents, despite_conflicts, difference::Holding, outbound::wanted, report, session::Session,
 };
 use crate::{
-    registry::Error,
-    store::{HELD, Record, WORKS, Write},
+    api::Subresource,
+    auth::Caller,
+    kinds::{Clusters, Kind},
+    registry::{Error, not_found},
+    store::{HELD, Key, Record, WORKS, Write},
 };
 
 const DEADLINE: Duration = Duration::from_secs(30);
+
+#[async_trait::async_trait]
+impl Subresource for Agents {
+    async fn post(&self, _: &Caller, key: Key, body: Value) -> Result<Value, Error> {
+        let cluster = self.store().view().at(&key).cloned();
+        let cluster = cluster.ok_or_else(|| not_found(&Clusters::NAMES, &key.name))?;
+        self.reclaim(&cluster, body).await
+    }
+}
 
 impl Agents {
     /// A POST to a ManagedCluster's `reclaim` subresource.

@@ -121,6 +121,7 @@ impl Plan {
         if let Some(before) = self.current(cache, key) {
             let last = Record {
                 revision: self.next_revision(cache),
+                link: self.link_of(cache, &before),
                 ..Record::clone(&before)
             };
             self.push(Some(before), last, true);

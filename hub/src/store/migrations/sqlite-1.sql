@@ -3,7 +3,8 @@ CREATE TABLE counter (
     revision  INTEGER NOT NULL,
     compacted INTEGER NOT NULL
 ) STRICT;
-INSERT INTO counter VALUES (0, 0);
+-- To a Kubernetes client the resource version 0 means "any", so an empty hub is at 1.
+INSERT INTO counter VALUES (1, 1);
 
 -- One row for each write. Read in order, the rows give the state and the change feed alike.
 CREATE TABLE versions (

@@ -1,0 +1,254 @@
+//! Responses, and failures as Kubernetes' `Status` objects.
+
+use axum::{
+    body::Body,
+    response::{IntoResponse, Response},
+};
+use http::{
+    HeaderValue, StatusCode,
+    header::{CONTENT_TYPE, RETRY_AFTER, WARNING, WWW_AUTHENTICATE},
+};
+use roadstead_model::{findings::Fault, work::cut};
+use serde_json::{Value, json};
+
+use crate::{
+    auth::{Denied, Unauthenticated},
+    kinds::Names,
+    registry, store,
+};
+
+pub(super) const JSON: &str = "application/json";
+/// Clients limit the number and the size of headers.
+const MOST_WARNINGS: usize = 20;
+const WARNING_BYTES: usize = 2048;
+/// A message may quote a name or a field, and those can be of any length.
+const MESSAGE_BYTES: usize = 32 * 1024;
+
+pub(super) fn with_type(
+    code: StatusCode,
+    content_type: &'static str,
+    body: impl Into<Body>,
+) -> Response {
+    (code, [(CONTENT_TYPE, content_type)], body.into()).into_response()
+}
+
+pub(super) fn json(code: StatusCode, value: &Value) -> Response {
+    with_type(code, JSON, value.to_string())
+}
+
+/// Adds the headers that kubectl prints as warnings.
+pub(super) fn warn(mut response: Response, mut warnings: Vec<String>) -> Response {
+    if warnings.len() > MOST_WARNINGS {
+        let more = warnings.len() - (MOST_WARNINGS - 1);
+        warnings.truncate(MOST_WARNINGS - 1);
+        warnings.push(format!("and {more} more warnings"));
+    }
+    for mut warning in warnings {
+        cut(&mut warning, WARNING_BYTES);
+        let quoted = warning
+            .replace(char::is_control, " ")
+            .replace('\\', r"\\")
+            .replace('"', "\\\"");
+        if let Ok(value) = HeaderValue::from_bytes(format!("299 - \"{quoted}\"").as_bytes()) {
+            response.headers_mut().append(WARNING, value);
+        }
+    }
+    response
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    code: StatusCode,
+    reason: &'static str,
+    message: String,
+    details: Value,
+}
+
+impl Failure {
+    pub fn new(code: StatusCode, reason: &'static str, message: impl ToString) -> Self {
+        let mut message = message.to_string();
+        cut(&mut message, MESSAGE_BYTES);
+        Self {
+            code,
+            reason,
+            message,
+            details: json!({}),
+        }
+    }
+
+    pub fn bad_request(message: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "BadRequest", message)
+    }
+
+    pub fn not_allowed(message: impl ToString) -> Self {
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", message)
+    }
+
+    pub fn too_large(message: impl ToString) -> Self {
+        Self::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "RequestEntityTooLarge",
+            message,
+        )
+    }
+
+    pub fn too_many(message: impl ToString) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", message)
+    }
+
+    pub fn internal(message: impl ToString) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "InternalError", message)
+    }
+
+    pub(super) fn no_such_path() -> Self {
+        Self::new(
+            StatusCode::NOT_FOUND,
+            "NotFound",
+            "the server could not find the requested resource",
+        )
+    }
+
+    /// Clients answer this by listing again.
+    pub(super) fn expired(revision: store::Revision) -> Self {
+        let message =
+            format!("resource version {revision} is too old, or not from this hub; list again");
+        Self::new(StatusCode::GONE, "Expired", message)
+    }
+
+    pub fn status(&self) -> Value {
+        json!({
+            "kind": "Status",
+            "apiVersion": "v1",
+            "metadata": {},
+            "status": "Failure",
+            "message": self.message,
+            "reason": self.reason,
+            "details": self.details,
+            "code": self.code.as_u16(),
+        })
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let mut response = json(self.code, &self.status());
+        let header = match self.code {
+            StatusCode::UNAUTHORIZED => {
+                Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
+            }
+            StatusCode::TOO_MANY_REQUESTS => Some((RETRY_AFTER, HeaderValue::from_static("1"))),
+            _ => None,
+        };
+        response.headers_mut().extend(header);
+        response
+    }
+}
+
+impl From<Unauthenticated> for Failure {
+    fn from(error: Unauthenticated) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "Unauthorized", error)
+    }
+}
+
+impl From<Denied> for Failure {
+    fn from(error: Denied) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "Forbidden", error)
+    }
+}
+
+impl From<store::Error> for Failure {
+    fn from(error: store::Error) -> Self {
+        use store::Error::*;
+        match error {
+            Exists(_) | Missing(_) | Changed(_) => {
+                Self::new(StatusCode::CONFLICT, "Conflict", error)
+            }
+            Collected => Self::new(StatusCode::GONE, "Expired", error),
+            Timeout => Self::new(StatusCode::GATEWAY_TIMEOUT, "Timeout", error),
+            Closed => Self::new(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", error),
+            NewerFormat { .. } | Damaged(_) | Database(_) | Key(_) => Self::internal(error),
+        }
+    }
+}
+
+impl From<registry::Error> for Failure {
+    fn from(error: registry::Error) -> Self {
+        use registry::Error::*;
+        let (code, reason, details) = match &error {
+            Store(cause) => return cause.clone().into(),
+            BadRequest(_) => return Self::bad_request(error),
+            TooLarge(_) => return Self::too_large(error),
+            Forbidden(_) => (StatusCode::FORBIDDEN, "Forbidden", json!({})),
+            Unavailable(_) => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "ServiceUnavailable",
+                json!({}),
+            ),
+            Conflict(_) => (StatusCode::CONFLICT, "Conflict", json!({})),
+            NotFound { names, name } => (StatusCode::NOT_FOUND, "NotFound", subject(names, name)),
+            AlreadyExists { names, name } => {
+                (StatusCode::CONFLICT, "AlreadyExists", subject(names, name))
+            }
+            Owned(fields) => {
+                let causes = fields.iter().map(|owned| {
+                    let message = format!("conflict with {:?}", owned.manager);
+                    json!({"reason": "FieldManagerConflict", "message": message, "field": owned.field})
+                });
+                (
+                    StatusCode::CONFLICT,
+                    "Conflict",
+                    json!({"causes": Value::from_iter(causes)}),
+                )
+            }
+            Invalid {
+                names,
+                name,
+                errors,
+            } => {
+                let causes = errors.iter().map(|error| {
+                    json!({"reason": cause_type(error.fault), "message": error.detail, "field": error.field})
+                });
+                let causes = Value::from_iter(causes);
+                let details = json!({"name": name, "group": names.group, "kind": names.kind, "causes": causes});
+                (StatusCode::UNPROCESSABLE_ENTITY, "Invalid", details)
+            }
+        };
+        Self {
+            details,
+            ..Self::new(code, reason, error)
+        }
+    }
+}
+
+/// Kubernetes puts the resource, not the kind, under `kind` here.
+pub(super) fn subject(names: &Names, name: &str) -> Value {
+    json!({"name": name, "group": names.group, "kind": names.resource})
+}
+
+fn cause_type(fault: Fault) -> &'static str {
+    match fault {
+        Fault::Required => "FieldValueRequired",
+        Fault::Invalid => "FieldValueInvalid",
+        Fault::Duplicate => "FieldValueDuplicate",
+        Fault::NotSupported => "FieldValueNotSupported",
+        Fault::Forbidden => "FieldValueForbidden",
+        Fault::TooLong => "FieldValueTooLong",
+        Fault::TooMany => "FieldValueTooMany",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_warning_stays_one_quoted_header_and_their_number_is_bounded() {
+        let mut warnings = vec!["a \"b\\\"\r\nSet-Cookie: c".to_owned()];
+        warnings.extend((1..100).map(|number| number.to_string()));
+        let response = warn(Response::default(), warnings);
+        let headers: Vec<_> = response.headers().values().collect();
+        assert_eq!(headers.len(), MOST_WARNINGS);
+        assert_eq!(headers[0], r#"299 - "a \"b\\\"  Set-Cookie: c""#);
+        assert_eq!(headers[19], r#"299 - "and 81 more warnings""#);
+    }
+}

@@ -1,0 +1,153 @@
+//! Delete, and delete-collection.
+
+use std::sync::Arc;
+
+use axum::{body::Body, response::Response};
+use futures::{StreamExt, TryStreamExt, stream};
+use http::StatusCode;
+use roadstead_model::decode::decode;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{
+    Call, Failure,
+    answer::{self, JSON},
+    body,
+    read::send_list,
+    render::Renderer,
+    select::{Item, Selection},
+};
+use crate::{
+    kinds::Propagation,
+    registry::{ATTEMPTS, DeleteOptions},
+    store::{self, Key, Record},
+};
+
+/// Enough for their commits to share a batch.
+const DELETES_AT_ONCE: usize = 64;
+
+/// Kubernetes' DeleteOptions.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Sent {
+    propagation_policy: Option<Propagation>,
+    orphan_dependents: bool,
+    preconditions: Preconditions,
+    dry_run: Vec<DryRun>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Preconditions {
+    uid: String,
+    resource_version: String,
+}
+
+#[derive(Deserialize)]
+enum DryRun {
+    All,
+}
+
+struct Order {
+    options: DeleteOptions,
+    dry_run: bool,
+}
+
+async fn read_order(call: &Call, body: Body) -> Result<Order, Failure> {
+    let mut value = body::read(call, body).await?.value;
+    let sent: Sent = match value.is_null() {
+        true => Sent::default(),
+        false => {
+            decode(&mut value)
+                .map_err(|error| Failure::bad_request(format!("DeleteOptions: {error}")))?
+                .typed
+        }
+    };
+    let orphan = sent.orphan_dependents.then_some(Propagation::Orphan);
+    Ok(Order {
+        dry_run: call.query.dry_run || !sent.dry_run.is_empty(),
+        options: DeleteOptions {
+            uid: sent.preconditions.uid,
+            resource_version: sent.preconditions.resource_version,
+            propagation: orphan
+                .or(sent.propagation_policy)
+                .or(call.query.propagation)
+                .unwrap_or_default(),
+        },
+    })
+}
+
+/// Answers with the object while finalizers hold it, and with a Status once it is gone.
+pub(super) async fn one(call: Arc<Call>, body: Body) -> Result<Response, Failure> {
+    let renderer = Renderer::new(call.clone())?;
+    let order = read_order(&call, body).await?;
+    let deleted = delete(&call, &call.key(), &order, |_| true).await?;
+    let item = deleted.ok_or_else(|| call.not_found())?;
+    if item.record.meta().deletion_timestamp.is_some() {
+        return Ok(answer::with_type(
+            StatusCode::OK,
+            JSON,
+            renderer.single(&item).await?,
+        ));
+    }
+    let mut details = answer::subject(&call.endpoint.form.names, &call.name);
+    details["uid"] = item.record.meta().uid.as_str().into();
+    let status = json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "details": details});
+    Ok(answer::json(StatusCode::OK, &status))
+}
+
+pub(super) async fn collection(call: Arc<Call>, body: Body) -> Result<Response, Failure> {
+    let (renderer, selection) = (Renderer::new(call.clone())?, Selection::new(call.clone())?);
+    let order = read_order(&call, body).await?;
+    if call.query.continue_token.is_some() || call.query.limit.is_some() {
+        return Err(Failure::bad_request(
+            "a collection is deleted whole, with no limit or continue",
+        ));
+    }
+    let revision = call.store().view().revision();
+    let (call, order, selection) = (&call, &order, &selection);
+    let deletes = stream::iter(selection.all(revision).await?).map(|listed| async move {
+        // An object that has stopped matching since the list is spared.
+        let is_wanted = |record: &Arc<Record>| {
+            selection.matches(&Item::current(record.clone(), &call.store().view()).row())
+        };
+        delete(call, listed.record.key(), order, is_wanted).await
+    });
+    let deleted: Vec<_> = deletes.buffered(DELETES_AT_ONCE).try_collect().await?;
+    let metadata = json!({"resourceVersion": revision.to_string()});
+    Ok(send_list(
+        renderer,
+        &metadata,
+        deleted.into_iter().flatten().collect(),
+    ))
+}
+
+/// The object's last state, or `None` if there is no such object.
+async fn delete(
+    call: &Call,
+    key: &Key,
+    order: &Order,
+    is_wanted: impl Fn(&Arc<Record>) -> bool,
+) -> Result<Option<Item>, Failure> {
+    let store = call.store();
+    for _ in 0..ATTEMPTS {
+        let record = store.view().at(key).cloned();
+        let Some(record) = record.filter(&is_wanted) else {
+            return Ok(None);
+        };
+        let writes = call.api.registry.prepare_delete(&record, &order.options)?;
+        let written = match order.dry_run || writes.is_empty() {
+            true => store.preview(writes),
+            false => store.commit(writes).await,
+        };
+        match written {
+            Ok(written) => {
+                let last = written.into_iter().next().unwrap_or(record);
+                return Ok(Some(Item::current(last, &store.view())));
+            }
+            Err(error) if error.is_conflict() => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Err(store::Error::Changed(key.clone()).into())
+}

@@ -1,0 +1,267 @@
+//! The Kubernetes-style HTTP API.
+
+mod answer;
+mod body;
+mod delete;
+mod discovery;
+mod openapi;
+mod patch;
+mod query;
+mod read;
+mod render;
+mod route;
+mod select;
+mod watch;
+mod write;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use axum::{
+    Router,
+    body::Body,
+    extract::{Request, State},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use http::{HeaderMap, Method, StatusCode};
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+pub use self::answer::Failure;
+use self::{
+    query::Query,
+    route::{Route, Target},
+};
+use crate::{
+    auth::{Access, Authenticator, Caller, Verb, authorize},
+    kinds::{AnyKind, Form, Kind},
+    registry::{self, Registry},
+    store::{Key, Store},
+};
+
+/// An action on an object, asked for by a POST to `.../NAME/SUBRESOURCE`.
+#[async_trait]
+pub trait Subresource: Send + Sync {
+    /// The object need not exist. Returns the answer's body.
+    async fn post(&self, caller: &Caller, key: Key, body: Value) -> Result<Value, registry::Error>;
+}
+
+pub struct Api {
+    registry: Registry,
+    authenticator: Arc<Authenticator>,
+    endpoints: Vec<Endpoint>,
+    bodies: body::Budget,
+    turns: write::Turns,
+    watches: watch::Quota,
+    shutdown: CancellationToken,
+}
+
+/// One kind in one group and version.
+#[derive(Clone)]
+struct Endpoint {
+    kind: Arc<dyn AnyKind>,
+    form: Form,
+    subresources: Vec<(&'static str, Arc<dyn Subresource>)>,
+}
+
+impl Endpoint {
+    fn verbs(&self) -> impl Iterator<Item = Verb> {
+        Verb::ALL
+            .into_iter()
+            .filter(|verb| !(verb.writes() && self.kind.is_read_only()))
+    }
+}
+
+/// An authorised request for objects of one kind.
+struct Call {
+    api: Arc<Api>,
+    caller: Caller,
+    endpoint: Endpoint,
+    /// Empty for all namespaces, and for a cluster-scoped kind.
+    namespace: String,
+    /// Empty for the collection.
+    name: String,
+    query: Query,
+    headers: HeaderMap,
+}
+
+impl Call {
+    fn store(&self) -> &Store {
+        self.api.registry.store()
+    }
+
+    fn key(&self) -> Key {
+        Key::new(self.endpoint.kind.resource(), &self.namespace, &self.name)
+    }
+
+    fn not_found(&self) -> Failure {
+        registry::not_found(self.endpoint.kind.names(), &self.name).into()
+    }
+}
+
+impl Api {
+    /// `max_watches` is for each caller. Watches end at `shutdown`.
+    pub fn new(
+        registry: Registry,
+        authenticator: Arc<Authenticator>,
+        max_watches: usize,
+        shutdown: CancellationToken,
+    ) -> Self {
+        let endpoints = registry.kinds().iter().flat_map(|kind| {
+            let forms = kind.served_forms().into_iter();
+            forms.map(|form| Endpoint {
+                kind: kind.clone(),
+                form,
+                subresources: Vec::new(),
+            })
+        });
+        Self {
+            endpoints: endpoints.collect(),
+            registry,
+            authenticator,
+            bodies: body::Budget::default(),
+            turns: write::Turns::default(),
+            watches: watch::Quota::new(max_watches),
+            shutdown,
+        }
+    }
+
+    pub fn subresource<K: Kind>(
+        mut self,
+        name: &'static str,
+        handler: Arc<dyn Subresource>,
+    ) -> Self {
+        for endpoint in &mut self.endpoints {
+            if endpoint.kind.resource() == K::RESOURCE {
+                endpoint.subresources.push((name, handler.clone()));
+            }
+        }
+        self
+    }
+
+    /// Only the routes named here are open. All other paths need credentials, found or not.
+    pub fn into_router(self) -> Router {
+        Router::new()
+            .route("/healthz", get("ok"))
+            .route("/readyz", get(ready))
+            .route("/version", get(async || axum::Json(discovery::version())))
+            // The Python client asks for it this way.
+            .route("/version/", get(async || axum::Json(discovery::version())))
+            .fallback(serve)
+            .with_state(Arc::new(self))
+    }
+}
+
+/// The store is loaded before the port is served, so only stopping makes a hub unready.
+async fn ready(State(api): State<Arc<Api>>) -> (StatusCode, &'static str) {
+    match api.shutdown.is_cancelled() {
+        true => (StatusCode::SERVICE_UNAVAILABLE, "stopping"),
+        false => (StatusCode::OK, "ok"),
+    }
+}
+
+async fn serve(State(api): State<Arc<Api>>, request: Request) -> Response {
+    let (method, uri) = (request.method().clone(), request.uri().clone());
+    let response = dispatch(api, request).await.into_response();
+    tracing::debug!(%method, path = uri.path(), status = response.status().as_u16(), "request");
+    response
+}
+
+async fn dispatch(api: Arc<Api>, request: Request) -> Result<Response, Failure> {
+    let (parts, body) = request.into_parts();
+    let caller = api.authenticator.authenticate(&parts.headers)?;
+    let segments = route::segments(parts.uri.path());
+    let (endpoints, headers) = (&api.endpoints, &parts.headers);
+    let found = match (Route::of(&segments, endpoints), parts.method) {
+        (None, _) => None,
+        (Some(Route::Objects(target)), method) => {
+            let query = Query::parse(parts.uri.query().unwrap_or_default())?;
+            let verb = target.verb(&method, query.watch)?;
+            let Target {
+                endpoint,
+                namespace,
+                name,
+                subresource,
+            } = target;
+            let resource = endpoint.kind.resource();
+            authorize(
+                &caller,
+                &Access {
+                    verb,
+                    resource,
+                    subresource,
+                    namespace,
+                    name,
+                },
+            )?;
+            let call = Call {
+                api: api.clone(),
+                caller,
+                endpoint: endpoint.clone(),
+                namespace: namespace.to_owned(),
+                name: name.to_owned(),
+                query,
+                headers: parts.headers,
+            };
+            return act(Arc::new(call), verb, subresource, body).await;
+        }
+        (Some(Route::WhoAmI), Method::POST) => Some(answer::json(
+            StatusCode::CREATED,
+            &discovery::self_review(&caller),
+        )),
+        (Some(Route::Groups { core }), Method::GET) => {
+            Some(discovery::groups(endpoints, core, headers))
+        }
+        (Some(Route::Group(group)), Method::GET) => discovery::group(endpoints, group),
+        (Some(Route::Resources(group, version)), Method::GET) => {
+            discovery::resources(endpoints, group, version)
+        }
+        (Some(Route::Namespace(name)), Method::GET) => Some(discovery::namespace(name)),
+        (Some(Route::OpenApiV2), Method::GET) => Some(openapi::v2(headers)),
+        (Some(Route::OpenApiIndex), Method::GET) => Some(openapi::index(endpoints)),
+        (Some(Route::OpenApi(group, version)), Method::GET) => {
+            openapi::document(endpoints, group, version)
+        }
+        (Some(Route::Namespaces | Route::Namespace(_)), _) => {
+            return Err(Failure::not_allowed(
+                "every namespace exists on a hub, so there is none to create, list or delete",
+            ));
+        }
+        (Some(_), method) => {
+            return Err(Failure::not_allowed(format!(
+                "{method} is not allowed here"
+            )));
+        }
+    };
+    found.ok_or_else(Failure::no_such_path)
+}
+
+async fn act(
+    call: Arc<Call>,
+    verb: Verb,
+    subresource: &str,
+    body: Body,
+) -> Result<Response, Failure> {
+    let mut actions = call.endpoint.subresources.iter();
+    if let Some((_, action)) = actions.find(|(name, _)| *name == subresource) {
+        if call.query.dry_run {
+            return Err(Failure::bad_request(format!(
+                "{subresource} has no dry run"
+            )));
+        }
+        let received = body::read(&call, body).await?;
+        let outcome = action
+            .post(&call.caller, call.key(), received.value)
+            .await?;
+        return Ok(answer::json(StatusCode::OK, &outcome));
+    }
+    match verb {
+        Verb::Get => read::get(call).await,
+        Verb::List => read::list(call).await,
+        Verb::Watch => watch::start(call).await,
+        Verb::Create | Verb::Update | Verb::Patch => write::write(call, verb, body).await,
+        Verb::Delete => delete::one(call, body).await,
+        Verb::DeleteCollection => delete::collection(call, body).await,
+    }
+}

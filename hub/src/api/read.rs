@@ -1,0 +1,104 @@
+//! Get and list.
+
+use std::sync::Arc;
+
+use axum::{body::Body, response::Response};
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use futures::stream;
+use http::StatusCode;
+use serde_json::{Value, json};
+
+use super::{
+    Call, Failure,
+    answer::{self, JSON},
+    render::{LIST_END, Renderer},
+    select::{Item, Selection},
+};
+use crate::{
+    kinds::to_json,
+    store::{Key, Revision},
+};
+
+/// A list is sent in pieces of about this size, so that it is never in memory whole.
+pub(super) const CHUNK_BYTES: usize = 64 * 1024;
+
+pub(super) async fn get(call: Arc<Call>) -> Result<Response, Failure> {
+    let renderer = Renderer::new(call.clone())?;
+    let item = {
+        let view = call.store().view();
+        view.at(&call.key())
+            .map(|record| Item::current(record.clone(), &view))
+    };
+    let json = renderer
+        .single(&item.ok_or_else(|| call.not_found())?)
+        .await?;
+    Ok(answer::with_type(StatusCode::OK, JSON, json))
+}
+
+/// All the pages of one list show the objects as they were at one revision.
+pub(super) async fn list(call: Arc<Call>) -> Result<Response, Failure> {
+    let (renderer, selection) = (Renderer::new(call.clone())?, Selection::new(call.clone())?);
+    let latest = call.store().view().revision();
+    let (revision, cursor) = match (&call.query.continue_token, call.query.resource_version) {
+        (Some(token), _) => read_token(token, selection.start())?,
+        (None, Some(asked)) if asked > latest => return Err(Failure::expired(asked)),
+        (None, Some(asked)) if call.query.exact => (asked, selection.start()),
+        (None, _) => (latest, selection.start()),
+    };
+    let page = selection
+        .page(revision, cursor, call.query.limit.unwrap_or(usize::MAX))
+        .await?;
+    let mut metadata = json!({"resourceVersion": revision.to_string()});
+    if let Some(last) = page.items.last().filter(|_| page.more) {
+        let Key {
+            namespace, name, ..
+        } = last.record.key();
+        metadata["continue"] = BASE64_URL_SAFE_NO_PAD
+            .encode(to_json(&(revision, namespace, name)))
+            .into();
+    }
+    Ok(send_list(renderer, &metadata, page.items))
+}
+
+fn read_token(token: &str, start: Key) -> Result<(Revision, Key), Failure> {
+    let json = BASE64_URL_SAFE_NO_PAD.decode(token).ok();
+    let parts =
+        json.and_then(|json| serde_json::from_slice::<(Revision, String, String)>(&json).ok());
+    let parts = parts
+        .filter(|(_, namespace, _)| start.namespace.is_empty() || start.namespace == *namespace);
+    let (revision, namespace, name) = parts
+        .ok_or_else(|| Failure::bad_request("continue: this is not a token from this list"))?;
+    Ok((
+        revision,
+        Key {
+            namespace,
+            name,
+            ..start
+        },
+    ))
+}
+
+pub(super) fn send_list(renderer: Renderer, metadata: &Value, items: Vec<Item>) -> Response {
+    let start = renderer.list_start(metadata);
+    let chunks = stream::try_unfold(Some((start, renderer, items.into_iter())), async |state| {
+        let Some((mut chunk, renderer, mut items)) = state else {
+            return Ok::<_, std::io::Error>(None);
+        };
+        while let Some(item) = items.next() {
+            // The status line has gone, so all that is left is to cut the body short.
+            let element = renderer.element(&item).await.map_err(|failure| {
+                tracing::warn!(object = %item.record.key(), ?failure, "cannot finish a list");
+                std::io::Error::other("cannot finish the list")
+            })?;
+            chunk.push_str(&element);
+            if items.len() > 0 {
+                chunk.push(',');
+            }
+            if chunk.len() >= CHUNK_BYTES {
+                return Ok(Some((chunk, Some((String::new(), renderer, items)))));
+            }
+        }
+        Ok(Some((chunk + LIST_END, None)))
+    });
+    answer::with_type(StatusCode::OK, JSON, Body::from_stream(chunks))
+}

@@ -1,0 +1,217 @@
+//! Objects as JSON: whole, as metadata only, or as the rows of a table.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, StatusCode, header::ACCEPT};
+use roadstead_model::meta::ObjectMeta;
+use serde_json::{Value, json};
+
+use super::{Call, Failure, query::IncludeObject, select::Item};
+use crate::{
+    clock,
+    kinds::{Row, age, parse_stored, to_json},
+    registry::{LAST_APPLIED, Loaded, meta_without_content},
+};
+
+pub(super) const LIST_END: &str = "]}";
+const META_VERSION: &str = "meta.k8s.io/v1";
+const PARTIAL: &str = "PartialObjectMetadata";
+
+/// The media types in an Accept header, each with the group, version and kind that it asks for.
+pub(super) fn accepted(headers: &HeaderMap) -> impl Iterator<Item = (&str, [&str; 3])> {
+    let header = headers.get(ACCEPT).and_then(|value| value.to_str().ok());
+    let header = header.filter(|value| !value.is_empty()).unwrap_or("*/*");
+    header.split(',').map(|choice| {
+        let parts = || choice.split(';').map(str::trim);
+        let parameter = |key| {
+            parts()
+                .find_map(|part| part.strip_prefix(key))
+                .unwrap_or_default()
+        };
+        (
+            parts().next().unwrap_or_default(),
+            ["g=", "v=", "as="].map(parameter),
+        )
+    })
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Shape {
+    Whole,
+    Metadata,
+    Table,
+}
+
+pub(super) struct Renderer {
+    call: Arc<Call>,
+    shape: Shape,
+}
+
+impl Renderer {
+    pub fn new(call: Arc<Call>) -> Result<Self, Failure> {
+        let shape = accepted(&call.headers)
+            .filter(|(media_type, _)| {
+                ["application/json", "application/*", "*/*"].contains(media_type)
+            })
+            .find_map(|(_, wanted)| match wanted {
+                [_, _, ""] => Some(Shape::Whole),
+                ["meta.k8s.io", "v1", "Table"] => Some(Shape::Table),
+                ["meta.k8s.io", "v1", PARTIAL | "PartialObjectMetadataList"] => {
+                    Some(Shape::Metadata)
+                }
+                _ => None,
+            });
+        let message = "only application/json is served: plain, or as a meta.k8s.io/v1 Table or PartialObjectMetadata";
+        let shape = shape
+            .ok_or_else(|| Failure::new(StatusCode::NOT_ACCEPTABLE, "NotAcceptable", message))?;
+        Ok(Self { call, shape })
+    }
+
+    /// One object as a document of its own.
+    pub async fn single(&self, item: &Item) -> Result<String, Failure> {
+        let element = self.element(item).await?;
+        Ok(self.alone(element, item))
+    }
+
+    /// As [`Self::single`], from parts that are at hand and may not be in the store.
+    pub fn single_from(
+        &self,
+        item: &Item,
+        loaded: &Loaded,
+        status: Option<&str>,
+    ) -> Result<String, Failure> {
+        let element = match self.shape {
+            Shape::Whole => self.whole_from(&item.row(), loaded, status)?,
+            Shape::Metadata => {
+                let mut meta = loaded.meta.clone();
+                meta.annotations.remove(LAST_APPLIED);
+                partial(&meta)
+            }
+            Shape::Table => self.table_row(&item.row(), &partial(&item.record.versioned_meta())),
+        };
+        Ok(self.alone(element, item))
+    }
+
+    fn alone(&self, element: String, item: &Item) -> String {
+        match self.shape {
+            Shape::Table => {
+                let metadata = json!({"resourceVersion": item.record.revision.to_string()});
+                format!("{}{element}{LIST_END}", self.list_start(&metadata))
+            }
+            _ => element,
+        }
+    }
+
+    /// A list up to its first element. [`LIST_END`] closes it.
+    pub fn list_start(&self, metadata: &Value) -> String {
+        let (api_version, kind) = self.type_names();
+        let (suffix, key) = match self.shape {
+            Shape::Table => (
+                "",
+                format!(r#""columnDefinitions":{},"rows""#, self.columns()),
+            ),
+            _ => ("List", r#""items""#.to_owned()),
+        };
+        format!(
+            r#"{{"apiVersion":"{api_version}","kind":"{kind}{suffix}","metadata":{metadata},{key}:["#
+        )
+    }
+
+    /// An object with nothing but this metadata.
+    pub fn bookmark(&self, metadata: Value) -> Value {
+        let (api_version, kind) = self.type_names();
+        json!({"apiVersion": api_version, "kind": kind, "metadata": metadata})
+    }
+
+    fn type_names(&self) -> (String, &'static str) {
+        let names = self.call.endpoint.form.names;
+        match self.shape {
+            Shape::Whole => (names.api_version(), names.kind),
+            Shape::Metadata => (META_VERSION.into(), PARTIAL),
+            Shape::Table => (META_VERSION.into(), "Table"),
+        }
+    }
+
+    /// One object within a list.
+    pub async fn element(&self, item: &Item) -> Result<String, Failure> {
+        Ok(match (self.shape, self.call.query.include_object) {
+            (Shape::Whole, _) => self.whole(item).await?,
+            (Shape::Metadata, _) => {
+                partial(&meta_without_content(self.call.store(), &item.record).await?)
+            }
+            (Shape::Table, IncludeObject::None) => self.table_row(&item.row(), "null"),
+            // From the cache alone, so that a table of a large fleet reads no rows.
+            (Shape::Table, IncludeObject::Metadata) => {
+                self.table_row(&item.row(), &partial(&item.record.versioned_meta()))
+            }
+            (Shape::Table, IncludeObject::Object) => {
+                self.table_row(&item.row(), &self.whole(item).await?)
+            }
+        })
+    }
+
+    async fn whole(&self, item: &Item) -> Result<String, Failure> {
+        let store = self.call.store();
+        let loaded = Loaded::read(store, item.record.clone()).await?;
+        let status = store.status_json(&item.record).await?;
+        self.whole_from(&item.row(), &loaded, status.as_deref())
+    }
+
+    /// Every spec and status that the API shows passes through here. The spec is not parsed.
+    fn whole_from(
+        &self,
+        row: &Row,
+        loaded: &Loaded,
+        status: Option<&str>,
+    ) -> Result<String, Failure> {
+        let endpoint = &self.call.endpoint;
+        let names = endpoint.form.names;
+        let json = format!(
+            r#"{{"apiVersion":"{}","kind":"{}","metadata":{},"spec":{},"status":{}}}"#,
+            names.api_version(),
+            names.kind,
+            to_json(&loaded.meta),
+            loaded.spec,
+            endpoint.kind.published_json(status, row)?,
+        );
+        Ok(match endpoint.form.conversion {
+            Some(conversion) => {
+                (conversion.from_stored)(parse_stored(&json, row.record)?).to_string()
+            }
+            None => json,
+        })
+    }
+
+    fn columns(&self) -> Value {
+        let column = |name: &str, format: &str, wide: bool| json!({"name": name, "type": "string", "format": format, "description": "", "priority": u8::from(wide)});
+        let own = self.call.endpoint.kind.columns().iter();
+        let (wide, usual): (Vec<_>, Vec<_>) = own.partition(|own| own.wide);
+        let mut columns = vec![column("Name", "name", false)];
+        columns.extend(usual.iter().map(|own| column(own.name, "", false)));
+        columns.push(column("Age", "", false));
+        columns.extend(wide.iter().map(|own| column(own.name, "", true)));
+        columns.into()
+    }
+
+    fn table_row(&self, row: &Row, object: &str) -> String {
+        let meta = row.record.meta();
+        let own = |wide| {
+            let columns = self.call.endpoint.kind.columns().iter();
+            columns
+                .filter(move |column| column.wide == wide)
+                .map(|column| (column.cell)(row))
+        };
+        let mut cells = vec![meta.name.clone()];
+        cells.extend(own(false));
+        cells.push(age(meta.creation_timestamp, clock::now()));
+        cells.extend(own(true));
+        format!(r#"{{"cells":{},"object":{object}}}"#, to_json(&cells))
+    }
+}
+
+fn partial(meta: &ObjectMeta) -> String {
+    format!(
+        r#"{{"apiVersion":"{META_VERSION}","kind":"{PARTIAL}","metadata":{}}}"#,
+        to_json(meta)
+    )
+}

@@ -1,0 +1,137 @@
+//! From a request's path and method to what it asks for.
+
+use http::Method;
+use percent_encoding::percent_decode_str;
+
+use super::{Endpoint, Failure};
+use crate::auth::Verb;
+
+/// Can be read, as the whole object. Only the hub writes it.
+pub(super) const STATUS: &str = "status";
+
+pub(super) enum Route<'a> {
+    Groups { core: bool },
+    Group(&'a str),
+    Resources(&'a str, &'a str),
+    OpenApiV2,
+    OpenApiIndex,
+    OpenApi(&'a str, &'a str),
+    Namespaces,
+    Namespace(&'a str),
+    WhoAmI,
+    Objects(Target<'a>),
+}
+
+/// Parts that the path lacks are empty.
+pub(super) struct Target<'a> {
+    pub endpoint: &'a Endpoint,
+    pub namespace: &'a str,
+    pub name: &'a str,
+    pub subresource: &'a str,
+}
+
+pub(super) fn segments(path: &str) -> Vec<String> {
+    let segments = path.trim_matches('/').split('/');
+    segments
+        .map(|segment| percent_decode_str(segment).decode_utf8_lossy().into_owned())
+        .collect()
+}
+
+impl<'a> Route<'a> {
+    pub fn of(segments: &'a [String], endpoints: &'a [Endpoint]) -> Option<Self> {
+        let segments: Vec<_> = segments.iter().map(String::as_str).collect();
+        // An empty name or namespace must never come to mean all of them.
+        if segments.contains(&"") {
+            return None;
+        }
+        Some(match segments[..] {
+            ["api"] => Self::Groups { core: true },
+            ["apis"] => Self::Groups { core: false },
+            ["apis", group] => Self::Group(group),
+            ["api", version] => Self::Resources("", version),
+            ["apis", group, version] => Self::Resources(group, version),
+            ["openapi", "v2"] => Self::OpenApiV2,
+            ["openapi", "v3"] => Self::OpenApiIndex,
+            ["openapi", "v3", "api", version] => Self::OpenApi("", version),
+            ["openapi", "v3", "apis", group, version] => Self::OpenApi(group, version),
+            ["api", "v1", "namespaces"] => Self::Namespaces,
+            ["api", "v1", "namespaces", name] => Self::Namespace(name),
+            ["apis", "authentication.k8s.io", "v1", "selfsubjectreviews"] => Self::WhoAmI,
+            ["api", version, ref rest @ ..] => {
+                Self::Objects(Target::of(endpoints, "", version, rest)?)
+            }
+            ["apis", group, version, ref rest @ ..] => {
+                Self::Objects(Target::of(endpoints, group, version, rest)?)
+            }
+            _ => return None,
+        })
+    }
+}
+
+impl<'a> Target<'a> {
+    fn of(endpoints: &'a [Endpoint], group: &str, version: &str, path: &[&'a str]) -> Option<Self> {
+        let (namespace, path) = match path {
+            ["namespaces", namespace, rest @ ..] => (*namespace, rest),
+            _ => ("", path),
+        };
+        let (resource, name, subresource) = match *path {
+            [resource] => (resource, "", ""),
+            [resource, name] => (resource, name, ""),
+            [resource, name, subresource] => (resource, name, subresource),
+            _ => return None,
+        };
+        let endpoint = endpoints.iter().find(|endpoint| {
+            let names = endpoint.form.names;
+            (names.group, names.version, names.resource) == (group, version, resource)
+        })?;
+        let in_scope = match endpoint.form.names.namespaced {
+            true => !namespace.is_empty() || name.is_empty(),
+            false => namespace.is_empty(),
+        };
+        let known = ["", STATUS].contains(&subresource)
+            || endpoint
+                .subresources
+                .iter()
+                .any(|(known, _)| *known == subresource);
+        (in_scope && known).then_some(Self {
+            endpoint,
+            namespace,
+            name,
+            subresource,
+        })
+    }
+
+    pub fn verb(&self, method: &Method, watch: bool) -> Result<Verb, Failure> {
+        let names = self.endpoint.form.names;
+        let verb = match (method.as_str(), self.name, self.subresource) {
+            ("GET", _, "") if watch => Verb::Watch,
+            ("GET", "", _) => Verb::List,
+            ("GET", _, "" | STATUS) => Verb::Get,
+            (_, _, STATUS) => return Err(Failure::not_allowed("only the hub writes a status")),
+            ("POST", "", _) => Verb::Create,
+            ("DELETE", "", _) => Verb::DeleteCollection,
+            ("POST", _, action) if !action.is_empty() => return Ok(Verb::Create),
+            ("PUT", name, "") if !name.is_empty() => Verb::Update,
+            ("PATCH", name, "") if !name.is_empty() => Verb::Patch,
+            ("DELETE", _, "") => Verb::Delete,
+            _ => {
+                return Err(Failure::not_allowed(format!(
+                    "{method} is not allowed here"
+                )));
+            }
+        };
+        if !self.endpoint.verbs().any(|served| served == verb) {
+            return Err(Failure::not_allowed(format!(
+                "only the hub writes {}",
+                names.resource
+            )));
+        }
+        if verb.writes() && names.namespaced && self.namespace.is_empty() {
+            return Err(Failure::not_allowed(format!(
+                "the path must name a namespace to write {}",
+                names.resource
+            )));
+        }
+        Ok(verb)
+    }
+}

@@ -1,0 +1,247 @@
+//! Watches. Each reads the store's feed at its own pace, so a slow one delays nobody.
+
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+
+use axum::{body::Body, response::Response};
+use futures::StreamExt;
+use http::StatusCode;
+use parking_lot::Mutex;
+use roadstead_model::work::Reachability;
+use serde_json::json;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    time::{Instant, interval_at, sleep},
+};
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::{
+    Call, Failure,
+    answer::{self, JSON},
+    read::CHUNK_BYTES,
+    render::Renderer,
+    select::{Item, Selection},
+};
+use crate::{
+    kinds::Row,
+    store::{Change, Lagged, Record, Revision},
+};
+
+/// A watch ends by itself between this and twice this, so that clients do not all return at once.
+const LIFETIME: Duration = Duration::from_secs(1800);
+const BOOKMARK_PERIOD: Duration = Duration::from_secs(30);
+/// A client that takes nothing for this long is cut off.
+const STALL_DEADLINE: Duration = Duration::from_secs(60);
+
+/// Bounds each caller's open watches.
+pub(super) struct Quota {
+    each: usize,
+    callers: Mutex<HashMap<String, Arc<Semaphore>>>,
+}
+
+impl Quota {
+    pub fn new(each: usize) -> Self {
+        Self {
+            each: each.min(Semaphore::MAX_PERMITS),
+            callers: Mutex::default(),
+        }
+    }
+
+    fn take(&self, caller: &str) -> Result<OwnedSemaphorePermit, Failure> {
+        let mut callers = self.callers.lock();
+        callers.retain(|_, open| open.available_permits() < self.each);
+        let open = callers
+            .entry(caller.to_owned())
+            .or_insert_with(|| Arc::new(Semaphore::new(self.each)));
+        open.clone().try_acquire_owned().map_err(|_| {
+            Failure::too_many(format!(
+                "{caller:?} has reached the limit of {} open watches",
+                self.each
+            ))
+        })
+    }
+}
+
+pub(super) async fn start(call: Arc<Call>) -> Result<Response, Failure> {
+    let (renderer, selection) = (Renderer::new(call.clone())?, Selection::new(call.clone())?);
+    let permit = call.api.watches.take(&call.caller.name)?;
+    let (sender, receiver) = mpsc::channel(1);
+    let watch = Watch {
+        call,
+        renderer,
+        selection,
+        sender,
+        pending: String::new(),
+    };
+    tokio::spawn(watch.run());
+    // The body holds the permit, so a watch counts for as long as anything is buffered for it.
+    let chunks = ReceiverStream::new(receiver).map(move |chunk| {
+        let _counted = &permit;
+        Ok::<_, Infallible>(chunk)
+    });
+    Ok(answer::with_type(
+        StatusCode::OK,
+        JSON,
+        Body::from_stream(chunks),
+    ))
+}
+
+struct Watch {
+    call: Arc<Call>,
+    renderer: Renderer,
+    selection: Selection,
+    sender: mpsc::Sender<String>,
+    /// Whole events that have not been handed to the connection.
+    pending: String,
+}
+
+enum End {
+    /// The client has left, or stopped reading.
+    Gone,
+    Failed(Failure),
+}
+
+impl From<Failure> for End {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl Watch {
+    async fn run(mut self) {
+        match self.follow().await {
+            Ok(()) => {}
+            Err(End::Gone) => return,
+            // As an event, not as the response's code: that is where clients look for a 410.
+            Err(End::Failed(failure)) => self.push("ERROR", &failure.status().to_string()),
+        }
+        self.flush().await.ok();
+    }
+
+    async fn follow(&mut self) -> Result<(), End> {
+        let call = self.call.clone();
+        let usual = LIFETIME.mul_f64(1.0 + fastrand::f64());
+        let mut over = std::pin::pin!(sleep(
+            call.query
+                .timeout
+                .map_or(usual, |asked| asked.min(2 * LIFETIME))
+        ));
+        let mut bookmarks = interval_at(Instant::now() + BOOKMARK_PERIOD, BOOKMARK_PERIOD);
+        let mut feed = call.store().subscribe_after(self.begin().await?);
+        let mut open = true;
+        while open {
+            self.flush().await?;
+            let position = feed.position();
+            tokio::select! {
+                changes = feed.next() => {
+                    for change in changes.map_err(|Lagged| Failure::expired(position))? {
+                        if let Some((event, item)) = event_for(&self.selection, change) {
+                            self.send(event, &item).await?;
+                        }
+                    }
+                    continue;
+                }
+                _ = bookmarks.tick() => {}
+                () = &mut over => open = false,
+                () = call.api.shutdown.cancelled() => open = false,
+                () = self.sender.closed() => return Err(End::Gone),
+            }
+            if call.query.bookmarks {
+                self.bookmark(json!({"resourceVersion": position.to_string()}));
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends the objects that exist, if they are asked for. Returns the revision to go on from.
+    async fn begin(&mut self) -> Result<Revision, End> {
+        let (asked, streaming_list) = (
+            self.call.query.resource_version,
+            self.call.query.initial_events,
+        );
+        let latest = self.call.store().view().revision();
+        if let Some(future) = asked.filter(|asked| *asked > latest) {
+            return Err(Failure::expired(future).into());
+        }
+        if !streaming_list.unwrap_or(asked.is_none()) {
+            return Ok(asked.unwrap_or(latest));
+        }
+        for item in self.selection.all(latest).await? {
+            self.send("ADDED", &item).await?;
+        }
+        if streaming_list.is_some() {
+            let annotations = json!({"k8s.io/initial-events-end": "true"});
+            self.bookmark(
+                json!({"resourceVersion": latest.to_string(), "annotations": annotations}),
+            );
+        }
+        Ok(latest)
+    }
+
+    async fn send(&mut self, event: &str, item: &Item) -> Result<(), End> {
+        let object = self.renderer.single(item).await?;
+        self.push(event, &object);
+        if self.pending.len() >= CHUNK_BYTES {
+            self.flush().await?;
+        }
+        Ok(())
+    }
+
+    fn bookmark(&mut self, metadata: serde_json::Value) {
+        self.push("BOOKMARK", &self.renderer.bookmark(metadata).to_string());
+    }
+
+    fn push(&mut self, event: &str, object: &str) {
+        self.pending
+            .extend([r#"{"type":""#, event, r#"","object":"#, object, "}\n"]);
+    }
+
+    async fn flush(&mut self) -> Result<(), End> {
+        if self.pending.is_empty() {
+            return Ok(());
+        }
+        let chunk = std::mem::take(&mut self.pending);
+        self.sender
+            .send_timeout(chunk, STALL_DEADLINE)
+            .await
+            .map_err(|_| End::Gone)
+    }
+}
+
+/// An object that starts to match is added, and one that stops is deleted.
+fn event_for(selection: &Selection, change: Change) -> Option<(&'static str, Item)> {
+    if !selection.covers(change.record.key()) {
+        return None;
+    }
+    let matched = |record: &Record, reachability| {
+        selection.matches(&Row {
+            record,
+            reachability,
+        })
+    };
+    let item = Item::as_written(change.record);
+    let matches = !change.removed && selection.matches(&item.row());
+    let Some(before) = change.before else {
+        return matches.then_some(("ADDED", item));
+    };
+    let was_told = matched(&before, before.link.reachability);
+    // The watcher's list may have come after a loss or a recovery that no event has told of yet.
+    let may_have_listed = || {
+        let lost = Reachability::Unreachable {
+            since: None,
+            last_contact: None,
+        };
+        match item.record.link.epoch.wrapping_sub(before.link.epoch) {
+            0 => false,
+            1 => matched(&before, item.reachability),
+            _ => {
+                matched(&before, lost) || matched(&before, Reachability::Reachable { since: None })
+            }
+        }
+    };
+    match (was_told, matches) {
+        (true, true) => Some(("MODIFIED", item)),
+        (false, true) => Some(("ADDED", item)),
+        (true, false) => Some(("DELETED", item)),
+        (false, false) => may_have_listed().then(|| ("DELETED", item.clone())),
+    }
+}
