@@ -8,7 +8,7 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -39,7 +39,7 @@ pub struct ControlPlane {
     controllers: Controllers,
     api_port: Port,
     etcd_ports: [Port; 2],
-    _workers: Option<(SimulatedNode, Process)>,
+    workers: Option<(SimulatedNode, Process)>,
     api_server: Mutex<Option<Process>>,
     _etcd: Process,
 }
@@ -79,7 +79,7 @@ impl ControlPlane {
             client: Client::from_kubeconfig(config).or_fail("read the kubeconfig"),
             _etcd: etcd(&dir, &etcd_ports).spawn(),
             api_server: Mutex::new(None),
-            _workers: None,
+            workers: None,
             dir,
             authority,
             controllers,
@@ -91,7 +91,7 @@ impl ControlPlane {
             let manager = plane.controller_manager().spawn();
             let account = "/api/v1/namespaces/default/serviceaccounts/default";
             manager.wait_until("the controllers", || plane.check(account));
-            plane._workers = Some((SimulatedNode::start(plane.client.clone()), manager));
+            plane.workers = Some((SimulatedNode::start(plane.client.clone()), manager));
         }
         Arc::new(plane)
     }
@@ -107,6 +107,22 @@ impl ControlPlane {
         let process = self.api_server().spawn();
         process.wait_until("the API server", || self.check("/readyz"));
         *self.api_server.lock() = Some(process);
+    }
+
+    /// kube-controller-manager. While it is paused, no workload gets a status.
+    pub fn controllers(&self) -> &Process {
+        &self.workers().1
+    }
+
+    /// Keeps every pod as it is until the guard is dropped.
+    pub fn hold_node(&self) -> MutexGuard<'_, ()> {
+        self.workers().0.hold()
+    }
+
+    fn workers(&self) -> &(SimulatedNode, Process) {
+        self.workers
+            .as_ref()
+            .expect("this control plane has no controllers")
     }
 
     /// Creates `PREFIX-N`, ready for pods.

@@ -5,14 +5,11 @@ pub mod image;
 mod pod_status;
 mod schedule;
 
-use std::{
-    sync::{Arc, Weak},
-    thread,
-    time::Duration,
-};
+use std::{sync::Arc, thread, time::Duration};
 
 use anyhow::ensure;
 use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
 use roadstead_model::manifest::items;
 use serde_json::{Value, json};
 
@@ -29,23 +26,28 @@ const BEHAVIOUR_ANNOTATION: &str = "simulated.roadstead.dev/image";
 
 /// Works until it is dropped and its watch has ended.
 pub(crate) struct SimulatedNode {
-    _alive: Arc<()>,
+    /// Locked for each step.
+    turn: Arc<Mutex<()>>,
 }
 
 impl SimulatedNode {
     pub fn start(client: Client) -> Self {
         let node = client.create(&node());
-        let alive = Arc::new(());
-        let owner = Arc::downgrade(&alive);
+        let turn = Arc::default();
+        let shared = Arc::clone(&turn);
         thread::spawn(move || {
-            while Weak::strong_count(&owner) > 0 {
+            while Arc::strong_count(&shared) > 1 {
                 // Tests stop API servers and refuse writes; listing again makes up for either.
-                if follow_pods(&client, &node).is_err() {
+                if follow_pods(&client, &node, &shared).is_err() {
                     thread::sleep(Duration::from_millis(250));
                 }
             }
         });
-        Self { _alive: alive }
+        Self { turn }
+    }
+
+    pub fn hold(&self) -> MutexGuard<'_, ()> {
+        self.turn.lock()
     }
 }
 
@@ -63,12 +65,16 @@ fn node() -> Value {
 }
 
 /// Takes one step for each version of each pod. The step's own event brings the next.
-fn follow_pods(client: &Client, node: &Value) -> anyhow::Result<()> {
+fn follow_pods(client: &Client, node: &Value, turn: &Mutex<()>) -> anyhow::Result<()> {
+    let step = |pod: &Value| {
+        let _turn = turn.lock();
+        advance(client, node, pod)
+    };
     let list = client.try_request("GET", "/api/v1/pods", &Value::Null)?;
     ensure!(list.code == 200, "cannot list pods");
     let mut complete = true;
     for pod in items(&list.body["items"]) {
-        complete &= advance(client, node, pod).is_ok();
+        complete &= step(pod).is_ok();
     }
     ensure!(complete, "a pod must be tried again");
     let version = list.body.text("/metadata/resourceVersion");
@@ -76,7 +82,7 @@ fn follow_pods(client: &Client, node: &Value) -> anyhow::Result<()> {
         "/api/v1/pods?watch=true&resourceVersion={version}"
     ))? {
         if event["type"] == "ADDED" || event["type"] == "MODIFIED" {
-            advance(client, node, &event["object"])?;
+            step(&event["object"])?;
         }
     }
     Ok(())

@@ -5,5 +5,8 @@
 // Clippy allows `unwrap` in test functions, but not in their helpers.
 #![allow(clippy::unwrap_used)]
 
+mod crashes;
+mod demo;
+mod examples;
 mod harness;
 mod jsonpath;

@@ -1,0 +1,93 @@
+use std::sync::Arc;
+
+use roadstead_e2e::{Agent, ControlPlane, Controllers, Hub, Proxy, Tool};
+
+use crate::stage::Stage;
+
+pub struct Fleet {
+    pub east: Cluster,
+    pub west: Cluster,
+    pub hub: Hub,
+}
+
+pub struct Cluster {
+    pub name: &'static str,
+    _agent: Agent,
+    pub plane: Arc<ControlPlane>,
+    /// The network between the agent and the hub.
+    pub link: Proxy,
+}
+
+impl Fleet {
+    pub fn start(stage: &Stage) -> Self {
+        // Builds and downloads come first, so that they do not interrupt the tour.
+        for tool in [Tool::Hub, Tool::Etcd, Tool::ApiServer, Tool::Kubectl] {
+            tool.path();
+        }
+        stage.step("Start a hub");
+        let hub = Hub::start("--unreachable-after 8s");
+        stage.say(&format!(
+            "It listens on {}. To look around from another terminal:\n",
+            hub.url
+        ));
+        stage.say(&environment(&hub));
+
+        stage.step("Start two clusters and join them");
+        stage.say(
+            "Each is a real etcd, kube-apiserver and kube-controller-manager. Its node is simulated:\n\
+             pods go through their phases, but no container runs.",
+        );
+        let [east, west] = ["east", "west"].map(|name| Cluster::join(&hub, name));
+        stage.roadstead(&hub, "get managedclusters");
+        Self { east, west, hub }
+    }
+
+    pub fn clusters(&self) -> [&Cluster; 2] {
+        [&self.east, &self.west]
+    }
+
+    pub fn describe(&self, stage: &Stage) {
+        stage.step("Explore");
+        stage.say(&environment(&self.hub));
+        stage.say("\n  roadstead describe manifestwork web --cluster east\n  kubectl get manifestworks -A");
+        for cluster in self.clusters() {
+            let kubeconfig = cluster.plane.kubeconfig.display();
+            stage.say(&format!(
+                "  kubectl --kubeconfig {kubeconfig} get pods -n web   # {}",
+                cluster.name
+            ));
+        }
+        stage.say("");
+    }
+}
+
+impl Cluster {
+    fn join(hub: &Hub, name: &'static str) -> Self {
+        let plane = ControlPlane::private(Controllers::Running);
+        let link = Proxy::to(&hub.agent_port);
+        let mut agent = Agent::new(hub, &plane, name);
+        agent.hub_url = link.url();
+        agent.namespace = "roadstead-agent".to_owned();
+        agent.start();
+        agent.wait_connected(hub);
+        Self {
+            name,
+            _agent: agent,
+            plane,
+            link,
+        }
+    }
+}
+
+/// Shell lines that point `roadstead` and `kubectl` at the hub.
+fn environment(hub: &Hub) -> String {
+    let [roadstead, kubectl] = [Tool::Roadstead, Tool::Kubectl].map(|tool| {
+        let mut dir = tool.path();
+        dir.pop();
+        dir.display().to_string()
+    });
+    format!(
+        "  export KUBECONFIG={}\n  export PATH=\"{roadstead}:{kubectl}:$PATH\"",
+        hub.kubeconfig.display()
+    )
+}

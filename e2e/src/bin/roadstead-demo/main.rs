@@ -1,0 +1,84 @@
+//! `cargo demo`: a hub and real control planes on this machine, and a tour of what Roadstead does.
+
+mod fleet;
+mod stage;
+mod tour;
+
+use std::{
+    panic, process,
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+};
+
+use clap::Parser;
+use roadstead_e2e::{OrFail, clean_up};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{fleet::Fleet, stage::Stage};
+
+/// Starts a hub and clusters on this machine, and shows a workload's health change.
+///
+/// Needs no root and no Docker. Touches no cluster and no kubeconfig of yours.
+#[derive(Parser)]
+#[command(name = "cargo demo", bin_name = "cargo demo")]
+struct Options {
+    /// Exit after the tour, and do not pause between its steps
+    #[arg(long)]
+    exit: bool,
+}
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+fn main() {
+    let options = Options::parse();
+    report_panics_plainly();
+    clean_up_on_interrupt();
+
+    let stage = Stage::new(!options.exit);
+    let fleet = Fleet::start(&stage);
+    tour::run(&stage, &fleet);
+    fleet.describe(&stage);
+    if !options.exit {
+        stage.say("Press Ctrl-C to stop everything and remove its files.");
+        wait_for_exit();
+    }
+    drop(fleet);
+    clean_up();
+}
+
+/// The harness reports a failed step by panicking.
+fn report_panics_plainly() {
+    panic::set_hook(Box::new(|panic| {
+        // The clean-up takes programs away from under the tour.
+        if INTERRUPTED.load(Ordering::SeqCst) {
+            wait_for_exit();
+        }
+        eprintln!(
+            "error: {}",
+            panic.payload_as_str().unwrap_or("the demo failed")
+        );
+    }));
+}
+
+/// Any other end is cleaned up after too, but only once the prompt is back.
+fn clean_up_on_interrupt() {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    let runtime = runtime.or_fail("handle Ctrl-C");
+    let interrupt = runtime.block_on(async { signal(SignalKind::interrupt()) });
+    let mut interrupt = interrupt.or_fail("handle Ctrl-C");
+    thread::spawn(move || {
+        runtime.block_on(interrupt.recv());
+        INTERRUPTED.store(true, Ordering::SeqCst);
+        clean_up();
+        eprintln!("\nStopped, and cleaned up.");
+        process::exit(130);
+    });
+}
+
+fn wait_for_exit() -> ! {
+    loop {
+        thread::park();
+    }
+}

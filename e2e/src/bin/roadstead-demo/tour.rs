@@ -1,0 +1,102 @@
+//! The demo's steps. Each waits for the state that it speaks of, and shows the real command's output.
+
+use std::fs;
+
+use roadstead_e2e::{OrFail, image, manifests::work, repository, scratch_file};
+
+use crate::{
+    fleet::{Cluster, Fleet},
+    stage::Stage,
+};
+
+const APPLICATION: &str = "deploy/examples/web.yaml";
+const APPLICATION_IMAGE: &str = "nginxinc/nginx-unprivileged:1.29-alpine";
+
+pub fn run(stage: &Stage, fleet: &Fleet) {
+    let tour = Tour { stage, fleet };
+    tour.deliver();
+    tour.break_an_update();
+    tour.lose_a_cluster();
+}
+
+struct Tour<'a> {
+    stage: &'a Stage,
+    fleet: &'a Fleet,
+}
+
+impl Tour<'_> {
+    fn deliver(&self) {
+        let clusters = self.fleet.clusters();
+        self.stage.step("Deliver an application");
+        self.stage.say(
+            "The demo holds the clusters' controllers back, so the Deployment has no status yet.\n\
+             With no evidence, health is Unknown: never a guess, and never an error.",
+        );
+        let held_nodes = clusters.map(|cluster| cluster.plane.hold_node());
+        for cluster in clusters {
+            cluster.plane.controllers().pause();
+            self.apply(cluster, APPLICATION);
+        }
+        self.show(&clusters, "Unknown/NoProbeResult");
+
+        self.stage.step("The controllers create pods");
+        for cluster in clusters {
+            cluster.plane.controllers().resume();
+        }
+        self.show(&clusters, "Progressing");
+
+        self.stage.step("The pods become ready");
+        drop(held_nodes);
+        self.show(&clusters, "Healthy");
+    }
+
+    fn break_an_update(&self) {
+        let east = &self.fleet.east;
+        self.stage.step("Update east to an image that crashes");
+        self.stage
+            .say("The old pods keep serving, but they do not hide the broken update.");
+        let good =
+            fs::read_to_string(repository(APPLICATION)).or_fail(format_args!("read {APPLICATION}"));
+        self.apply(
+            east,
+            &scratch_file(
+                "broken.yaml",
+                good.replace(APPLICATION_IMAGE, image::CRASH_LOOPS),
+            ),
+        );
+        self.show(&[east], "Degraded");
+
+        self.stage.step("Go back to the good image");
+        self.apply(east, APPLICATION);
+        self.show(&[east], "Healthy");
+    }
+
+    fn lose_a_cluster(&self) {
+        let west = &self.fleet.west;
+        self.stage.step("Cut west off from the hub");
+        self.stage.say("Its workload keeps running, but after a grace period the hub no longer vouches for it.");
+        west.link.cut();
+        self.show(&[west], "Unknown/ClusterUnreachable");
+
+        self.stage.step("Restore the network");
+        west.link.restore();
+        self.show(&[west], "Healthy");
+    }
+
+    fn apply(&self, cluster: &Cluster, file: &str) {
+        let arguments = format!(
+            "apply -f {file} --cluster {} --name web --target-namespace web",
+            cluster.name
+        );
+        self.stage.roadstead(&self.fleet.hub, &arguments);
+    }
+
+    fn show(&self, clusters: &[&Cluster], verdict: &str) {
+        for cluster in clusters {
+            self.fleet
+                .hub
+                .wait_health(&work(cluster.name, "web", []), verdict);
+        }
+        self.stage.roadstead(&self.fleet.hub, "health");
+    }
+}
