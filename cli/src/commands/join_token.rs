@@ -55,8 +55,6 @@ pub struct Create {
 impl Command {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         let Self::Create(create) = self;
-        let hub = Hub::connect(global).await?;
-        let resource = hub.resource("JoinToken")?;
         let spec = JoinTokenSpec {
             cluster_name: create.cluster.unwrap_or_default(),
             cluster_name_pattern: create.cluster_pattern.unwrap_or_default(),
@@ -66,17 +64,8 @@ impl Command {
             ttl_seconds: create.ttl.map(|ttl| ttl.as_secs().max(1)),
             replace: create.replace,
         };
-        let object = json!({
-            "apiVersion": meta::API_VERSION,
-            "kind": resource.kind,
-            "metadata": {"generateName": "join-"},
-            "spec": spec,
-        });
-        let answer = hub
-            .write(Method::POST, &resource.collection(""), &object, false)
-            .await?;
-        let status: JoinTokenStatus = kinds::typed(&answer.heeded()["status"]);
-        output::line(&status.token.context("the hub's answer holds no token")?)?;
+        let (token, status) = issue(global, &spec).await?;
+        output::line(&token)?;
         if let Some(expiry) = status
             .expiration_time
             .filter(|_| Screen::stdout().is_terminal())
@@ -87,6 +76,30 @@ impl Command {
         }
         Ok(())
     }
+}
+
+/// Creates a JoinToken, and returns its token with the rest of its status.
+pub async fn issue(
+    global: &Global,
+    spec: &JoinTokenSpec,
+) -> anyhow::Result<(String, JoinTokenStatus)> {
+    let hub = Hub::connect(global).await?;
+    let resource = hub.resource("JoinToken")?;
+    let object = json!({
+        "apiVersion": meta::API_VERSION,
+        "kind": resource.kind,
+        "metadata": {"generateName": "join-"},
+        "spec": spec,
+    });
+    let answer = hub
+        .write(Method::POST, &resource.collection(""), &object, false)
+        .await?;
+    let mut status: JoinTokenStatus = kinds::typed(&answer.heeded()["status"]);
+    let token = status
+        .token
+        .take()
+        .context("the hub's answer holds no token")?;
+    Ok((token, status))
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {

@@ -1,5 +1,6 @@
 //! The subcommands, one to a file. Each has an `Args` with a `run`.
 
+mod agent;
 mod apply;
 mod completion;
 mod delete;
@@ -59,6 +60,9 @@ enum Command {
     /// Make the tokens with which agents join
     #[command(subcommand)]
     JoinToken(join_token::Command),
+    /// Install agents
+    #[command(subcommand)]
+    Agent(agent::Command),
     /// Settle works on which the hub and a cluster disagree
     Reclaim(reclaim::Args),
     /// Take over works that were exported from an Open Cluster Management hub
@@ -82,6 +86,7 @@ impl Cli {
             Command::Suspend(args) => args.run(global, true).await,
             Command::Resume(args) => args.run(global, false).await,
             Command::JoinToken(command) => command.run(global).await,
+            Command::Agent(command) => command.run(global).await,
             Command::Reclaim(args) => args.run(global).await,
             Command::Import(args) => args.run(global).await,
             Command::Probe(args) => args.run(),

@@ -1,0 +1,102 @@
+//! `roadstead agent`
+
+mod objects;
+
+use anyhow::Context;
+use roadstead_model::join_token::JoinTokenSpec;
+use roadstead_model::names;
+
+use super::join_token;
+use crate::args::Global;
+use crate::output::{self, Format};
+
+const IMAGE: &str = concat!("localhost/roadstead-agent:", env!("CARGO_PKG_VERSION"));
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Print what installs an agent without Helm, with a new join token in it
+    Manifest(Manifest),
+}
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  roadstead agent manifest --cluster edge-1 | kubectl --context edge-1 apply -f -
+  roadstead agent manifest --cluster edge-1 --image registry.example.com/roadstead-agent:1
+  roadstead agent manifest --cluster edge-1 --only-namespaces shop,billing
+  roadstead agent manifest --cluster edge-1 --hub https://hub.example.com:7444 --no-token")]
+pub struct Manifest {
+    /// The cluster's name on the hub
+    #[arg(long, value_name = "NAME", value_parser = dns_label)]
+    cluster: String,
+    /// Where the agent reaches the hub [default: the address that the hub advertises to agents]
+    #[arg(long, value_name = "URL", value_parser = hub_url)]
+    hub: Option<String>,
+    /// The agent's image
+    #[arg(long, default_value = IMAGE, value_parser = crate::args::name)]
+    image: String,
+    /// The namespace in which the agent runs and keeps its ledger
+    #[arg(long, value_name = "NAME", default_value = "roadstead-agent", value_parser = dns_label)]
+    agent_namespace: String,
+    /// Work only in these namespaces, with Roles there in place of cluster-admin
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = dns_label)]
+    only_namespaces: Vec<String>,
+    /// Allow a name that has joined before, and revoke that agent's certificate
+    #[arg(long)]
+    replace: bool,
+    /// Make no token and ask no hub, to upgrade an agent that has joined
+    #[arg(long, requires = "hub", conflicts_with = "replace")]
+    no_token: bool,
+}
+
+impl Command {
+    pub async fn run(self, global: &Global) -> anyhow::Result<()> {
+        let Self::Manifest(manifest) = self;
+        let (token, advertised) = if manifest.no_token {
+            (None, None)
+        } else {
+            let spec = JoinTokenSpec {
+                cluster_name: manifest.cluster.clone(),
+                replace: manifest.replace,
+                ..JoinTokenSpec::default()
+            };
+            let (token, status) = join_token::issue(global, &spec).await?;
+            (
+                Some(token),
+                Some(status.hub_url).filter(|url| !url.is_empty()),
+            )
+        };
+        let hub = manifest.hub.clone().or(advertised);
+        let hub = hub.context("the hub does not say where agents reach it; give --hub")?;
+        if is_loopback(&hub) {
+            output::warning(&format!(
+                "an agent in a pod cannot reach {hub}; give --hub, or start the hub with \
+                 --agent-advertise-url"
+            ));
+        }
+        let objects = objects::render(&manifest, &hub, token.as_deref());
+        objects
+            .iter()
+            .try_for_each(|object| Format::Yaml.print_item(object))
+    }
+}
+
+fn dns_label(text: &str) -> Result<String, &'static str> {
+    names::dns_label(text).map(|()| text.to_owned())
+}
+
+fn hub_url(text: &str) -> Result<String, &'static str> {
+    match text.parse::<http::Uri>() {
+        Ok(url) if url.scheme_str() == Some("https") => Ok(text.to_owned()),
+        _ => Err("it must look like https://hub.example.com:7444"),
+    }
+}
+
+fn is_loopback(url: &str) -> bool {
+    let url: http::Uri = url.parse().unwrap_or_default();
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost"
+        || host
+            .parse()
+            .is_ok_and(|address: std::net::IpAddr| address.is_loopback())
+}
