@@ -1,0 +1,42 @@
+# From the repository's root:
+#
+#   docker build -f deploy/Dockerfile --target hub -t localhost/roadstead-hub:0.1.0 .
+#   docker build -f deploy/Dockerfile --target agent -t localhost/roadstead-agent:0.1.0 .
+#
+# With `--build-arg BINARIES=prebuilt` nothing is compiled or pulled, and the build context is a
+# directory of static binaries.
+ARG BINARIES=compiled
+
+FROM docker.io/library/rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+# Naming the target keeps the flag away from procedural macros, which cannot be static.
+RUN target=$(rustc --print host-tuple) \
+ && RUSTFLAGS="-C target-feature=+crt-static" cargo build --release --locked --target "$target" \
+      -p roadstead-hub -p roadstead-agent \
+ && mkdir /out \
+ && cp "target/$target/release/roadstead-hub" "target/$target/release/roadstead-agent" /out/
+
+FROM scratch AS compiled
+COPY --from=build /out/ /
+
+FROM scratch AS prebuilt
+COPY roadstead-hub roadstead-agent /
+
+FROM ${BINARIES} AS binaries
+
+FROM scratch AS agent
+COPY --from=binaries /roadstead-agent /bin/
+ENV PATH=/bin
+USER 65532:65532
+ENTRYPOINT ["/bin/roadstead-agent"]
+
+FROM scratch AS hub
+COPY --from=binaries /roadstead-hub /bin/
+ENV PATH=/bin \
+    ROADSTEAD_DATA_DIR=/data/hub \
+    ROADSTEAD_LISTEN=0.0.0.0:7443 \
+    ROADSTEAD_AGENT_LISTEN=0.0.0.0:7444
+USER 65532:65532
+EXPOSE 7443 7444
+ENTRYPOINT ["/bin/roadstead-hub"]

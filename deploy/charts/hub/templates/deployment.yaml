@@ -1,0 +1,99 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "hub.metadata" . | nindent 2 }}
+spec:
+  # Only one hub can hold the data directory.
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {{- include "hub.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge (include "hub.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "hub.name" . }}
+      automountServiceAccountToken: {{ .Values.aggregation.enabled }}
+      # A Service called `roadstead` would otherwise set ROADSTEAD_... variables.
+      enableServiceLinks: false
+      securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      containers:
+        - name: hub
+          image: {{ include "hub.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - --listen=0.0.0.0:7443
+            - --agent-listen=0.0.0.0:7444
+            {{- with .Values.apiUrl }}
+            - {{ printf "--advertise-url=%s" . | quote }}
+            {{- end }}
+            - {{ printf "--agent-advertise-url=%s" (include "hub.agentUrl" .) | quote }}
+            {{- range prepend .Values.extraNames (include "hub.serviceHost" .) }}
+            - {{ printf "--tls-san=%s" . | quote }}
+            {{- end }}
+            {{- if .Values.tls.existingSecret }}
+            - --tls-cert-file=/etc/roadstead/tls/tls.crt
+            - --tls-key-file=/etc/roadstead/tls/tls.key
+            {{- end }}
+            {{- if .Values.encryption.existingSecret }}
+            - --encryption-key-file=/etc/roadstead/encryption/key
+            {{- end }}
+            {{- if .Values.aggregation.enabled }}
+            - --aggregate-service={{ .Release.Namespace }}/{{ include "hub.name" . }}
+            - --aggregate-owner={{ include "hub.globalName" . }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            # Not a flag, so that commands run with `kubectl exec` see it too.
+            - {name: ROADSTEAD_DATA_DIR, value: /data/hub}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: api, containerPort: 7443}
+            - {name: agents, containerPort: 7444}
+          startupProbe:
+            httpGet: {path: /healthz, port: api, scheme: HTTPS}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 600
+          livenessProbe:
+            httpGet: {path: /healthz, port: api, scheme: HTTPS}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: api, scheme: HTTPS}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext: {{- toYaml .Values.securityContext | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: data, mountPath: /data}
+            # SQLite's temporary files.
+            - {name: tmp, mountPath: /tmp}
+            {{- range $name := list "tls" "encryption" }}
+            {{- if (get $.Values $name).existingSecret }}
+            - {name: {{ $name }}, mountPath: /etc/roadstead/{{ $name }}, readOnly: true}
+            {{- end }}
+            {{- end }}
+      volumes:
+        - name: data
+          persistentVolumeClaim: {claimName: {{ include "hub.claimName" . | quote }}}
+        - name: tmp
+          emptyDir: {}
+        {{- range $name := list "tls" "encryption" }}
+        {{- with (get $.Values $name).existingSecret }}
+        - name: {{ $name }}
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
+        {{- end }}
+      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+      {{- with get $.Values $key }}
+      {{ $key }}: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}

@@ -1,0 +1,91 @@
+image:
+  # No image is published. Build one with deploy/Dockerfile, and name it here.
+  repository: localhost/roadstead-hub
+  # The chart's appVersion if empty.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Where people reach the API, such as https://roadstead.example.com:7443. It goes into the
+# certificate and the administrator's kubeconfig. If empty, use `kubectl port-forward`.
+apiUrl: ""
+# Where agents reach the hub, such as https://roadstead.example.com:7444. If empty, only an agent on
+# this cluster can join.
+agentUrl: ""
+# More DNS names and IP addresses for the hub's certificates.
+extraNames: []
+
+service:
+  # ClusterIP, NodePort or LoadBalancer.
+  type: ClusterIP
+  apiPort: 7443
+  agentPort: 7444
+  # 0 lets Kubernetes choose.
+  apiNodePort: 0
+  agentNodePort: 0
+  annotations: {}
+  loadBalancerSourceRanges: []
+
+# TLS passthrough, for the hosts of apiUrl and agentUrl. Nothing may end TLS in front of the hub,
+# because agents prove who they are with client certificates.
+ingress:
+  enabled: false
+  className: ""
+  annotations:
+    nginx.ingress.kubernetes.io/ssl-passthrough: "true"
+    nginx.ingress.kubernetes.io/backend-protocol: HTTPS
+tlsRoute:
+  enabled: false
+  apiVersion: gateway.networking.k8s.io/v1alpha2
+  # Gateway listeners in Passthrough mode.
+  parentRefs: []
+
+tls:
+  # A kubernetes.io/tls Secret with your own certificate for the API. Agents go on using the hub's CA.
+  existingSecret: ""
+
+encryption:
+  # A Secret whose entry `key` encrypts manifests at rest. If empty, the hub makes a key on its volume.
+  existingSecret: ""
+
+# The database, the CA and the keys. The claim outlives `helm uninstall`.
+persistence:
+  size: 10Gi
+  # The cluster's default if empty.
+  storageClass: ""
+  existingClaim: ""
+
+aggregation:
+  # Serves Roadstead's kinds through this cluster's API server, under its RBAC.
+  enabled: false
+
+# More flags and variables for roadstead-hub.
+extraArgs: []
+extraEnv: []
+
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+  limits: {memory: 2Gi}
+
+# Both meet the restricted Pod Security profile. Where the platform assigns user IDs, set the
+# numbers to null.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
+fullnameOverride: ""

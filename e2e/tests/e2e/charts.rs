@@ -1,0 +1,249 @@
+//! The Helm charts and `roadstead agent manifest`, as far as they can be judged with no real pod.
+//! `cargo test-install` runs them.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use roadstead_e2e::{Invocation, prelude::*};
+use roadstead_model::{
+    manifest::{Identity, items},
+    yaml,
+};
+
+const EVERY_HUB_OPTION: &str = "apiUrl=https://api.example.com,agentUrl=https://agents.example.com,\
+    extraNames={192.0.2.1},service.type=LoadBalancer,ingress.enabled=true,ingress.className=nginx,\
+    tls.existingSecret=tls,encryption.existingSecret=key,aggregation.enabled=true,\
+    persistence.storageClass=fast,nodeSelector.disk=ssd,podLabels.team=a,podAnnotations.note=b";
+const EVERY_AGENT_OPTION: &str = "token=secret,replicas=2,onlyNamespaces={default},\
+    proxy.httpsProxy=http://proxy.example.com:3128,proxy.noProxy={.example.org},\
+    extraEnv[0].name=A,extraEnv[0].value=b,tolerations[0].operator=Exists,podAnnotations.note=b";
+
+fn chart(name: &str) -> String {
+    repository(&format!("deploy/charts/{name}"))
+}
+
+fn template(name: &str, namespace: &str, values: &str) -> Invocation {
+    Tool::Helm
+        .run(&format!(
+            "template roadstead-{name} --namespace {namespace}"
+        ))
+        .args([&chart(name), "--set", values])
+}
+
+fn objects(text: &str) -> Vec<Value> {
+    let documents = yaml::read_documents(text.as_bytes()).unwrap();
+    documents
+        .into_iter()
+        .map(|document| document.value)
+        .collect()
+}
+
+fn the<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
+    objects
+        .iter()
+        .find(|object| object["kind"] == kind)
+        .unwrap()
+}
+
+fn container(objects: &[Value]) -> &Value {
+    &the(objects, "Deployment")["spec"]["template"]["spec"]["containers"][0]
+}
+
+#[test]
+fn each_chart_renders_the_same_every_time_with_this_version_and_flags_that_exist() {
+    for (name, tool, values) in [
+        ("hub", Tool::Hub, EVERY_HUB_OPTION),
+        ("agent", Tool::Agent, EVERY_AGENT_OPTION),
+    ] {
+        Tool::Helm.run("lint --strict").arg(chart(name)).ok();
+        let plain = objects(&Tool::Helm.run("template").arg(chart(name)).ok());
+        let image = format!("localhost/roadstead-{name}:{}", env!("CARGO_PKG_VERSION"));
+        assert_eq!(container(&plain)["image"], image);
+
+        let full = template(name, "system", values).ok();
+        assert_eq!(template(name, "system", values).ok(), full);
+        let full = objects(&full);
+        let flags = items(&container(&full)["args"])
+            .iter()
+            .filter_map(Value::as_str);
+        // Flags are parsed in order, so an unknown one fails before the help is printed.
+        tool.run("").args(flags).arg("--help").ok();
+    }
+}
+
+#[test]
+fn a_mistake_in_the_values_is_refused_by_name() {
+    for (name, values, complaint) in [
+        ("hub", "apiURL=https://a", "apiURL"),
+        ("hub", "agentUrl=http://a", "agentUrl"),
+        ("hub", "service.type=Ingress", "service/type"),
+        ("hub", "ingress.enabled=true", "needs apiUrl"),
+        (
+            "hub",
+            "ingress.enabled=true,apiUrl=https://a:1,agentUrl=https://a:2",
+            "different hosts",
+        ),
+        ("hub", "tlsRoute.enabled=true", "parentRefs"),
+        ("agent", "clusterName=Edge_1", "clusterName"),
+        ("agent", "token=a,existingSecret=b", "not both"),
+    ] {
+        let error = template(name, "system", values).fails();
+        assert!(error.contains(complaint), "{values}: {error}");
+    }
+}
+
+#[test]
+fn passthrough_routes_each_host_to_its_port() {
+    let values =
+        format!("{EVERY_HUB_OPTION},tlsRoute.enabled=true,tlsRoute.parentRefs[0].name=edge");
+    let objects = objects(&template("hub", "system", &values).ok());
+    let expected = json!([["agents.example.com", 7444], ["api.example.com", 7443]]);
+
+    let rules = items(&the(&objects, "Ingress")["spec"]["rules"]).iter();
+    let rules = rules.map(|rule| {
+        json!([
+            rule["host"],
+            rule["http"]["paths"][0]["backend"]["service"]["port"]["number"]
+        ])
+    });
+    assert_eq!(rules.collect::<Value>(), expected);
+    let routes = objects
+        .iter()
+        .filter(|object| object["kind"] == "TLSRoute")
+        .map(|route| &route["spec"]);
+    let routes = routes.map(|spec| {
+        json!([
+            spec["hostnames"][0],
+            spec["rules"][0]["backendRefs"][0]["port"]
+        ])
+    });
+    assert_eq!(routes.collect::<Value>(), expected);
+}
+
+#[test]
+fn both_charts_install_under_the_restricted_profile_and_the_claim_outlives_the_hub() {
+    let cluster = ControlPlane::shared(Controllers::Running);
+    let ns = cluster.new_namespace("charts");
+    let restricted =
+        json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
+    cluster.patch(&namespace(&ns), restricted);
+    let install = |name: &str, values: &str| {
+        let command = cluster.helm(&format!(
+            "install roadstead-{name} --namespace {ns} --set {values}"
+        ));
+        let notes = command.arg(chart(name)).ok();
+        let deployment = object("apps/v1", "Deployment", &ns, &format!("roadstead-{name}"));
+        cluster.wait(&deployment, |live| {
+            live["status"]["readyReplicas"] == live["spec"]["replicas"]
+        });
+        notes
+    };
+
+    assert!(install("agent", EVERY_AGENT_OPTION).contains("roadstead get managedcluster"));
+    assert!(install("hub", EVERY_HUB_OPTION).contains("roadstead-hub admin-kubeconfig"));
+    let claim = object("v1", "PersistentVolumeClaim", &ns, "roadstead-hub");
+    let uid = cluster.uid(&claim);
+    cluster
+        .helm(&format!("uninstall roadstead-hub --namespace {ns}"))
+        .ok();
+    install("hub", "service.type=NodePort");
+    let live = cluster.get(&claim);
+    assert_eq!(
+        (
+            live.text("/metadata/uid"),
+            live.text("/metadata/deletionTimestamp")
+        ),
+        (uid.as_str(), "")
+    );
+}
+
+#[test]
+fn agent_manifest_prints_what_the_chart_renders() {
+    let hub = Hub::start("--agent-advertise-url https://hub.example.com:7444");
+    let by_identity = |objects: Vec<Value>| -> BTreeMap<String, Value> {
+        let objects = objects
+            .into_iter()
+            .filter(|object| object["kind"] != "Namespace");
+        let unlabelled = objects.map(|object| match object["kind"].as_str() {
+            Some("Deployment") => object.with("/spec/template/metadata/labels", Value::Null),
+            _ => object,
+        });
+        unlabelled
+            .map(|object| {
+                (
+                    Identity::of(&object).to_string(),
+                    object.with("/metadata/labels", Value::Null),
+                )
+            })
+            .collect()
+    };
+    for (flags, values) in [
+        ("", ""),
+        ("--only-namespaces a,b", ",onlyNamespaces={a,b}"),
+        (
+            "--only-namespaces roadstead-agent",
+            ",onlyNamespaces={roadstead-agent}",
+        ),
+    ] {
+        let printed = objects(
+            &hub.roadstead(&format!("agent manifest --cluster edge {flags}"))
+                .ok(),
+        );
+        let token = String::from_utf8(token_in(&printed)).unwrap();
+        let values =
+            format!("hubUrl=https://hub.example.com:7444,clusterName=edge,token={token}{values}");
+        let rendered = objects(&template("agent", "roadstead-agent", &values).ok());
+        assert_eq!(by_identity(printed), by_identity(rendered), "{flags}");
+    }
+
+    let offline = Tool::Roadstead
+        .run("agent manifest --cluster edge --no-token --hub https://127.0.0.1:7444")
+        .exits(0);
+    assert!(
+        objects(&offline.stdout)
+            .iter()
+            .all(|object| object["kind"] != "Secret")
+    );
+    assert!(
+        offline.stderr.contains("cannot reach"),
+        "{}",
+        offline.stderr
+    );
+}
+
+fn token_in(objects: &[Value]) -> Vec<u8> {
+    BASE64_STANDARD
+        .decode(the(objects, "Secret").text("/data/token"))
+        .unwrap()
+}
+
+#[test]
+fn the_roles_of_a_narrowed_agent_are_enough_for_it() {
+    let mut t = World::builder().start_without_agent();
+    let home = t.agent.namespace.clone();
+    let command = format!(
+        "agent manifest --cluster c1 --agent-namespace {home} --only-namespaces {}",
+        t.ns
+    );
+    let manifest = t.hub.roadstead(&command).ok();
+    t.cluster.kubectl("apply -f -").stdin(&manifest).ok();
+    let printed = objects(&manifest);
+    assert!(
+        printed
+            .iter()
+            .all(|object| !object.text("/kind").starts_with("Cluster"))
+    );
+
+    // The node is simulated, so the test runs the agent that the pod would, as its account.
+    let account = format!("system:serviceaccount:{home}:roadstead-agent");
+    t.agent.kubeconfig = t.cluster.kubeconfig_for(&t.cluster.url, &account, None);
+    t.agent.token = String::from_utf8(token_in(&printed)).ok();
+    t.agent.flags = format!("--leader-elect --only-namespaces {}", t.ns);
+    t.agent.start();
+
+    let web = deployment(&t.ns, "web", image::CRASH_LOOPS);
+    let work = t.work("web", [&web]);
+    t.deliver(&work, "Degraded/CrashLoopBackOff");
+    t.remove(&work);
+    t.cluster.wait_gone(&web);
+}
