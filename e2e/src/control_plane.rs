@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    net::Ipv4Addr,
     ops::Deref,
     path::{Path, PathBuf},
     sync::{Arc, LazyLock},
@@ -37,9 +38,11 @@ pub struct ControlPlane {
     dir: PathBuf,
     authority: Authority,
     controllers: Controllers,
+    address: Ipv4Addr,
     api_port: Port,
     etcd_ports: [Port; 2],
-    workers: Option<(SimulatedNode, Process)>,
+    node: Option<SimulatedNode>,
+    controller_manager: Option<Process>,
     api_server: Mutex<Option<Process>>,
     _etcd: Process,
 }
@@ -60,6 +63,19 @@ impl ControlPlane {
 
     /// A new control plane. It costs some seconds of CPU time.
     pub fn private(controllers: Controllers) -> Arc<Self> {
+        let mut plane = Self::listen_on(Ipv4Addr::LOCALHOST, controllers);
+        if controllers == Controllers::Running {
+            plane.node = Some(SimulatedNode::start(plane.client.clone()));
+        }
+        Arc::new(plane)
+    }
+
+    /// A control plane with no node yet, at an address that real nodes and their pods can reach.
+    pub fn for_real_nodes(address: Ipv4Addr) -> Self {
+        Self::listen_on(address, Controllers::Running)
+    }
+
+    fn listen_on(address: Ipv4Addr, controllers: Controllers) -> Self {
         // An API server that is starved while it starts gives up.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let _turn = ONE_AT_A_TIME.lock();
@@ -68,9 +84,9 @@ impl ControlPlane {
         let authority = Authority::new("kubernetes");
         let api_port = Port::reserve();
         let token = hex::encode(Sha256::digest(pki::new_key().serialize_der()));
-        write_files(&dir, &authority, &token).or_fail("write the control plane's keys");
+        write_files(&dir, &authority, address, &token).or_fail("write the control plane's keys");
         let config = kubeconfig(
-            &format!("https://{api_port}"),
+            &format!("https://{address}:{}", api_port.address().port()),
             &authority,
             json!({"token": token}),
         );
@@ -79,7 +95,9 @@ impl ControlPlane {
             client: Client::from_kubeconfig(config).or_fail("read the kubeconfig"),
             _etcd: etcd(&dir, &etcd_ports).spawn(),
             api_server: Mutex::new(None),
-            workers: None,
+            node: None,
+            controller_manager: None,
+            address,
             dir,
             authority,
             controllers,
@@ -88,12 +106,12 @@ impl ControlPlane {
         };
         plane.start();
         if controllers == Controllers::Running {
-            let manager = plane.controller_manager().spawn();
+            let manager = plane.controller_manager_command().spawn();
             let account = "/api/v1/namespaces/default/serviceaccounts/default";
             manager.wait_until("the controllers", || plane.check(account));
-            plane.workers = Some((SimulatedNode::start(plane.client.clone()), manager));
+            plane.controller_manager = Some(manager);
         }
-        Arc::new(plane)
+        plane
     }
 
     /// Kills the API server. etcd keeps the data.
@@ -111,18 +129,17 @@ impl ControlPlane {
 
     /// kube-controller-manager. While it is paused, no workload gets a status.
     pub fn controllers(&self) -> &Process {
-        &self.workers().1
+        self.controller_manager
+            .as_ref()
+            .expect("this control plane has no controllers")
     }
 
     /// Keeps every pod as it is until the guard is dropped.
     pub fn hold_node(&self) -> MutexGuard<'_, ()> {
-        self.workers().0.hold()
-    }
-
-    fn workers(&self) -> &(SimulatedNode, Process) {
-        self.workers
+        self.node
             .as_ref()
-            .expect("this control plane has no controllers")
+            .expect("this control plane has no simulated node")
+            .hold()
     }
 
     /// Creates `PREFIX-N`, ready for pods.
@@ -167,9 +184,14 @@ impl ControlPlane {
             Controllers::Running => "TaintNodesByCondition",
             Controllers::Absent => "TaintNodesByCondition,ServiceAccount",
         };
+        let address = self.address;
+        let real_nodes = !address.is_loopback();
+        // The `kubernetes` Service cannot point at loopback.
+        let reconciler = if real_nodes { "lease" } else { "none" };
         go_program(Tool::ApiServer, &self.dir).words(&format!(
-            "--etcd-servers http://{etcd} --bind-address 127.0.0.1 --advertise-address 127.0.0.1
-             --secure-port {port} --endpoint-reconciler-type none --cert-dir .
+            "--etcd-servers http://{etcd} --bind-address {address} --advertise-address {address}
+             --secure-port {port} --endpoint-reconciler-type {reconciler} --cert-dir .
+             --enable-aggregator-routing={real_nodes} --kubelet-preferred-address-types InternalIP
              --tls-cert-file server.crt --tls-private-key-file server.key
              --client-ca-file ca.crt --token-auth-file tokens.csv --authorization-mode RBAC
              --service-account-key-file accounts.pub --service-account-signing-key-file accounts.key
@@ -188,7 +210,7 @@ impl ControlPlane {
         ))
     }
 
-    fn controller_manager(&self) -> Invocation {
+    fn controller_manager_command(&self) -> Invocation {
         go_program(Tool::ControllerManager, &self.dir).arg("--kubeconfig").arg(&self.kubeconfig).words(
             "--leader-elect=false --secure-port 0 --kube-api-qps 500 --kube-api-burst 1000
              --root-ca-file ca.crt --flex-volume-plugin-dir plugins
@@ -219,8 +241,13 @@ fn etcd(dir: &Path, [client, peer]: &[Port; 2]) -> Invocation {
     ))
 }
 
-fn write_files(dir: &Path, authority: &Authority, token: &str) -> std::io::Result<()> {
-    let server = authority.server(&["127.0.0.1", "localhost"]);
+fn write_files(
+    dir: &Path,
+    authority: &Authority,
+    address: Ipv4Addr,
+    token: &str,
+) -> std::io::Result<()> {
+    let server = authority.server(&[&address.to_string(), "localhost", "10.96.0.1"]);
     let accounts = pki::new_key();
     let front_proxy_authority = Authority::new("front-proxy");
     let front_proxy = front_proxy_authority.client("front-proxy-client", None);

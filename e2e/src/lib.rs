@@ -36,7 +36,7 @@ pub use pki::{Authority, Issued};
 pub use ports::Port;
 pub use process::Process;
 pub use proxy::Proxy;
-pub use tools::{Tool, repository, samples};
+pub use tools::{Tool, build_static, repository, samples};
 pub use wait::{PATIENCE, eventually, stays};
 pub use world::{World, WorldBuilder};
 

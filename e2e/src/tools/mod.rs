@@ -9,6 +9,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use product::build_static;
+
 use crate::{Invocation, OrFail};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -10,10 +10,10 @@ use std::{
 use anyhow::{Context, anyhow, ensure};
 use serde_json::Value;
 
-use super::repository;
+use super::{Tool, repository};
 
 pub fn locate(name: &str) -> anyhow::Result<PathBuf> {
-    static BUILT: LazyLock<anyhow::Result<Vec<PathBuf>>> = LazyLock::new(build);
+    static BUILT: LazyLock<anyhow::Result<Vec<PathBuf>>> = LazyLock::new(|| build(None));
 
     if let Some(dir) = env::var_os("ROADSTEAD_BIN_DIR") {
         let path = Path::new(&dir).join(name);
@@ -32,17 +32,32 @@ pub fn locate(name: &str) -> anyhow::Result<PathBuf> {
         .context("cargo did not make it")
 }
 
-/// Builds the whole workspace, as `cargo test` and `cargo demo` do, so that dependencies have the
+/// Builds the programs so that they need no shared library, and returns their directory.
+pub fn build_static() -> anyhow::Result<PathBuf> {
+    let built = build(Some(repository("e2e/static-rustc.sh")))?;
+    Ok(built
+        .first()
+        .and_then(|path| path.parent())
+        .context("cargo made no program")?
+        .to_owned())
+}
+
+/// Selects the whole workspace, as `cargo test` and `cargo demo` do, so that dependencies have the
 /// same features and are not compiled again.
-fn build() -> anyhow::Result<Vec<PathBuf>> {
+fn build(wrapper: Option<String>) -> anyhow::Result<Vec<PathBuf>> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo
         .args([
             "build",
             "--workspace",
-            "--bins",
             "--message-format=json-render-diagnostics",
         ])
+        .args(
+            [Tool::Hub, Tool::Agent, Tool::Roadstead]
+                .iter()
+                .flat_map(|tool| ["--bin", tool.name()]),
+        )
+        .envs(wrapper.map(|script| ("RUSTC_WORKSPACE_WRAPPER", script)))
         .args((!cfg!(debug_assertions)).then_some("--release"))
         .current_dir(repository(""))
         .stderr(Stdio::inherit());

@@ -1,0 +1,86 @@
+//! Builds images into an archive each, with no daemon and no registry.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use roadstead_e2e::{Invocation, OrFail, Tool, repository, scratch_dir, scratch_file};
+
+/// Sleeps unless told otherwise, so it also serves as the pods' sandbox.
+pub const BUSYBOX: &str = "localhost/busybox:test";
+
+const BUSYBOX_DOCKERFILE: &str = r#"
+FROM scratch
+COPY busybox /bin/
+ENTRYPOINT ["/bin/busybox"]
+CMD ["sleep", "2147483647"]
+"#;
+
+pub struct Images {
+    pub busybox: PathBuf,
+    pub hub: PathBuf,
+    pub agent: PathBuf,
+}
+
+impl Images {
+    /// Roadstead's images get the names that the charts use by default.
+    pub fn build() -> Self {
+        let context = scratch_dir("context");
+        let busybox = crate::find_program("busybox").expect("busybox was there at the start");
+        for (source, name) in [
+            (busybox, "busybox"),
+            (Tool::Hub.path(), "roadstead-hub"),
+            (Tool::Agent.path(), "roadstead-agent"),
+        ] {
+            fs::copy(source, context.join(name)).or_fail(format_args!("copy {name}"));
+        }
+        let [hub, agent] = ["hub", "agent"].map(|target| {
+            let options = format!("--build-arg BINARIES=prebuilt --target {target}");
+            build(
+                &repository("deploy/Dockerfile"),
+                &context,
+                &options,
+                &default_name(target),
+            )
+        });
+        let busybox = build(
+            &scratch_file("Dockerfile", BUSYBOX_DOCKERFILE),
+            &context,
+            "",
+            BUSYBOX,
+        );
+        Self {
+            busybox,
+            hub,
+            agent,
+        }
+    }
+}
+
+pub fn default_name(program: &str) -> String {
+    format!(
+        "localhost/roadstead-{program}:{}",
+        env!("CARGO_PKG_VERSION")
+    )
+}
+
+fn build(dockerfile: &str, context: &Path, options: &str, name: &str) -> PathBuf {
+    let dir = scratch_dir("image");
+    let buildah = |words: &str| {
+        Invocation::new("buildah")
+            .current_dir(&dir)
+            .arg("--root")
+            .arg(dir.join("storage"))
+            .arg("--runroot")
+            .arg(dir.join("state"))
+            .words("--storage-driver vfs")
+            .words(words)
+    };
+    buildah(&format!("build --pull-never --tag {name} {options} --file"))
+        .arg(dockerfile)
+        .arg(context)
+        .ok();
+    buildah(&format!("push {name} docker-archive:image.tar:{name}")).ok();
+    dir.join("image.tar")
+}

@@ -1,0 +1,287 @@
+//! What a platform team does, in the order of docs/install.md.
+
+use std::{collections::BTreeMap, os::unix::fs::chown, thread, time::Instant};
+
+use roadstead_e2e::{Invocation, OrFail, PATIENCE, prelude::*};
+
+use crate::{
+    cluster::{self, Cluster},
+    images::{self, BUSYBOX, Images},
+};
+
+const HUB: Release = Release {
+    chart: "hub",
+    namespace: "roadstead",
+};
+const AGENT: Release = Release {
+    chart: "agent",
+    namespace: "roadstead-agent",
+};
+const API_NODE_PORT: u16 = 30443;
+const AGENT_NODE_PORT: u16 = 30444;
+const API_SERVICE: &str = "v1.work.open-cluster-management.io";
+
+pub fn run() {
+    let start = Instant::now();
+    let step = |title| println!("[{:>3}s] {title}", start.elapsed().as_secs());
+
+    step("build the images");
+    let images = Images::build();
+    step("start a management cluster and a managed one");
+    cluster::create_bridge();
+    let management = Cluster::start(2, &[&images.busybox, &images.hub]);
+    let managed = Cluster::start(3, &[&images.busybox, &images.agent]);
+    let _diagnosis = Diagnosis([&management, &managed]);
+
+    step("install the hub, and fetch its kubeconfig");
+    provide_volume(&management);
+    let address = management.node_address;
+    let agent_url = format!("https://{address}:{AGENT_NODE_PORT}");
+    let hub_values = format!(
+        "service.type=NodePort,service.apiNodePort={API_NODE_PORT},service.agentNodePort={AGENT_NODE_PORT},\
+         apiUrl=https://{address}:{API_NODE_PORT},agentUrl={agent_url},aggregation.enabled=true"
+    );
+    HUB.install(&management, &hub_values);
+    let kubeconfig = management
+        .kubectl("-n roadstead exec deployment/roadstead-hub -- roadstead-hub admin-kubeconfig");
+    let hub = Client::from_kubeconfig(scratch_file("hub.kubeconfig", kubeconfig.ok()))
+        .or_fail("read the hub's kubeconfig");
+    wait_for_answer(&hub, "/readyz");
+
+    step("install the agent, which joins through the NodePort");
+    let token = hub.roadstead("join-token create --cluster edge").ok();
+    AGENT.install(
+        &managed,
+        &format!("hubUrl={agent_url},clusterName=edge,token={}", token.trim()),
+    );
+    hub.wait_health(&managed_cluster("edge"), "Healthy");
+
+    step("a real readiness probe decides health");
+    let web = deliver_web_server(&hub, &managed);
+    step("a real crash loop is Degraded, with its cause");
+    deliver_crash_loop(&hub);
+    let before = workload_uids(&managed);
+
+    step("upgrade both charts to a new image");
+    HUB.upgrade(&management);
+    AGENT.upgrade(&managed);
+    prove_delivery(&hub, "after-upgrade");
+    hub.wait_health(&web, "Healthy");
+    assert_eq!(workload_uids(&managed), before);
+
+    step("use the hub through the aggregated API");
+    wait_for_answer(&management, &hub.path(&web));
+    let health = management.roadstead("health web --cluster edge").ok();
+    assert!(health.contains("Healthy"), "{health}");
+    management.create(&namespace("edge"));
+    management
+        .kubectl("apply -n edge -f")
+        .arg(repository("deploy/examples/work-hello.yaml"))
+        .ok();
+    management
+        .kubectl("wait manifestwork/hello -n edge --for=condition=Healthy --timeout 80s")
+        .ok();
+
+    step("uninstall the hub, and install it again with its data");
+    HUB.uninstall(&management);
+    management.wait_gone(&object(
+        "apiregistration.k8s.io/v1",
+        "APIService",
+        "",
+        API_SERVICE,
+    ));
+    HUB.install(&management, &hub_values);
+    prove_delivery(&hub, "after-reinstall");
+    hub.wait_health(&web, "Healthy");
+
+    step("uninstall the agent, which leaves the workloads running");
+    AGENT.uninstall(&managed);
+    assert_eq!(workload_uids(&managed), before);
+
+    step("install it again from `roadstead agent manifest`");
+    let manifest = hub
+        .roadstead("agent manifest --cluster edge --replace")
+        .ok();
+    managed.kubectl("apply -f -").stdin(manifest).ok();
+    prove_delivery(&hub, "after-manifest");
+    assert_eq!(workload_uids(&managed), before);
+    step("done");
+}
+
+struct Release {
+    chart: &'static str,
+    namespace: &'static str,
+}
+
+impl Release {
+    fn helm(&self, cluster: &Cluster, verb: &str) -> Invocation {
+        let Self { chart, namespace } = self;
+        cluster
+            .helm(&format!(
+                "{verb} roadstead-{chart} --namespace {namespace} --wait --timeout 120s"
+            ))
+            .limit(2 * PATIENCE)
+    }
+
+    fn chart_dir(&self) -> String {
+        repository(&format!("deploy/charts/{}", self.chart))
+    }
+
+    /// Into a namespace that enforces the restricted Pod Security profile.
+    fn install(&self, cluster: &Cluster, values: &str) {
+        cluster.apply(&namespace(self.namespace).with(
+            "/metadata/labels/pod-security.kubernetes.io~1enforce",
+            "restricted",
+        ));
+        self.helm(cluster, "install")
+            .args([&self.chart_dir(), "--set", values])
+            .ok();
+    }
+
+    fn upgrade(&self, cluster: &Cluster) {
+        let next = format!("localhost/roadstead-{}:next", self.chart);
+        cluster
+            .ctr(&format!(
+                "images tag {} {next}",
+                images::default_name(self.chart)
+            ))
+            .ok();
+        self.helm(cluster, "upgrade")
+            .arg(self.chart_dir())
+            .words("--reuse-values --set image.tag=next")
+            .ok();
+        eventually(
+            "only the new pod",
+            || self.running_images(cluster),
+            |images| *images == [next.clone()],
+        );
+    }
+
+    fn uninstall(&self, cluster: &Cluster) {
+        self.helm(cluster, "uninstall").ok();
+        eventually(
+            "the pods to go",
+            || self.running_images(cluster),
+            Vec::is_empty,
+        );
+    }
+
+    fn running_images(&self, cluster: &Cluster) -> Vec<String> {
+        let pods = cluster.list("v1", "Pod", self.namespace);
+        pods.iter()
+            .map(|pod| pod.text("/spec/containers/0/image").to_owned())
+            .collect()
+    }
+}
+
+/// Stands in for a storage provisioner.
+fn provide_volume(cluster: &Cluster) {
+    let dir = scratch_dir("volume");
+    // The kubelet does not apply fsGroup to a hostPath.
+    chown(&dir, Some(65532), Some(65532)).or_fail("hand the volume to the hub's user");
+    let spec = json!({"capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": dir}});
+    cluster.create(&object("v1", "PersistentVolume", "", "hub").with("/spec", spec));
+}
+
+/// kube-proxy and the aggregator follow a new pod a moment after it is ready.
+fn wait_for_answer(client: &Client, path: &str) {
+    let code = || Some(client.try_request("GET", path, &Value::Null).ok()?.code);
+    eventually(path, code, |code| *code == Some(200));
+}
+
+/// Only a connected agent can make a new work healthy.
+fn prove_delivery(hub: &Client, name: &str) {
+    wait_for_answer(hub, "/readyz");
+    let work = work("edge", name, [&config_map("default", name, "delivered")]);
+    hub.create(&work);
+    hub.wait_health(&work, "Healthy");
+}
+
+fn busybox(name: &str, script: &str) -> Value {
+    deployment("default", name, BUSYBOX)
+        .with("/spec/template/spec/terminationGracePeriodSeconds", 1)
+        .with(
+            "/spec/template/spec/containers/0/args",
+            ["sh", "-c", script],
+        )
+}
+
+fn deliver_web_server(hub: &Client, cluster: &Cluster) -> Value {
+    let probe = json!({"httpGet": {"path": "/ready", "port": 8080}, "periodSeconds": 1, "timeoutSeconds": 10});
+    let server = busybox("web", "exec busybox httpd -f -p 8080 -h /")
+        .with("/spec/template/spec/containers/0/readinessProbe", probe);
+    let work = work("edge", "web", [&server]);
+    hub.create(&work);
+    let is_running = |pod: &Value| pod["status"]["phase"] == "Running";
+    eventually(
+        "the server to start",
+        || cluster.list("v1", "Pod", "default"),
+        |pods| pods.iter().any(is_running),
+    );
+    hub.wait_health(&work, "Progressing");
+    stays(
+        "Progressing",
+        || hub.get(&work),
+        |live| live.text("/status/health/state") == "Progressing",
+    );
+
+    cluster
+        .kubectl("exec deployment/web -- /bin/busybox touch /ready")
+        .ok();
+    hub.wait_health(&work, "Healthy");
+    work
+}
+
+fn deliver_crash_loop(hub: &Client) {
+    let work = work("edge", "crash", [&busybox("crash", "exit 7")]);
+    hub.create(&work);
+    let live = hub.wait_health(&work, "Degraded/CrashLoopBackOff");
+    let message = live.text("/status/health/message");
+    assert!(message.contains("code 7"), "{message}");
+}
+
+fn workload_uids(cluster: &Cluster) -> BTreeMap<String, String> {
+    let kinds = [("apps/v1", "Deployment"), ("v1", "Pod")];
+    let objects = kinds
+        .into_iter()
+        .flat_map(|(version, kind)| cluster.list(version, kind, "default"));
+    let uids: BTreeMap<_, _> = objects
+        .map(|object| {
+            (
+                object.text("/metadata/name").to_owned(),
+                object.text("/metadata/uid").to_owned(),
+            )
+        })
+        .collect();
+    assert_eq!(
+        uids.len(),
+        4,
+        "expected two Deployments and their pods: {uids:?}"
+    );
+    uids
+}
+
+/// After a failure, shows what the pods were doing.
+struct Diagnosis<'a>([&'a Cluster; 2]);
+
+impl Drop for Diagnosis<'_> {
+    fn drop(&mut self) {
+        if !thread::panicking() {
+            return;
+        }
+        for (cluster, Release { chart, namespace }) in self.0.into_iter().zip([HUB, AGENT]) {
+            let logs =
+                format!("logs --tail 40 --namespace {namespace} deployment/roadstead-{chart}");
+            for words in ["get pods,events --all-namespaces", &logs] {
+                let output = cluster
+                    .kubectl(words)
+                    .words("--request-timeout 10s")
+                    .output();
+                eprintln!(
+                    "--- kubectl {words} ---\n{}{}",
+                    output.stdout, output.stderr
+                );
+            }
+        }
+    }
+}
