@@ -42,6 +42,7 @@ spec:
             {{- end }}
             {{- if .Values.aggregation.enabled }}
             - --aggregate-service={{ .Release.Namespace }}/{{ include "hub.name" . }}
+            - --aggregate-port={{ .Values.service.apiPort }}
             - --aggregate-owner={{ include "hub.globalName" . }}
             {{- end }}
             {{- range .Values.extraArgs }}
