@@ -18,7 +18,7 @@ use crate::args::Scope;
 use crate::input::{Object, Origin};
 use crate::{kinds, output, target};
 
-const MANIFESTS: &str = "spec.workload.manifests[";
+const MANIFESTS: &str = "manifests[";
 /// More than this many faults in one object are only counted.
 const MOST_SHOWN: usize = 20;
 
@@ -102,6 +102,7 @@ impl Draft {
             let index: usize = index.parse().ok()?;
             Some((index, origins.get(index)?, rest.to_owned()))
         };
+        let message = message.replace("spec.workload.manifests[", MANIFESTS);
         let mut pieces = message.split(MANIFESTS);
         let mut located = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
@@ -110,7 +111,12 @@ impl Draft {
                     let inner = field.split_once(']').unwrap_or_default().1;
                     let object = Identity::of(&self.object["spec"]["workload"]["manifests"][index]);
                     let rest = rest.trim_start_matches(['.', ':', ' ']);
-                    format!("{}: {object}: {rest}", origin.field(inner))
+                    let place = origin.field(inner);
+                    if rest.contains(&object.to_string()) {
+                        format!("{place}: {rest}")
+                    } else {
+                        format!("{place}: {object}: {rest}")
+                    }
                 }
                 Some((_, origin, rest)) => format!("{origin}{rest}"),
                 None => format!("{MANIFESTS}{piece}"),

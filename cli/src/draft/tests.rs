@@ -132,13 +132,10 @@ fn the_hubs_messages_are_traced_to_file_and_line() {
             "app.yaml:9: Job own/b: metadata.name: bad",
         ),
         (
-            "spec.workload.manifests[1]: same as spec.workload.manifests[0]",
+            "spec.workload.manifests[1]: same as manifests[0]",
             "app.yaml:5: Job own/b: same as app.yaml:1",
         ),
-        (
-            "spec.workload.manifests[7]: bad",
-            "spec.workload.manifests[7]: bad",
-        ),
+        ("spec.workload.manifests[7]: bad", "manifests[7]: bad"),
         ("metadata.name: bad", "metadata.name: bad"),
     ] {
         assert_eq!(plain.locate(message), expected);
