@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod charts;
+mod cli;
 mod crashes;
 mod demo;
 mod examples;
