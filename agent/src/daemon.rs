@@ -38,7 +38,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     }
     let client = home::client(options.kubeconfig.as_deref(), options.context.clone()).await?;
     let election = (options.leader_elect).then(|| Election::new(&client, &options.namespace));
-    let agent = Agent {
+    let mut agent = Agent {
         options,
         client,
         readiness,
@@ -57,6 +57,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         return Ok(());
     };
     won?;
+    agent.client = election.fence(agent.client);
     let outcome = tokio::select! {
         biased;
         // Leaves at once and flushes nothing: another replica is about to write.

@@ -3,7 +3,7 @@
 //! No clock is compared with another's. A leader gives up [`RENEW_DEADLINE`] after it *sent* its
 //! last good renewal, and a follower takes over [`LEASE_SECONDS`] after it *saw* the last change.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -11,6 +11,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::MicroTime,
 };
 use kube::{Api, Client, api::PostParams};
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::{complaint::Complaint, home};
@@ -38,6 +39,8 @@ pub struct Election {
     identity: String,
     /// The lease as last read or written, and since when it has been so.
     seen: Option<(Lease, Instant)>,
+    /// Until when this replica may act as the leader.
+    term_end: Arc<Mutex<Instant>>,
 }
 
 enum Round {
@@ -52,7 +55,25 @@ impl Election {
             leases: Api::namespaced(client.clone(), namespace),
             identity: format!("{host}_{:016x}", fastrand::u64(..)),
             seen: None,
+            term_end: Arc::new(Mutex::new(Instant::now())),
         }
+    }
+
+    /// A client that sends nothing outside this replica's term. A process that was frozen wakes
+    /// with all its tasks at once, and a repair could otherwise be quicker than [`Self::hold`].
+    pub fn fence(&self, client: Client) -> Client {
+        let namespace = client.default_namespace().to_owned();
+        let term_end = self.term_end.clone();
+        let fenced = tower::service_fn(move |request| {
+            let (client, term_end) = (client.clone(), term_end.clone());
+            async move {
+                if Instant::now() >= *term_end.lock() {
+                    return Err(kube::Error::Service(Error::Expired.into()));
+                }
+                client.send(request).await
+            }
+        });
+        Client::new(fenced, namespace)
     }
 
     /// Returns once this replica leads. Calls `standing_by` when it finds that another does.
@@ -81,15 +102,14 @@ impl Election {
 
     /// Renews the lease, and returns when this replica must stop writing.
     pub async fn hold(&mut self) -> Error {
-        let since = |election: &Self| election.seen.as_ref().map_or_else(Instant::now, |s| s.1);
-        let mut deadline = since(self) + RENEW_DEADLINE;
         loop {
+            let deadline = *self.term_end.lock();
             let renewal = async {
                 sleep(RETRY_PERIOD).await;
                 self.round().await
             };
             match timeout_at(deadline, renewal).await {
-                Ok(Ok(Round::Leading)) => deadline = since(self) + RENEW_DEADLINE,
+                Ok(Ok(Round::Leading)) => {}
                 Ok(Ok(Round::Following(leader))) => return Error::Taken(leader),
                 Ok(Err(error)) => tracing::debug!(%error, "cannot renew the lease"),
                 Err(_) => return Error::Expired,
@@ -138,6 +158,7 @@ impl Election {
             home::call(self.leases.create(&params, &claimed)).await?
         };
         self.seen = Some((written, sent));
+        *self.term_end.lock() = sent + RENEW_DEADLINE;
         Ok(Round::Leading)
     }
 }
