@@ -22,8 +22,10 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-/// For the TLS handshake, and for the headers of an HTTP/1.1 request.
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(30);
+/// For the next request on an HTTP/1.1 connection. Clients drop idle ones sooner, Go's after 90 s,
+/// so they do not send on one that is closing.
+const IDLE_DEADLINE: Duration = Duration::from_secs(100);
 /// HTTP/2 pings find a peer that vanished without closing its connection.
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(30);
 const KEEPALIVE_DEADLINE: Duration = Duration::from_secs(20);
@@ -114,7 +116,7 @@ async fn connection(
     } else {
         let served = http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(HANDSHAKE_DEADLINE)
+            .header_read_timeout(IDLE_DEADLINE)
             .serve_connection(io, service);
         Ok(drive(served, shutdown).await?)
     }
