@@ -5,10 +5,16 @@
 // Clippy allows `unwrap` in test functions, but not in their helpers.
 #![allow(clippy::unwrap_used)]
 
+mod agent_flags;
 mod charts;
 mod cli;
 mod crashes;
 mod demo;
 mod examples;
+mod grpc;
 mod harness;
+mod joining;
 mod jsonpath;
+mod reachability;
+mod reclaiming;
+mod streams;

@@ -1,0 +1,123 @@
+//! Losing an agent, its API server or the hub, and getting each back.
+
+use roadstead_e2e::prelude::*;
+
+const AVAILABLE: &str = "ManagedClusterConditionAvailable";
+
+fn wait_available(t: &World, status: &str, reason: &str) {
+    t.hub.wait(&managed_cluster("c1"), |cluster| {
+        let available = cluster.condition(AVAILABLE);
+        available["status"] == status && available["reason"] == reason
+    });
+}
+
+#[test]
+fn a_lost_cluster_turns_unknown_and_returns_with_a_checked_verdict() {
+    let t = World::builder().hub_flags("--unreachable-after 3s").start();
+    let web = deployment(&t.ns, "web", image::RUNS);
+    let (running, finished) = (
+        t.work("web", [&web]),
+        t.work("job", [&job(&t.ns, "job", image::COMPLETES)]),
+    );
+    t.deliver(&running, "Healthy");
+    t.deliver(&finished, "Succeeded");
+    let uid = t.cluster.uid(&web);
+
+    t.link.silence();
+    wait_available(&t, "Unknown", "ManagedClusterLeaseUpdateStopped");
+    let lost = t.hub.wait_health(&running, "Unknown/ClusterUnreachable");
+    assert_eq!(lost["status"]["health"]["lastKnown"]["state"], "Healthy");
+    assert!(lost["status"]["health"]["lastKnown"]["time"].is_string());
+    assert_eq!(
+        t.hub.get(&finished)["status"]["health"]["state"],
+        "Succeeded"
+    );
+
+    // The workload breaks while nobody can tell the hub.
+    t.cluster.steer_pods(&t.ns, "app=web", image::CRASH_LOOPS);
+    t.cluster
+        .wait(&web, |live| live["status"]["availableReplicas"].is_null());
+    t.agent.wait_quiet();
+    let version = lost.text("/metadata/resourceVersion");
+    let query = format!("watch=true&resourceVersion={version}&fieldSelector=metadata.name=web");
+    let events = t
+        .hub
+        .watch(&format!("{}?{query}", t.hub.collection_path(&running)))
+        .unwrap();
+    t.link.restore();
+    let mut states = events.map(|event| event.text("/object/status/health/state").to_owned());
+    assert_eq!(
+        states.find(|state| state != "Unknown").as_deref(),
+        Some("Degraded")
+    );
+    assert_eq!(t.cluster.uid(&web), uid);
+}
+
+#[test]
+fn an_agent_that_loses_its_api_server_says_so() {
+    let builder = World::builder()
+        .no_controllers()
+        .hub_flags("--unreachable-after 3s");
+    let mut t = builder.start_without_agent();
+    let api = Proxy::to(t.cluster.port());
+    t.agent.kubeconfig =
+        t.cluster
+            .kubeconfig_for(&api.url(), t.agent.user(), Some("system:masters"));
+    api.cut();
+    t.agent.start();
+    t.agent
+        .process()
+        .wait_for_log("cannot reach the API server");
+    api.restore();
+    let config = config_map(&t.ns, "cm", "a");
+    let work = t.work("app", [&config]);
+    t.deliver(&work, "Healthy");
+
+    for lose in [Proxy::cut, Proxy::silence] {
+        lose(&api);
+        wait_available(&t, "False", "ManagedClusterKubeAPIServerUnavailable");
+        t.hub.wait_health(&work, "Unknown/ClusterUnreachable");
+        t.cluster
+            .patch(&config, json!({"data": {"key": "drifted"}}));
+        api.restore();
+        t.cluster.wait(&config, |live| live["data"]["key"] == "a");
+        t.hub.wait_health(&work, "Healthy");
+    }
+}
+
+#[test]
+fn a_hub_that_is_down_is_waited_out_quietly_and_its_return_changes_nothing() {
+    let mut t = World::builder().no_controllers().start_without_agent();
+    let warnings = |t: &World| {
+        t.agent
+            .process()
+            .logs()
+            .matches("cannot reach the hub")
+            .count()
+    };
+    t.link.cut();
+    t.agent.start();
+    t.agent.process().wait_for_log("cannot reach the hub");
+    stays(
+        "the number of warnings",
+        || warnings(&t),
+        |count| *count == 1,
+    );
+    t.link.restore();
+    let work = t.work("app", [&config_map(&t.ns, "cm", "a")]);
+    let before = t.deliver(&work, "Healthy");
+    let writes = t.agent.wait_quiet();
+
+    assert_eq!(t.hub.process.terminate().code, Some(0));
+    t.hub.restart();
+    let connections = || {
+        t.agent
+            .process()
+            .logs()
+            .matches("connected to the hub")
+            .count()
+    };
+    eventually("the agent to return", connections, |count| *count == 2);
+    stays("the work", || t.hub.get(&work), |now| *now == before);
+    assert_eq!(t.agent.writes(), writes);
+}

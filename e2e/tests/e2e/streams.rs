@@ -1,0 +1,323 @@
+//! The hub's end of the protocol, against scripted agents.
+
+use roadstead_e2e::{
+    peer::{Down, Peer, Up},
+    prelude::*,
+};
+use roadstead_proto::agent::{Removed, WorkVersion};
+use tonic::Code;
+
+fn app(cluster: &str, name: &str, value: &str) -> Value {
+    work(cluster, name, [&config_map("default", name, value)])
+}
+
+fn verdict(state: &str) -> Value {
+    json!({"health": {"state": state, "reason": "Scripted"}})
+}
+
+fn removed(version: &WorkVersion) -> Up {
+    let WorkVersion { name, uid, .. } = version.clone();
+    Up::Removed(Removed { name, uid })
+}
+
+#[test]
+fn a_certificate_speaks_for_its_own_cluster_only() {
+    let hub = Hub::start("");
+    let (mut owner, _) = Peer::joined(&hub, "c1").connect(&hub, &[]);
+    let work = app("c1", "app", "a");
+    hub.apply(&work);
+    let header = owner.delivery();
+    hub.delete(&work);
+    let before = hub.get(&work);
+
+    let (other, sent) = Peer::joined(&hub, "c2").connect(&hub, std::slice::from_ref(&header));
+    assert_eq!(sent, []);
+    other.report(header.version.as_ref().unwrap(), &verdict("Failed"));
+    other.send(removed(header.version.as_ref().unwrap()));
+    other.flush(&hub);
+    assert_eq!(hub.get(&work), before);
+
+    let mut anonymous = Peer::new("c1");
+    assert_eq!(
+        anonymous.open(&hub, &[]).unwrap_err().code(),
+        Code::Unauthenticated
+    );
+    assert_eq!(
+        anonymous.renew(&hub).unwrap_err().code(),
+        Code::Unauthenticated
+    );
+    assert!(Peer::joined(&Hub::start(""), "c1").open(&hub, &[]).is_err());
+}
+
+#[test]
+fn a_report_counts_only_for_the_exact_version_and_is_written_once() {
+    let hub = Hub::start("");
+    let (mut stream, _) = Peer::joined(&hub, "c1").connect(&hub, &[]);
+    let work = app("c1", "app", "a");
+    let created = hub.apply(&work);
+    let version = stream.delivery().version.unwrap();
+    let changes: [fn(&mut WorkVersion); 3] = [
+        |v| v.uid.push('x'),
+        |v| v.generation += 1,
+        |v| v.spec_hash.push('0'),
+    ];
+    for change in changes {
+        let mut other = version.clone();
+        change(&mut other);
+        stream.report(&other, &verdict("Healthy"));
+        stream.flush(&hub);
+    }
+    stream.send(removed(&WorkVersion {
+        uid: "other".into(),
+        ..version.clone()
+    }));
+    stream.flush(&hub);
+    assert_eq!(hub.get(&work), created);
+
+    stream.report(&version, &verdict("Healthy"));
+    let reported = hub.wait_health(&work, "Healthy");
+    stream.report(&version, &verdict("Healthy"));
+    stream.flush(&hub);
+    assert_eq!(hub.get(&work), reported);
+
+    stream.report(
+        &version,
+        &verdict("Healthy").with("/health/message", "x".repeat(4 << 20)),
+    );
+    let refused = hub.wait_health(&work, "Unknown/NotApplied");
+    assert!(
+        refused
+            .text("/status/health/message")
+            .contains("limit of 4194304 bytes")
+    );
+}
+
+#[test]
+fn no_report_is_lost_among_other_writes() {
+    let hub = Hub::start("");
+    let (mut stream, _) = Peer::joined(&hub, "c1").connect(&hub, &[]);
+    let work = app("c1", "app", "a");
+    hub.apply(&work);
+    let version = stream.delivery().version.unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for round in 0..150 {
+                hub.patch(
+                    &work,
+                    json!({"metadata": {"annotations": {"round": round.to_string()}}}),
+                );
+            }
+        });
+        for state in ["Healthy", "Degraded"].repeat(15) {
+            stream.report(&version, &verdict(state));
+            hub.wait_health(&work, state);
+        }
+    });
+}
+
+#[test]
+fn a_new_stream_replaces_the_old_and_gets_only_the_difference() {
+    let hub = Hub::start("");
+    let peer = Peer::joined(&hub, "c1");
+    let (mut old, _) = peer.connect(&hub, &[]);
+    let holds = ["edited", "labelled", "lost", "same"].map(|name| {
+        hub.apply(&app("c1", name, "a"));
+        let header = old.delivery();
+        old.report(header.version.as_ref().unwrap(), &verdict("Healthy"));
+        header
+    });
+    old.flush(&hub);
+    hub.apply(&app("c1", "edited", "b"));
+    old.delivery();
+    hub.patch(
+        &app("c1", "labelled", "a"),
+        json!({"metadata": {"labels": {"team": "shop"}}}),
+    );
+    old.delivery();
+
+    let [edited, labelled, _, same] = holds;
+    let (_new, sent) = peer.connect(&hub, &[edited, labelled, same]);
+    assert_eq!(old.try_receive().unwrap_err().code(), Code::Aborted);
+    let name = |message| match message {
+        Down::Delivery(delivery) => delivery.header.unwrap().version.unwrap().name,
+        other => panic!("{other:?}"),
+    };
+    assert_eq!(
+        sent.into_iter().map(name).collect::<Vec<_>>(),
+        ["edited", "labelled", "lost"]
+    );
+    // An agent that no longer has a work cannot vouch for it.
+    let reason = |name| hub.get(&app("c1", name, ""))["status"]["health"]["reason"].clone();
+    assert_eq!(["lost", "same"].map(reason), ["NotApplied", "Scripted"]);
+}
+
+#[test]
+fn a_work_waits_for_an_agent_that_is_capable_of_it() {
+    let hub = Hub::start("");
+    let mut peer = Peer::joined(&hub, "c1");
+    let capabilities = std::mem::take(&mut peer.hello.capabilities);
+    let needy = app("c1", "needy", "a").with("/spec/roadstead/suspend", true);
+    hub.apply(&needy);
+    hub.apply(&app("c1", "plain", "a"));
+    let (_stream, sent) = peer.connect(&hub, &[]);
+    assert_eq!(sent.len(), 1);
+    let waiting = hub.wait_health(&needy, "Degraded/AgentLacksCapability");
+    assert!(
+        waiting
+            .text("/status/health/message")
+            .contains("spec.roadstead.suspend")
+    );
+
+    peer.hello.capabilities = capabilities;
+    assert_eq!(peer.connect(&hub, &[]).1.len(), 2);
+    peer.hello.protocol_version += 1;
+    let refusal = peer.open(&hub, &[]).unwrap_err();
+    assert!(
+        refusal.message().contains("upgrade the hub first"),
+        "{refusal}"
+    );
+}
+
+#[test]
+fn health_probes_reach_agents_on_connecting_and_on_change() {
+    let hub = Hub::start("");
+    let spec =
+        json!({"group": "example.com", "kind": "Widget", "probe": {"existenceIsEnough": true}});
+    let probe =
+        object("roadstead.dev/v1alpha1", "HealthProbe", "", "widgets").with("/spec", spec.clone());
+    let peer = Peer::joined(&hub, "c1");
+    let (mut stream, _) = peer.connect(&hub, &[]);
+    hub.create(&probe);
+    let Down::Probes(pushed) = stream.receive() else {
+        panic!("no probes")
+    };
+    assert_eq!(pushed.spec_json, [spec.to_string()]);
+
+    let mut stream = peer.open(&hub, &[]).unwrap();
+    assert!(matches!(stream.receive(), Down::Welcome(welcome) if welcome.probes == Some(pushed)));
+    assert!(matches!(stream.receive(), Down::CaughtUp(_)));
+    hub.delete(&probe);
+    assert_eq!(stream.receive(), Down::Probes(Default::default()));
+}
+
+#[test]
+fn an_agent_that_does_not_read_delays_nobody_and_skips_to_the_latest() {
+    let hub = Hub::start("");
+    let (mut slow, _) = Peer::joined(&hub, "slow").connect(&hub, &[]);
+    let (mut quick, _) = Peer::joined(&hub, "quick").connect(&hub, &[]);
+    let edits = 24;
+    for edit in 1..=edits {
+        hub.apply(&app(
+            "slow",
+            "big",
+            &format!("{edit}{}", "x".repeat(900_000)),
+        ));
+        hub.apply(&app("quick", "small", &edit.to_string()));
+        assert_eq!(quick.delivery().version.unwrap().generation, edit);
+    }
+    let generations = std::iter::repeat_with(|| slow.delivery().version.unwrap().generation);
+    let stale = generations
+        .take_while(|generation| *generation < edits)
+        .count();
+    assert!(stale < 16, "{stale} stale versions were queued");
+}
+
+#[test]
+fn a_fleet_that_reconnects_at_once_is_sent_nothing_and_writes_nothing() {
+    let mut hub = Hub::start("--unreachable-after 10m");
+    let fleet: Vec<_> = (0..60)
+        .map(|n| Peer::joined(&hub, &format!("c{n}")))
+        .collect();
+    let all_at_once = |hub: &Hub, holds: &[Vec<_>]| -> Vec<Vec<_>> {
+        let connect = |peer: &Peer, holds: &[_]| {
+            let (stream, sent) = peer.connect(hub, holds);
+            let delivered = sent.into_iter().map(|message| match message {
+                Down::Delivery(delivery) => delivery.header.unwrap(),
+                other => panic!("{other:?}"),
+            });
+            let delivered: Vec<_> = delivered.collect();
+            for header in holds.iter().chain(&delivered) {
+                stream.report(header.version.as_ref().unwrap(), &verdict("Healthy"));
+            }
+            stream.flush(hub);
+            delivered
+        };
+        std::thread::scope(|scope| {
+            let spawn = |(peer, holds): (_, &'_ Vec<_>)| {
+                let holds = holds.clone();
+                scope.spawn(move || connect(peer, &holds))
+            };
+            let threads: Vec<_> = fleet.iter().zip(holds).map(spawn).collect();
+            threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap())
+                .collect()
+        })
+    };
+    // A work made before its cluster is reachable gets one more event when it is.
+    for peer in &fleet {
+        peer.connect(&hub, &[]);
+        for name in ["a", "b", "c"] {
+            hub.create(&app(&peer.cluster, name, "a"));
+        }
+    }
+    let holds = all_at_once(&hub, &vec![Vec::new(); fleet.len()]);
+    let works = |hub: &Hub| hub.list("work.open-cluster-management.io/v1", "ManifestWork", "");
+    let before = works(&hub);
+    assert_eq!(
+        before
+            .iter()
+            .filter(|work| work["status"]["health"]["state"] == "Healthy")
+            .count(),
+        180
+    );
+
+    hub.restart();
+    assert_eq!(all_at_once(&hub, &holds).concat(), []);
+    assert!(works(&hub) == before, "a work was written");
+}
+
+#[test]
+fn a_completed_work_is_deleted_after_its_time_to_live() {
+    let mut hub = Hub::start("");
+    let peer = Peer::joined(&hub, "c1");
+    let (mut stream, _) = peer.connect(&hub, &[]);
+    let with_ttl =
+        |name, ttl| app("c1", name, "a").with("/spec/deleteOption/ttlSecondsAfterFinished", ttl);
+    let set_label = "/metadata/labels/work.open-cluster-management.io~1manifestworkreplicaset";
+    let cases = [
+        (app("c1", "no-ttl", "a"), "True", false),
+        (with_ttl("incomplete", 0), "False", false),
+        (
+            with_ttl("of-a-set", 0).with(set_label, "default.web"),
+            "True",
+            false,
+        ),
+        (with_ttl("not-yet", 3600), "True", false),
+        (with_ttl("for-ever", i64::MAX), "True", false),
+        (with_ttl("soon", 3), "True", true),
+        (with_ttl("at-once", 0), "True", true),
+    ];
+    for (work, complete, _) in &cases {
+        hub.apply(work);
+        let conditions = json!([{"type": "Complete", "status": complete, "observedGeneration": 1}]);
+        let version = stream.delivery().version.unwrap();
+        stream.report(
+            &version,
+            &verdict("Succeeded").with("/conditions", conditions),
+        );
+    }
+    stream.flush(&hub);
+    // The time runs on across a restart.
+    hub.restart();
+    let is_deleted = |work: &Value| work["metadata"]["deletionTimestamp"].is_string();
+    hub.wait(&cases[5].0, is_deleted);
+    for (work, _, expected) in &cases {
+        assert_eq!(
+            is_deleted(&hub.get(work)),
+            *expected,
+            "{}",
+            work["metadata"]["name"]
+        );
+    }
+}
