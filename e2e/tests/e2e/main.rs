@@ -18,3 +18,4 @@ mod jsonpath;
 mod reachability;
 mod reclaiming;
 mod streams;
+mod works;

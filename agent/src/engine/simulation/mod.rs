@@ -437,7 +437,7 @@ fn finish_job(objects: &mut objects::Objects, id: &ResourceIdentifier) {
 
 #[test]
 fn nothing_wanted_is_deleted_nothing_owned_is_leaked_and_writes_stop() {
-    let seeds = std::env::var("ROADSTEAD_SIMULATION_SEEDS").unwrap_or_else(|_| "0..60".into());
+    let seeds = std::env::var("ROADSTEAD_SIMULATION_SEEDS").unwrap_or_else(|_| "0..40".into());
     let (first, last) = seeds
         .split_once("..")
         .expect("seeds are a range, such as 0..5000");

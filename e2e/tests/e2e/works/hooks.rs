@@ -1,0 +1,168 @@
+//! Charts, rendered by the real Helm and piped to the real command line.
+
+use std::{fs, path::PathBuf};
+
+use super::*;
+
+pub fn chart(objects: &[Value]) -> PathBuf {
+    let chart = scratch_dir("chart");
+    fs::create_dir(chart.join("templates")).unwrap();
+    fs::write(
+        chart.join("Chart.yaml"),
+        "apiVersion: v2\nname: test\nversion: 1.0.0\n",
+    )
+    .unwrap();
+    for (index, object) in objects.iter().enumerate() {
+        let folder = chart.join(if object["kind"] == "CustomResourceDefinition" {
+            "crds"
+        } else {
+            "templates"
+        });
+        fs::create_dir_all(&folder).unwrap();
+        fs::write(
+            folder.join(format!("{index}.yaml")),
+            format!("# Test object\n{object}\n"),
+        )
+        .unwrap();
+    }
+    chart
+}
+
+fn hook(object: Value, events: &str, weight: i32, delete_policy: Option<&str>) -> Value {
+    let annotations = json!({"helm.sh/hook": events, "helm.sh/hook-weight": weight.to_string()});
+    object.with(
+        "/metadata/annotations",
+        annotations.with("/helm.sh~1hook-delete-policy", delete_policy),
+    )
+}
+
+fn release(t: &World, objects: &[Value]) -> Value {
+    let rendered = t
+        .cluster
+        .helm("template --include-crds test")
+        .arg(chart(objects))
+        .ok();
+    t.hub
+        .roadstead(&format!(
+            "apply -f - --cluster c1 --name app --target-namespace {}",
+            t.ns
+        ))
+        .stdin(rendered)
+        .ok();
+    t.work("app", [])
+}
+
+/// What the agent has created (`+`) and deleted (`-`) in the test's namespace, in order.
+fn history(t: &World) -> String {
+    let writes = t
+        .agent
+        .wait_quiet()
+        .into_iter()
+        .filter(|write| write.namespace == t.ns && write.resource != "namespaces");
+    let events = writes.filter_map(|write| match (write.verb.as_str(), write.code) {
+        (_, 201) => Some(format!("+{}", write.name)),
+        ("delete", 200) => Some(format!("-{}", write.name)),
+        _ => None,
+    });
+    events.collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn hooks_run_by_phase_and_weight_and_follow_their_delete_policy() {
+    let mut t = World::start();
+    let crd = widget_crd(&format!("{}.example.com", t.ns));
+    let objects = |version| {
+        [
+            config_map("", "main", version),
+            hook(
+                job("", "migrate", image::COMPLETES),
+                "pre-install,pre-upgrade",
+                10,
+                None,
+            ),
+            hook(
+                object("v1", "ServiceAccount", "", "account"),
+                "pre-install,pre-upgrade",
+                -1,
+                Some("hook-succeeded"),
+            ),
+            hook(
+                job("", "seed", image::COMPLETES),
+                "pre-install",
+                2,
+                Some("hook-succeeded"),
+            ),
+            hook(
+                job("", "announce", image::COMPLETES),
+                "post-install",
+                -5,
+                None,
+            ),
+            hook(pod("", "smoke", image::COMPLETES), "test", 0, None),
+            hook(job("", "cleanup", image::COMPLETES), "pre-delete", 0, None),
+            deployment("", "web", image::RUNS)
+                .with("/metadata/annotations/helm.sh~1resource-policy", "keep"),
+            crd.clone(),
+        ]
+    };
+    let work = release(&t, &objects("1"));
+    assert_eq!(
+        applied_and_available(&t.hub.wait_health(&work, "Healthy")),
+        ["True", "True"]
+    );
+    let install = "+account +seed +migrate -account -seed +main +web +announce";
+    assert_eq!(history(&t), install);
+
+    t.agent.start();
+    release(&t, &objects("2"));
+    t.hub.wait_health(&work, "Healthy");
+    assert_eq!(
+        history(&t),
+        format!("{install} +account -migrate +migrate -account")
+    );
+    t.remove(&work);
+    assert_eq!(
+        (
+            t.cluster.list("batch/v1", "Job", &t.ns),
+            t.cluster.find(&crd)
+        ),
+        (vec![], None)
+    );
+    assert_alive(&t, &deployment(&t.ns, "web", ""));
+}
+
+#[test]
+fn a_failed_hook_stops_the_upgrade_until_the_chart_is_mended() {
+    let t = World::start();
+    let main = config_map(&t.ns, "main", "1");
+    let work = release(&t, &[main.clone(), config_map("", "dropped", "1")]);
+    t.hub.wait_health(&work, "Healthy");
+    let upgrade = |image| {
+        [
+            main.with("/data/key", "2"),
+            hook(
+                job("", "migrate", image),
+                "pre-upgrade",
+                0,
+                Some("hook-failed"),
+            ),
+        ]
+    };
+    release(&t, &upgrade(image::FAILS));
+    assert!(health_message(&t.hub.wait_health(&work, "Failed")).contains("migrate"));
+    assert!(
+        history(&t).ends_with("+migrate -migrate"),
+        "{}",
+        history(&t)
+    );
+    assert_eq!(t.cluster.get(&main)["data"]["key"], "1");
+
+    release(&t, &upgrade(image::COMPLETES));
+    t.hub.wait_health(&work, "Succeeded");
+    assert!(
+        history(&t).ends_with("+migrate -migrate +migrate -dropped"),
+        "{}",
+        history(&t)
+    );
+    assert_eq!(t.cluster.get(&main)["data"]["key"], "2");
+}

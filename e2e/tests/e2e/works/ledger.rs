@@ -1,0 +1,120 @@
+//! The agent's memory in its own cluster.
+
+use super::*;
+
+fn ledger(t: &World) -> Vec<Value> {
+    let secrets = t
+        .cluster
+        .list("v1", "Secret", &t.agent.namespace)
+        .into_iter();
+    secrets
+        .filter(|secret| secret["type"] == "roadstead.dev/ledger")
+        .collect()
+}
+
+#[test]
+fn a_work_larger_than_a_secret_survives_a_restart_and_leaves_nothing_behind() {
+    let mut t = World::start();
+    let mut random = fastrand::Rng::with_seed(1);
+    let large = ["a", "b", "c"].map(|name| {
+        config_map(
+            &t.ns,
+            name,
+            &(0..500_000)
+                .map(|_| random.alphanumeric())
+                .collect::<String>(),
+        )
+    });
+    let work = t
+        .work("large", &large)
+        .with("/metadata/labels/team", "blue");
+    t.deliver(&work, "Healthy");
+    assert!(ledger(&t).len() >= 3);
+
+    t.agent.process().kill();
+    t.hub.restart_empty();
+    t.cluster.delete(&large[2]);
+    t.agent.token = Some(t.hub.join_token("c1"));
+    t.agent.start();
+    assert!(t.cluster.wait_exists(&large[2])["data"] == large[2]["data"]);
+    t.hub.wait(&managed_cluster("c1"), |cluster| {
+        cluster["status"]["health"]["unclaimedWorks"][0]["name"] == "large"
+    });
+    t.hub.roadstead("reclaim large --cluster c1 --take").ok();
+    assert_eq!(
+        t.hub.wait_health(&work, "Healthy")["metadata"]["labels"]["team"],
+        "blue"
+    );
+
+    t.remove(&work);
+    eventually(
+        "the ledger to empty",
+        || ledger(&t).len(),
+        |secrets| *secrets == 0,
+    );
+}
+
+#[test]
+fn an_unreadable_ledger_stops_the_agent_and_a_deleted_one_is_rebuilt() {
+    let mut t = World::start();
+    let settings = config_map(&t.ns, "settings", "1");
+    let work = t.work("app", [&settings]);
+    t.deliver(&work, "Healthy");
+    t.agent.process().terminate();
+    let page = object("v1", "Secret", &t.agent.namespace, "roadstead-ledger-0");
+    let format = |version: &str| json!({"metadata": {"annotations": {"roadstead.dev/format-version": version}}});
+    for (damage, complaint) in [
+        (format("2"), "newer agent"),
+        (format("1").with("/data/junk", "eA=="), "damaged"),
+    ] {
+        let damaged = t.cluster.patch(&page, damage);
+        let said = t.agent.command().fails();
+        assert!(
+            said.contains(complaint) && said.contains("roadstead-ledger-0"),
+            "{said}"
+        );
+        assert_eq!(t.cluster.get(&page), damaged);
+    }
+
+    t.cluster.delete(&page);
+    t.agent.start();
+    t.cluster.wait_exists(&page);
+    t.agent.wait_quiet();
+    t.cluster.delete(&page);
+    t.deliver(
+        &t.work("other", [&config_map(&t.ns, "other", "1")]),
+        "Healthy",
+    );
+    assert_eq!(t.cluster.get(&page)["data"].as_object().unwrap().len(), 2);
+    t.remove(&work);
+    assert_eq!(t.cluster.find(&settings), None);
+}
+
+#[test]
+fn nothing_is_written_while_the_ledger_cannot_be() {
+    let t = World::start();
+    let quota = object("v1", "ResourceQuota", &t.agent.namespace, "no-secrets")
+        .with("/spec/hard/secrets", "0");
+    t.cluster.create(&quota);
+    let dry_run = format!(
+        "/api/v1/namespaces/{}/secrets?dryRun=All",
+        t.agent.namespace
+    );
+    let attempt = || {
+        t.cluster
+            .request("POST", &dry_run, &secret("", "probe", ""))
+            .body
+            .to_string()
+    };
+    eventually("the quota to hold", attempt, |answer| {
+        answer.contains("exceeded quota")
+    });
+    let settings = config_map(&t.ns, "settings", "1");
+    let work = t.work("app", [&settings]);
+    assert!(
+        health_message(&t.deliver(&work, "Degraded/LedgerNotStored")).contains("exceeded quota")
+    );
+    assert_eq!(t.cluster.find(&settings), None);
+    t.cluster.delete(&quota);
+    t.hub.wait_health(&work, "Healthy");
+}
