@@ -67,6 +67,17 @@ pub async fn until_healthy(
     Ok(last.unwrap_or_default())
 }
 
+pub async fn until_exists(
+    hub: &Hub,
+    target: &Target<'_>,
+    deadline: Deadline,
+) -> anyhow::Result<Value> {
+    let exists = |current: Option<&Value>| Ok(current.is_some_and(Value::is_object));
+    let timed_out = |_: &Value| target.not_found().to_string();
+    let found = follow(hub, target, &Value::Null, deadline, exists, timed_out).await?;
+    Ok(found.unwrap_or_default())
+}
+
 /// Waits until `object`, whose deletion was asked for, is gone.
 pub async fn until_gone(
     hub: &Hub,
@@ -198,7 +209,7 @@ fn show_progress(target: &Target, object: &Value, deadline: Deadline, shown: &mu
         .count();
     let tally = match parts.len() {
         0 => String::new(),
-        all => format!("{good}/{all}"),
+        all => format!("{good:>0$}/{all}", all.to_string().len()),
     };
     let news = format!("{} {tally} {}", health.state, health.message);
     if shown.replace(news.clone()) == Some(news) {

@@ -79,7 +79,7 @@ impl Args {
             }
             let target = &same_kind[0];
             if self.format().is_some() {
-                objects.extend(entries);
+                objects.extend(entries.into_iter().map(without_managed_fields));
             } else if entries.is_empty() {
                 output::note(&format!("No {} found.", target.resource.plural));
             } else {
@@ -194,8 +194,8 @@ impl Args {
             };
             if let Some(format) = self.format() {
                 entries
-                    .iter()
-                    .try_for_each(|object| format.print_item(object))?;
+                    .into_iter()
+                    .try_for_each(|object| format.print_item(&without_managed_fields(object)))?;
             } else if !entries.is_empty() {
                 entries.iter().for_each(|row| table.row(layout.cells(row)));
                 table.flush()?;
@@ -203,6 +203,14 @@ impl Args {
         }
         Ok(())
     }
+}
+
+/// kubectl leaves them out too.
+fn without_managed_fields(mut object: Value) -> Value {
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        metadata.remove("managedFields");
+    }
+    object
 }
 
 /// How the rows of one of the hub's tables are shown.

@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use crate::args::{self, Cluster, Global, Usage};
 use crate::hub::Hub;
-use crate::output;
 use crate::target::Target;
 use crate::waiting::{self, Deadline, Generation};
+use crate::{kinds, output};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -36,7 +36,12 @@ impl Args {
         let hub = Hub::connect(global).await?;
         for target in Target::parse_all(&hub, &self.names, self.cluster.scope(global))? {
             let target = target.locate(&hub).await?;
-            let object = target.fetch(&hub).await?;
+            // A cluster exists only once its agent has joined, which is what is being waited for.
+            let object = if target.resource.kind == kinds::CLUSTER {
+                waiting::until_exists(&hub, &target, deadline).await?
+            } else {
+                target.fetch(&hub).await?
+            };
             if target.resource.behaviour().health(&object).is_none() {
                 bail!(Usage(format!(
                     "a {} has no health to wait for",

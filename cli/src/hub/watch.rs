@@ -31,7 +31,7 @@ pub struct Watch<'a, T> {
     hub: &'a Hub,
     query: Query<'a>,
     /// Reduces each object, or each table row, to what the caller needs.
-    keep: fn(Value) -> T,
+    keep: Box<dyn Fn(Value) -> T + 'a>,
     /// None until listed.
     revision: Option<String>,
     stream: Option<Stream>,
@@ -47,11 +47,11 @@ struct Stream {
 }
 
 impl<'a, T> Watch<'a, T> {
-    pub fn new(hub: &'a Hub, query: Query<'a>, keep: fn(Value) -> T) -> Self {
+    pub fn new(hub: &'a Hub, query: Query<'a>, keep: impl Fn(Value) -> T + 'a) -> Self {
         Self {
             hub,
             query,
-            keep,
+            keep: Box::new(keep),
             revision: None,
             stream: None,
             pause: FIRST_PAUSE,
@@ -98,7 +98,7 @@ impl<'a, T> Watch<'a, T> {
             (None, None) => {
                 sleep_until(self.not_before).await;
                 let mut kept = Vec::new();
-                let take = |page| kept.extend(entries(page).into_iter().map(self.keep));
+                let take = |page| kept.extend(entries(page).into_iter().map(&self.keep));
                 self.revision = Some(self.hub.pages(self.query, take).await?);
                 self.interrupted = false;
                 Ok(Some(Event::Listed(kept)))

@@ -202,8 +202,15 @@ pub fn is_deleting(object: &Value) -> bool {
 pub fn explanation(health: &Health, now: Timestamp) -> String {
     match &health.last_known {
         Some(last) if health.reason == unknown::CLUSTER_UNREACHABLE => {
-            let age = output::age(last.time, now);
-            format!("{} (was {} {age} ago)", health.message, last.state)
+            let age = last
+                .time
+                .map(|time| format!(" {} ago", output::age(Some(time), now)));
+            format!(
+                "{} (was {}{})",
+                health.message,
+                last.state,
+                age.unwrap_or_default()
+            )
         }
         _ => health.message.clone(),
     }

@@ -35,6 +35,16 @@ impl Kind for Works {
         Column::new("Reason", reason),
         Column::new("Applied", |row| current(row, |summary| summary.applied)),
         Column::new("Available", |row| current(row, |summary| summary.available)),
+        // `roadstead health` reads these by name, so that it need not fetch a fleet's manifests.
+        Column::wide("Suspended", |row| row.spec("/roadstead/suspend")),
+        Column::wide("Since", |row| {
+            let since = row.work_health().since;
+            since.map(|time| time.to_string()).unwrap_or_default()
+        }),
+        Column::wide("Was", |row| {
+            let last = row.work_health().last_known;
+            last.map(|last| last.state.to_string()).unwrap_or_default()
+        }),
         Column::wide("Message", |row| row.work_health().message),
     ];
 

@@ -6,6 +6,7 @@ mod view;
 use anyhow::bail;
 use http::StatusCode;
 use jiff::Timestamp;
+use serde_json::Value;
 
 use crate::args::{Cluster, Global, Usage};
 use crate::hub::{Event, Hub, Query, Watch};
@@ -45,14 +46,22 @@ impl Args {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         let hub = Hub::connect(global).await?;
         let target = self.target(&hub, global)?;
+        let is_named = !target.name.is_empty();
         let query = Query {
             labels: self.selector.as_deref().unwrap_or_default(),
+            // The hub makes a table from memory, and whole works from its database.
+            as_table: !is_named && self.output.is_none(),
             ..target.query()
         };
-        let keep = if target.name.is_empty() {
-            Report::brief
+        let columns = if query.as_table {
+            hub.columns(query).await?
         } else {
-            Report::full
+            Value::Null
+        };
+        let keep = |entry: Value| match (query.as_table, is_named) {
+            (true, _) => Some(Report::from_row(&columns, &entry)),
+            (false, true) => Report::full(&entry),
+            (false, false) => Report::brief(&entry),
         };
         if self.watch {
             return self
@@ -62,8 +71,13 @@ impl Args {
         let reports = self
             .complete(&hub, &target, hub.list(query, keep).await?)
             .await?;
-        let is_named = !target.name.is_empty();
         match (self.output, &reports[..]) {
+            (_, []) if is_named && hub.knows(&target.name) => {
+                bail!(
+                    "there is no {target}; to list a kind, use `roadstead get {}`",
+                    target.name
+                )
+            }
             (_, []) if is_named => Err(target.not_found()),
             // The shape follows from the arguments, not from how many works happen to match.
             (Some(format), [only]) if is_named && target.is_exact() => format.print(only),

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use roadstead_model::health::{Health, HealthState};
-use roadstead_model::manifest::Identity;
+use roadstead_model::health::{Health, HealthState, LastKnown};
+use roadstead_model::manifest::{Identity, items, text};
 use roadstead_model::meta::is_default;
 use serde::Serialize;
 use serde_json::Value;
@@ -26,6 +26,8 @@ pub struct Report {
     pub health: Health,
     #[serde(skip_serializing_if = "is_default")]
     pub suspended: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub deleting: bool,
     /// Only in a watch.
     #[serde(skip_serializing_if = "is_default")]
     pub deleted: bool,
@@ -34,20 +36,50 @@ pub struct Report {
 }
 
 impl Report {
-    /// None for a kind that has no health.
-    pub fn brief(object: Value) -> Option<Self> {
-        Self::of(&object)
+    /// From a row of the hub's table of works.
+    pub fn from_row(columns: &Value, row: &Value) -> Self {
+        let cell = |name: &str| {
+            let index = items(columns)
+                .iter()
+                .position(|column| column["name"] == name);
+            index.map_or("", |index| text(&row["cells"][index]))
+        };
+        let Identity {
+            namespace, name, ..
+        } = Identity::of(&row["object"]);
+        let last_known = cell("Was").parse().ok().map(|state| LastKnown {
+            state,
+            ..LastKnown::default()
+        });
+        Self {
+            kind: kinds::WORK.to_owned(),
+            cluster: namespace.to_owned(),
+            name: name.to_owned(),
+            health: Health {
+                since: cell("Since").parse().ok(),
+                last_known,
+                ..Health::new(
+                    cell("Health").parse().unwrap_or_default(),
+                    cell("Reason"),
+                    cell("Message"),
+                )
+            },
+            suspended: cell("Suspended") == "true",
+            deleting: kinds::is_deleting(&row["object"]),
+            ..Self::default()
+        }
     }
 
-    pub fn full(object: Value) -> Option<Self> {
-        let Identity { group, kind, .. } = Identity::of(&object);
+    pub fn full(object: &Value) -> Option<Self> {
+        let Identity { group, kind, .. } = Identity::of(object);
         Some(Self {
-            objects: kinds::of(group, kind).parts(&object),
-            ..Self::of(&object)?
+            objects: kinds::of(group, kind).parts(object),
+            ..Self::brief(object)?
         })
     }
 
-    fn of(object: &Value) -> Option<Self> {
+    /// None for a kind that has no health.
+    pub fn brief(object: &Value) -> Option<Self> {
         let Identity {
             group,
             kind,
@@ -67,6 +99,7 @@ impl Report {
             name: name.to_owned(),
             health: kinds::of(group, kind).health(object)?,
             suspended: object["spec"]["roadstead"]["suspend"] == true,
+            deleting: kinds::is_deleting(object),
             ..Self::default()
         })
     }
@@ -130,7 +163,7 @@ impl Changes {
             .collect();
         let verdict = before.as_ref().is_none_or(|before| {
             verdict(&before.health) != verdict(&report.health)
-                || before.suspended != report.suspended
+                || (before.suspended, before.deleting) != (report.suspended, report.deleting)
         });
         (verdict || !parts.is_empty()).then_some(Change {
             report,
@@ -164,6 +197,7 @@ fn deletion(last: Report) -> Change {
     Change {
         report: Report {
             deleted: true,
+            deleting: false,
             health: Health::new(HealthState::Unknown, "Deleted", ""),
             objects: Vec::new(),
             ..last

@@ -82,7 +82,11 @@ pub fn log(change: &Change, now: Timestamp, table: &mut Table) {
 
 fn message(report: &Report, now: Timestamp) -> String {
     let suspended = if report.suspended { "[suspended] " } else { "" };
-    format!("{suspended}{}", kinds::explanation(&report.health, now))
+    let deleting = if report.deleting { "[deleting] " } else { "" };
+    format!(
+        "{deleting}{suspended}{}",
+        kinds::explanation(&report.health, now)
+    )
 }
 
 /// For example `3 works: 1 Degraded, 2 Healthy`.
@@ -116,7 +120,7 @@ mod tests {
         });
         let mut text = Text::new(Screen::default());
         overview(
-            &[Report::brief(work).unwrap()],
+            &[Report::brief(&work).unwrap()],
             "2026-01-01T00:10:00Z".parse().unwrap(),
             &mut text,
         );

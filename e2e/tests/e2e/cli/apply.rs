@@ -31,6 +31,10 @@ fn apply_replaces_the_manifests_and_keeps_what_others_set() {
         hub.roadstead("suspend app").ok(),
         "manifestwork/app on c1 suspended\n"
     );
+    assert_has(
+        &hub.roadstead("health").ok(),
+        &["NotApplied", "[suspended] "],
+    );
     let configured = apply(&[&a]);
     assert_eq!(configured.stdout, "manifestwork/app on c1 configured\n");
     assert_has(

@@ -15,12 +15,13 @@ fn a_cluster_joins_and_its_works_are_delivered_explained_and_deleted() {
         .ok();
     assert_eq!(token.lines().count(), 1);
     t.agent.token = token.trim().to_owned().into();
-    t.agent.start();
-    t.agent.wait_connected(&t.hub);
-    assert_eq!(
-        t.hub.roadstead("wait cluster/c1").ok(),
-        "managedcluster/c1 is Healthy\n"
+    assert_has(
+        &t.hub.roadstead("wait cluster/c1 --timeout 0").fails(),
+        &["timed out", "there is no managedcluster/c1"],
     );
+    let joining = t.hub.roadstead("wait cluster/c1").spawn();
+    t.agent.start();
+    assert_eq!(joining.wait().stdout, "managedcluster/c1 is Healthy\n");
     assert_has(
         &t.hub.roadstead("describe cluster c1").ok(),
         &["env=prod", "ManagedClusterJoined"],
@@ -249,5 +250,26 @@ fn a_helm_chart_is_delivered_through_a_pipe() {
         t.cluster
             .find(&pod(&t.ns, "web-shop-test-connection", ""))
             .is_none()
+    );
+}
+
+#[test]
+fn health_shows_what_was_last_known_of_a_lost_cluster() {
+    let t = World::builder().hub_flags("--unreachable-after 3s").start();
+    let work = t.work("app", [&config_map(&t.ns, "settings", "a")]);
+    t.deliver(&work, "Healthy");
+    t.agent.process().kill();
+    t.hub.wait_health(&work, "Unknown/ClusterUnreachable");
+
+    let row = rows(&t.hub.roadstead("health").ok()).remove(1);
+    let since = row.split(' ').nth(3).unwrap();
+    assert!(since.starts_with(|c: char| c.is_ascii_digit()), "{row}");
+    assert_has(
+        &row,
+        &["c1 app Unknown", "ClusterUnreachable", "(was Healthy)"],
+    );
+    assert_eq!(
+        t.hub.roadstead("health -o json").json()[0]["lastKnown"]["state"],
+        "Healthy"
     );
 }
