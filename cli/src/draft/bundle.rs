@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 
-use roadstead_model::builtin::is_cluster_scoped;
-use roadstead_model::manifest::{Identity, text};
-use roadstead_model::work;
+use roadstead_model::builtin::{self, is_cluster_scoped};
+use roadstead_model::manifest::{Identity, items, text};
+use roadstead_model::{names, work};
 use serde_json::{Value, json};
 
 use super::{Draft, Source, exported, require_name};
+use crate::args::Usage;
 use crate::input::Object;
 use crate::kinds;
 
@@ -19,6 +20,11 @@ pub struct Bundle<'a> {
 
 impl Bundle<'_> {
     pub fn wrap(&self, objects: Vec<Object>) -> anyhow::Result<Draft> {
+        if let Some(namespace) = self.target_namespace {
+            // Otherwise each manifest would be blamed for it.
+            names::dns_label(namespace)
+                .map_err(|rule| Usage(format!("--target-namespace {namespace:?} {rule}")))?;
+        }
         let (mut manifests, mut origins) = (Vec::new(), Vec::new());
         for Object { mut value, origin } in objects {
             require_name(&value, &origin)?;
@@ -39,6 +45,31 @@ impl Bundle<'_> {
         Ok(Draft {
             object,
             source: Source::Manifests(origins),
+        })
+    }
+}
+
+impl Draft {
+    /// No namespace is ever assumed, so such a manifest cannot be applied. Worse, forgetting the
+    /// flag for an existing work would drop every object that the flag had placed.
+    pub(super) fn require_namespaces(&self) -> Result<(), Usage> {
+        let Source::Manifests(origins) = &self.source else {
+            return Ok(());
+        };
+        let spec = &self.object["spec"];
+        let spec = spec.get("manifestWorkTemplate").unwrap_or(spec);
+        let objects = items(&spec["workload"]["manifests"])
+            .iter()
+            .map(Identity::of);
+        let homeless = objects.zip(origins).find(|(object, _)| {
+            object.namespace.is_empty()
+                && builtin::is_group(object.group)
+                && !is_cluster_scoped(object.group, object.kind)
+        });
+        homeless.map_or(Ok(()), |(object, origin)| {
+            Err(Usage(format!(
+                "{origin}: {object} has no namespace; add --target-namespace NAMESPACE"
+            )))
         })
     }
 }

@@ -11,8 +11,8 @@ use serde_json::Value;
 use super::merge::merge;
 use super::{Draft, refuse_duplicates};
 use crate::hub::{self, Answer, Hub, Refusal, Resource};
-use crate::kinds;
 use crate::target::Target;
+use crate::{kinds, output};
 
 const CONCURRENT_CHECKS: usize = 8;
 
@@ -44,6 +44,9 @@ pub struct Submitted<'a> {
 pub fn check_offline(drafts: &[Draft]) -> anyhow::Result<()> {
     refuse_duplicates(drafts)?;
     for draft in drafts {
+        if let Err(usage) = draft.require_namespaces() {
+            output::warning(&usage.0);
+        }
         let Identity { group, kind, .. } = Identity::of(&draft.object);
         let Some(findings) = kinds::of(group, kind).validate(&draft.object) else {
             draft.warn(&[format!(
@@ -71,6 +74,7 @@ pub async fn submit<'a>(
     let resources =
         (drafts.iter_mut().map(|draft| draft.address(hub))).collect::<anyhow::Result<Vec<_>>>()?;
     refuse_duplicates(&drafts)?;
+    drafts.iter().try_for_each(Draft::require_namespaces)?;
     let addressed = || drafts.iter().zip(resources.iter().copied());
 
     if drafts.len() > 1 && !dry_run {

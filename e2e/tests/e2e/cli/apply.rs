@@ -57,6 +57,13 @@ fn apply_replaces_the_manifests_and_keeps_what_others_set() {
         &hub.roadstead(APPLY).stdin("").fails(),
         &["holds no objects"],
     );
+    let forgetful = hub
+        .roadstead("apply -f - --cluster c1 --name app")
+        .stdin(a.to_string());
+    assert_has(
+        &forgetful.exits(2).stderr,
+        &["<stdin>:1: ConfigMap a has no namespace"],
+    );
     let dry_run = hub
         .roadstead(APPLY)
         .arg("--dry-run=server")

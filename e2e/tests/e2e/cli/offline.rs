@@ -60,6 +60,11 @@ fn wrong_usage_exits_with_2() {
             &work("c1", "a", [&plain]),
             "plain manifests",
         ),
+        (
+            "apply -f - --cluster c1 --name a --target-namespace A_",
+            &plain,
+            "--target-namespace \"A_\" must",
+        ),
         ("wait a --timeout 60", &plain, "a number and a unit"),
         ("delete a --cluster=", &plain, "empty"),
     ];
