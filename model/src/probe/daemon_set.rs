@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{
     Related,
-    deployment::runs_images_of,
+    deployment::resembles,
     pod::worst_trouble,
     read::{Rollout, count, healthy, unobserved},
     related::label,
@@ -28,11 +28,7 @@ pub fn judge(set: &Value, related: Related) -> Health {
         available: count(&status["numberAvailable"]),
     };
     let on_delete = set["spec"]["updateStrategy"]["type"] == "OnDelete";
-    let progress = if on_delete {
-        rollout.verdict_on_delete()
-    } else {
-        rollout.verdict()
-    };
+    let progress = rollout.verdict_for_set(on_delete);
     if progress.state.is_good() {
         return progress;
     }
@@ -52,6 +48,6 @@ pub fn judge(set: &Value, related: Related) -> Health {
 fn is_current(pod: &Value, set: &Value) -> bool {
     match annotation(set, "deprecated.daemonset.template.generation") {
         Some(generation) => label(pod, "pod-template-generation") == generation,
-        None => runs_images_of(pod, &set["spec"]["template"]),
+        None => resembles(pod, &set["spec"]["template"]),
     }
 }

@@ -108,11 +108,11 @@ fn keep_current(pods: &mut Vec<&Value>, deployment: &Value, rollout: Rollout) {
     if rollout.updated == 0 {
         return pods.clear();
     }
-    // Just after a rollback the condition still names the ReplicaSet that is being left. Images
-    // tell them apart, unless admission has rewritten the images of all pods.
+    // Just after a rollback the condition still names the ReplicaSet that is being left. The
+    // template tells them apart, unless admission has rewritten all pods.
     let template = &deployment["spec"]["template"];
-    if pods.iter().any(|pod| runs_images_of(pod, template)) {
-        pods.retain(|pod| runs_images_of(pod, template));
+    if pods.iter().any(|pod| resembles(pod, template)) {
+        pods.retain(|pod| resembles(pod, template));
     }
     let newest = pods.iter().copied().max_by_key(|pod| {
         (
@@ -127,13 +127,26 @@ fn keep_current(pods: &mut Vec<&Value>, deployment: &Value, rollout: Rollout) {
     }
 }
 
-/// Containers that admission has added to the pod make no difference.
-pub fn runs_images_of(pod: &Value, template: &Value) -> bool {
-    ["initContainers", "containers"].into_iter().all(|list| {
-        items(&template["spec"][list]).iter().all(|wanted| {
-            let mut running = items(&pod["spec"][list]).iter();
-            running
-                .any(|found| found["name"] == wanted["name"] && found["image"] == wanted["image"])
+/// Compares what updates usually change. What admission has added to the pod makes no difference.
+pub fn resembles(pod: &Value, template: &Value) -> bool {
+    let mut annotations = template["metadata"]["annotations"]
+        .as_object()
+        .into_iter()
+        .flatten();
+    let same_container = |found: &Value, wanted: &Value| {
+        ["name", "image", "command", "args"]
+            .iter()
+            .all(|key| found[key] == wanted[key])
+            && items(&wanted["env"])
+                .iter()
+                .all(|variable| items(&found["env"]).contains(variable))
+    };
+    annotations.all(|(key, value)| pod["metadata"]["annotations"][key] == *value)
+        && ["initContainers", "containers"].into_iter().all(|list| {
+            items(&template["spec"][list]).iter().all(|wanted| {
+                items(&pod["spec"][list])
+                    .iter()
+                    .any(|found| same_container(found, wanted))
+            })
         })
-    })
 }

@@ -137,8 +137,8 @@ impl Rollout {
     }
 
     /// Under the `OnDelete` strategy, no controller will finish the update.
-    pub fn verdict_on_delete(self) -> Health {
-        if self.updated >= self.to_update || self.existing < self.wanted {
+    pub fn verdict_for_set(self, on_delete: bool) -> Health {
+        if !on_delete || self.updated >= self.to_update || self.existing < self.wanted {
             return self.verdict();
         }
         let message = format!(

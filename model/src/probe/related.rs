@@ -71,7 +71,7 @@ pub fn trim_pod(pod: &Value) -> Value {
     let each = |list: &Value, keys: &[&str]| -> Value {
         items(list).iter().map(|item| pick(item, keys)).collect()
     };
-    let container = ["name", "image", "restartPolicy"];
+    let container = ["name", "image", "command", "args", "env", "restartPolicy"];
     let container_status = [
         "name",
         "image",
@@ -84,8 +84,8 @@ pub fn trim_pod(pod: &Value) -> Value {
     let (spec, status) = (&pod["spec"], &pod["status"]);
     json!({
         "metadata": pick(&pod["metadata"], &[
-            "name", "namespace", "uid", "labels", "ownerReferences", "creationTimestamp",
-            "deletionTimestamp",
+            "name", "namespace", "uid", "labels", "annotations", "ownerReferences",
+            "creationTimestamp", "deletionTimestamp",
         ]),
         "spec": {
             "restartPolicy": spec["restartPolicy"],

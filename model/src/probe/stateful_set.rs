@@ -18,11 +18,7 @@ pub fn judge(set: &Value, related: Related) -> Health {
     let on_delete = spec["updateStrategy"]["type"] == "OnDelete";
     let partition = count(&spec["updateStrategy"]["rollingUpdate"]["partition"]);
     let rollout = rollout(set, partition);
-    let progress = if on_delete {
-        rollout.verdict_on_delete()
-    } else {
-        rollout.verdict()
-    };
+    let progress = rollout.verdict_for_set(on_delete);
     if progress.state.is_good() {
         return progress;
     }

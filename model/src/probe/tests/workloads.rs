@@ -186,14 +186,29 @@ fn only_a_deployments_current_pods_count() {
 
 #[test]
 fn a_rollback_is_not_blamed_for_the_replica_set_that_it_leaves() {
-    let mut left = replica("new", crashing());
-    left["spec"] = template("app:broken")["spec"].take();
-    let verdict = with(
-        &deployment(3, 2, 2),
-        &[left, replica("old", json!({}))],
-        &[],
-    );
-    assert_eq!(brief(&verdict), "Progressing/RollingOut");
+    let mut web = deployment(3, 2, 2);
+    let template = &mut web["spec"]["template"];
+    template["metadata"]["annotations"] = json!({"checksum": "good"});
+    template["spec"]["containers"][0]["args"] = json!(["good"]);
+    template["spec"]["containers"][0]["env"] = json!([{"name": "MODE", "value": "good"}]);
+    let template = template.clone();
+    let made = |revision, status| {
+        let mut pod = replica(revision, status);
+        pod["metadata"]["annotations"] = template["metadata"]["annotations"].clone();
+        pod["spec"] = template["spec"].clone();
+        pod
+    };
+    for difference in [
+        "/metadata/annotations/checksum",
+        "/spec/containers/0/image",
+        "/spec/containers/0/args/0",
+        "/spec/containers/0/env/0/value",
+    ] {
+        let mut left = made("new", crashing());
+        *left.pointer_mut(difference).unwrap() = "broken".into();
+        let verdict = with(&web, &[left, made("old", json!({}))], &[]);
+        assert_eq!(brief(&verdict), "Progressing/RollingOut", "{difference}");
+    }
 }
 
 #[test]
