@@ -5,6 +5,7 @@ use std::{
     process::ExitCode,
 };
 
+use anyhow::Context;
 use clap::Parser;
 use roadstead_agent::{daemon, options::Options};
 use tracing_subscriber::EnvFilter;
@@ -13,13 +14,7 @@ use tracing_subscriber::EnvFilter;
 const QUIET_LIBRARIES: &str = "kube_client=off,kube_runtime=off";
 
 fn main() -> ExitCode {
-    let options = Options::parse();
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(format!("{QUIET_LIBRARIES},{}", options.log)))
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .init();
-    match run(options) {
+    match run(Options::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!(
@@ -32,6 +27,12 @@ fn main() -> ExitCode {
 }
 
 fn run(options: Options) -> anyhow::Result<()> {
+    let filter = EnvFilter::try_new(format!("{QUIET_LIBRARIES},{}", options.log));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter.context("cannot read --log")?)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .init();
     // One thread for each core of a large node would cost memory and gain nothing.
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
