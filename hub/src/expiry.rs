@@ -122,3 +122,28 @@ async fn delete(registry: &Registry, key: &Key, now: Timestamp) -> Result<(), Er
     tracing::info!("deleted {key}, whose time was up");
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{kinds::Kinds, store::Settings};
+
+    #[tokio::test]
+    async fn a_token_goes_a_day_after_it_expires() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path(), Settings::default()).await.unwrap();
+        let registry = Registry::new(store.clone(), Kinds::default().with(JoinTokens::default()));
+        let token = json!({"metadata": {"name": "t"}, "spec": {"clusterName": "c1"}});
+        let token = serde_json::from_value(token).unwrap();
+        let token = registry.create::<JoinTokens>(&token).await.unwrap();
+        let due = token.meta().creation_timestamp.unwrap() + SignedDuration::from_hours(25);
+        assert_eq!(scan(&store), [(due, token.key().clone())].into());
+
+        for (now, is_kept) in [(due - SignedDuration::from_secs(1), true), (due, false)] {
+            delete(&registry, token.key(), now).await.unwrap();
+            assert_eq!(store.view().at(token.key()).is_some(), is_kept);
+        }
+    }
+}

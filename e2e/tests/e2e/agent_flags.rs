@@ -65,20 +65,23 @@ fn the_agent_reaches_the_hub_through_https_proxy_unless_no_proxy_names_it() {
         ]
     };
     // The hub goes by name and the API server by address, so that NO_PROXY can tell them apart.
-    t.agent.hub_url = t.link.url().replace("127.0.0.1", "localhost");
     t.agent.env = env("127.0.0.0/8");
-    t.link.cut();
+    t.agent.hub_url = "https://hub.test:7444".into();
+    let said = t.agent.command().fails();
+    assert!(said.contains("give it --agent-advertise-url"), "{said}");
+    t.hub.flags = "--agent-advertise-url https://hub.test:7444".into();
+    t.hub.restart();
     t.agent.start();
     t.deliver(&t.work("app", [&config_map(&t.ns, "cm", "a")]), "Healthy");
     let head = heads.try_iter().last().unwrap();
     assert!(
-        head.starts_with("CONNECT localhost:") && head.contains("Basic YWRhOmh1bnRlcjI="),
+        head.starts_with("CONNECT hub.test:7444 ") && head.contains("Basic YWRhOmh1bnRlcjI="),
         "{head}"
     );
     assert!(!t.agent.process().logs().contains("hunter2"));
 
     t.agent.env = env("127.0.0.0/8,localhost");
-    t.link.restore();
+    t.agent.hub_url = t.hub.agent_url().replace("127.0.0.1", "localhost");
     t.agent.start();
     t.deliver(&t.work("app", [&config_map(&t.ns, "cm", "b")]), "Healthy");
     assert_eq!(heads.try_recv().ok(), None);

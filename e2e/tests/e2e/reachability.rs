@@ -121,3 +121,32 @@ fn a_hub_that_is_down_is_waited_out_quietly_and_its_return_changes_nothing() {
     stays("the work", || t.hub.get(&work), |now| *now == before);
     assert_eq!(t.agent.writes(), writes);
 }
+
+#[test]
+fn a_stalled_handshake_is_given_up_and_holds_up_no_repair() {
+    let mut t = World::builder().no_controllers().start();
+    let config = config_map(&t.ns, "cm", "a");
+    t.deliver(&t.work("app", [&config]), "Healthy");
+    t.agent.process().kill();
+    t.link.silence();
+    t.cluster.delete(&config);
+    t.agent.start();
+    t.cluster.wait_exists(&config);
+    t.agent.process().wait_for_log("no answer in 20 s");
+    t.link.restore();
+    t.deliver(&t.work("app", [&config_map(&t.ns, "cm", "b")]), "Healthy");
+}
+
+#[test]
+fn a_settled_agent_asks_its_cluster_only_whether_it_lives() {
+    let t = World::builder().no_controllers().start();
+    t.deliver(&t.work("app", [&config_map(&t.ns, "cm", "a")]), "Healthy");
+    t.agent.wait_quiet();
+    let settled = t.agent.requests().len();
+    let since = || t.agent.requests().split_off(settled);
+    let requests = eventually("two heartbeats", since, |requests| requests.len() >= 2);
+    assert!(
+        requests.iter().all(|request| request.uri == "/livez"),
+        "{requests:#?}"
+    );
+}

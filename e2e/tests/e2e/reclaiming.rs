@@ -226,3 +226,17 @@ fn a_delete_waits_for_the_agent_unless_it_is_forced() {
     let left = ["deleted", "forced", "orphaned"].map(|name| value_on_cluster(&t, name).is_some());
     assert_eq!(left, [false, true, true]);
 }
+
+#[test]
+fn a_work_past_grpcs_default_limit_crosses_the_link_both_ways() {
+    let mut t = World::builder().no_controllers().start();
+    let part = |n| config_map(&t.ns, &format!("part-{n}"), &"x".repeat(900_000));
+    let work = t.work("large", &(0..5).map(part).collect::<Vec<_>>());
+    t.deliver(&work, "Healthy");
+    t.hub.restart_empty();
+    t.agent.token = Some(t.hub.join_token("c1"));
+    t.agent.start();
+    wait_unclaimed(&t, &["large"]);
+    t.hub.roadstead("reclaim large --cluster c1").ok();
+    assert!(t.hub.wait_health(&work, "Healthy")["spec"] == work["spec"]);
+}

@@ -147,6 +147,7 @@ impl Case<'_> {
             .send(Down::Removal(removal.into()))
             .await
             .map_err(unavailable)?;
+        // No work has this name. The agent answers in order, so the answer is a receipt.
         self.session.fetch("").await.map(drop).map_err(unavailable)
     }
 
