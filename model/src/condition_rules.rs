@@ -7,6 +7,7 @@ use crate::{
     cel::{self, Environment, Expression},
     manifest::{Identity, items, text},
     meta::Condition,
+    secrets,
     work::{ConditionRule, ConditionRuleType, STATUS_TRUNCATED, condition, cut},
 };
 
@@ -46,6 +47,8 @@ pub fn compile_message(source: &str) -> Result<Expression, cel::Error> {
 /// A well-known rule that is not defined for this kind yields no condition.
 pub fn evaluate(object: &Value, rules: &[ConditionRule]) -> Vec<Condition> {
     let converted = std::cell::LazyCell::new(|| cel::from_json(object));
+    // Viewers read messages, and must not learn a Secret's values.
+    let quotable = || (!secrets::holds_secret(object)).then(|| converted.clone());
     let mut budget = Budget::new(cel::STEPS_PER_OBJECT);
     let conditions = rules
         .iter()
@@ -55,12 +58,8 @@ pub fn evaluate(object: &Value, rules: &[ConditionRule]) -> Vec<Condition> {
                 ConditionRuleType::WellKnownConditions => Ok(well_known(object, &rule.condition)?),
                 ConditionRuleType::Cel => all_hold(&rule.cel_expressions, &converted, &mut budget),
             };
-            let outcome = result.and_then(|holds| {
-                Ok((
-                    holds,
-                    message(rule, holds, || converted.clone(), &mut budget)?,
-                ))
-            });
+            let outcome =
+                result.and_then(|holds| Ok((holds, message(rule, holds, quotable, &mut budget)?)));
             Some(match outcome {
                 Ok((holds, message)) => Condition::new(&rule.condition, holds, EVALUATED, message),
                 Err(message) => Condition::new(&rule.condition, false, EXPRESSION_ERROR, message),
@@ -99,15 +98,16 @@ fn all_hold(sources: &[String], object: &cel::Value, budget: &mut Budget) -> Res
 fn message(
     rule: &ConditionRule,
     holds: bool,
-    object: impl FnOnce() -> cel::Value,
+    object: impl FnOnce() -> Option<cel::Value>,
     budget: &mut Budget,
 ) -> Result<String, String> {
     let source = rule
         .message_expression
         .as_deref()
         .filter(|source| !source.is_empty());
-    let computed = source.map(|source| {
-        compile_message(source)?.text(&[("object", object()), ("result", holds.into())], budget)
+    let source = source.and_then(|source| Some((source, object()?)));
+    let computed = source.map(|(source, object)| {
+        compile_message(source)?.text(&[("object", object), ("result", holds.into())], budget)
     });
     let computed = computed
         .transpose()

@@ -3,6 +3,7 @@
 //! Everything here is pure: no I/O, no clock and no async runtime. The hub, the agent and the
 //! command line share it, so that they cannot disagree about a format or a verdict.
 
+pub mod access_token;
 pub mod assess;
 pub mod budget;
 pub mod builtin;
@@ -30,6 +31,7 @@ pub mod placement;
 pub mod probe;
 pub mod quantity;
 pub mod rollout;
+pub mod secrets;
 pub mod selector;
 pub mod work;
 pub mod yaml;

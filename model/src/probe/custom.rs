@@ -13,6 +13,7 @@ use crate::{
     condition_rules::compile_test,
     health::{Health, HealthState},
     health_probe::Probe,
+    secrets,
 };
 
 pub fn judge(object: &Value, probe: &Probe) -> Health {
@@ -48,6 +49,8 @@ pub fn judge(object: &Value, probe: &Probe) -> Health {
     let computed = probe
         .message
         .as_deref()
+        // Viewers read messages, and must not learn a Secret's values.
+        .filter(|_| !secrets::holds_secret(object))
         .map(|source| compile_test(source)?.text(&variables, &mut budget));
     let message = match computed {
         Some(Ok(message)) if !message.is_empty() => message,

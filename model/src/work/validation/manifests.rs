@@ -9,7 +9,7 @@ use crate::{
     findings::{Fault, Findings},
     helm::Hook,
     manifest::Identity,
-    names,
+    names, secrets,
 };
 
 pub(super) fn check(manifests: &[Value], findings: &mut Findings) {
@@ -29,6 +29,11 @@ pub(super) fn check(manifests: &[Value], findings: &mut Findings) {
             continue;
         }
         let identity = Identity::of(manifest);
+        if secrets::is_hidden_secret(manifest) {
+            let detail =
+                format!("{identity} is a viewer's copy, with its values hidden; use the original");
+            findings.error(Fault::Invalid, &field, detail);
+        }
         if Hook::of(manifest).is_some_and(|hook| !hook.ever_runs()) {
             let detail =
                 format!("{identity} is never created: only install and upgrade hooks are run");
