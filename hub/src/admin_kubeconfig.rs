@@ -1,112 +1,244 @@
-//! `admin.kubeconfig`, the only place where the administrator's token is written.
+//! `admin.kubeconfig`, the only place where the token named `admin` is written.
+//!
+//! Whoever can write the data directory can replace that token. They cannot open the database of a
+//! running hub, so they leave a marker, at which the hub takes the token from the file.
 
 use std::{
     fs, io,
     path::{Path, PathBuf},
+    time::{Duration, Instant},
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use ring::rand::{SecureRandom, SystemRandom};
-use roadstead_model::yaml;
-use serde_json::{Value, json};
+use http::Uri;
+use roadstead_model::{
+    access_token::{self, AccessToken, KUBECONFIG_CLUSTER, Role},
+    manifest::text,
+    yaml,
+};
+use serde_json::Value;
 
-use crate::pki;
+use crate::{
+    data_dir::{self, DataDir},
+    kinds::{AccessTokens, Kind},
+    options::https_url,
+    pki,
+    registry::{self, Registry},
+    store::Write,
+};
 
 pub const FILE_NAME: &str = "admin.kubeconfig";
-const CLUSTER: &str = "roadstead";
-const USER: &str = "roadstead-admin";
-const TOKEN_BYTES: usize = 32;
+const MARKER: &str = "admin.kubeconfig.new-token";
+const ADMIN: &str = "admin";
+const CA_FIELD: &str = "certificate-authority-data";
+const MARKER_PERIOD: Duration = Duration::from_secs(1);
+const ADOPTION_DEADLINE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot read or write {0}")]
     File(PathBuf, #[source] io::Error),
+    #[error("{0} is missing; check --data-dir, or make a new token with --new")]
+    Missing(PathBuf),
     #[error(
-        "{0} no longer has the cluster {CLUSTER} and the token of the user {USER}; remove it to get a new token"
+        "{0} no longer has the hub's cluster and the admin token; remove it to get a new token"
     )]
     Unrecognised(PathBuf),
-    #[error("the system has no source of random numbers")]
-    NoRandomness,
+    #[error("cannot store the admin token")]
+    Registry(#[from] registry::Error),
+    #[error(transparent)]
+    DataDir(#[from] data_dir::Error),
+    #[error("the new token is written, but the hub has not taken it up; see the hub's log")]
+    NotAdopted,
 }
 
-/// Points the file at `server`, making it and a new token if it is missing. Returns the token.
-pub fn refresh(data_dir: &Path, server: &str, ca_pem: &str) -> Result<String, Error> {
-    let path = data_dir.join(FILE_NAME);
-    let unrecognised = || Error::Unrecognised(path.clone());
-    let existing = match fs::read(&path) {
-        Ok(bytes) => Some(yaml::read_one(&bytes).map_err(|_| unrecognised())?),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-        Err(error) => return Err(Error::File(path, error)),
-    };
-    // kubectl rewrites the file to record a default namespace, so the rest of it is kept.
-    let mut config = match &existing {
-        Some(existing) => existing.clone(),
-        None => with_token(&new_token()?),
-    };
-    let token = entry(&mut config, "user", USER).and_then(|user| user["token"].as_str());
-    let token = token
-        .filter(|token| token.len() >= TOKEN_BYTES)
-        .ok_or_else(unrecognised)?
-        .to_owned();
-    let cluster = entry(&mut config, "cluster", CLUSTER).ok_or_else(unrecognised)?;
-    cluster["server"] = server.into();
-    cluster["certificate-authority-data"] = BASE64_STANDARD.encode(ca_pem).into();
-    if existing.as_ref() != Some(&config) {
-        let written = pki::write_private(&path, format!("{config:#}\n").as_bytes());
-        written.map_err(|error| Error::File(path, error))?;
+/// Print the administrator's kubeconfig. The hub may be running
+#[derive(Debug, clap::Parser)]
+#[command(name = "admin-kubeconfig")]
+pub struct Command {
+    /// The hub's data directory
+    #[arg(long, env = "ROADSTEAD_DATA_DIR", value_name = "DIR")]
+    data_dir: PathBuf,
+    /// The address to print in place of the advertised one
+    #[arg(long, value_name = "URL", value_parser = https_url)]
+    server: Option<Uri>,
+    /// Make a new token named admin, and revoke the one before
+    #[arg(long)]
+    new: bool,
+}
+
+impl Command {
+    pub fn run(self) -> Result<String, Error> {
+        let dir = &self.data_dir;
+        let ca_path = dir.join(pki::CERTIFICATE_FILE);
+        let own_ca = fs::read(&ca_path).map_err(|error| Error::File(ca_path, error))?;
+        let own_ca = BASE64_STANDARD.encode(own_ca);
+        if self.new {
+            mint(dir, &own_ca)?;
+        }
+        let mut file = File::read(dir)?.ok_or_else(|| Error::Missing(dir.join(FILE_NAME)))?;
+        if let Some(server) = self.server {
+            let cluster = file.cluster()?;
+            let advertised = text(&cluster["server"]).parse::<Uri>().ok();
+            // Under other names than the organisation's certificate has, the hub shows its own.
+            if cluster[CA_FIELD].is_null()
+                && advertised.is_none_or(|url| url.host() != server.host())
+            {
+                cluster[CA_FIELD] = own_ca.into();
+            }
+            cluster["server"] = server.to_string().trim_end_matches('/').into();
+        }
+        Ok(file.text())
     }
-    Ok(token)
 }
 
-fn new_token() -> Result<String, Error> {
-    let mut secret = [0; TOKEN_BYTES];
-    SystemRandom::new()
-        .fill(&mut secret)
-        .map_err(|_| Error::NoRandomness)?;
-    Ok(hex::encode(secret))
+fn mint(dir: &Path, own_ca: &str) -> Result<(), Error> {
+    // Held, if no hub runs, so that none starts half-way.
+    let stopped = match DataDir::lock(dir) {
+        Err(data_dir::Error::InUse(_)) => None,
+        other => Some(other?),
+    };
+    let mut file = File::new(dir, "https://127.0.0.1:7443", own_ca);
+    if let Ok(Some(mut earlier)) = File::read(dir)
+        && let Ok(cluster) = earlier.cluster()
+    {
+        *file.cluster()? = cluster.take();
+    }
+    file.write()?;
+    mark(dir)?;
+    let start = Instant::now();
+    while stopped.is_none() && dir.join(MARKER).exists() {
+        if start.elapsed() > ADOPTION_DEADLINE {
+            return Err(Error::NotAdopted);
+        }
+        std::thread::sleep(MARKER_PERIOD / 10);
+    }
+    Ok(())
 }
 
-fn with_token(token: &str) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{"name": CLUSTER, "cluster": {}}],
-        "users": [{"name": USER, "user": {"token": token}}],
-        "contexts": [{"name": CLUSTER, "context": {"cluster": CLUSTER, "user": USER}}],
-        "current-context": CLUSTER,
-    })
+/// Points the file at the hub, making it and a new token if it is missing. Call it before anything
+/// else writes to the store.
+pub async fn refresh(dir: &Path, address: &AccessTokens, registry: &Registry) -> Result<(), Error> {
+    let existing = File::read(dir)?;
+    // In a database that has been used, a missing token is a revoked one.
+    if existing.is_none() || registry.store().view().revision() == 0 {
+        mark(dir)?;
+    }
+    let before = existing.as_ref().map(File::text);
+    // kubectl rewrites the file to record a default namespace, so the rest of it is kept.
+    let mut file = existing.unwrap_or_else(|| File::new(dir, "", ""));
+    let cluster = file.cluster()?;
+    cluster["server"] = address.hub_url.as_str().into();
+    cluster[CA_FIELD] = address.ca_bundle.as_str().into();
+    if let Some(fields) = cluster.as_object_mut() {
+        fields.retain(|_, value| value != "");
+    }
+    if before != Some(file.text()) {
+        file.write()?;
+    }
+    adopt_if_marked(dir, registry).await
 }
 
-/// The `cluster` or `user` of this name.
-fn entry<'a>(config: &'a mut Value, sort: &str, name: &str) -> Option<&'a mut Value> {
-    let mut entries = config
-        .get_mut(format!("{sort}s"))?
-        .as_array_mut()?
-        .iter_mut();
-    entries
-        .find(|entry| entry["name"] == name)?
-        .get_mut(sort)
-        .filter(|body| body.is_object())
+/// Runs until dropped.
+pub async fn follow(dir: PathBuf, registry: Registry) {
+    loop {
+        tokio::time::sleep(MARKER_PERIOD).await;
+        if let Err(error) = adopt_if_marked(&dir, &registry).await {
+            tracing::error!("{:#}", anyhow::Error::from(error));
+            tokio::time::sleep(ADOPTION_DEADLINE).await;
+        }
+    }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+async fn adopt_if_marked(dir: &Path, registry: &Registry) -> Result<(), Error> {
+    let marker = dir.join(MARKER);
+    if !marker.exists() {
+        return Ok(());
+    }
+    let mut file = File::read(dir)?.ok_or_else(|| Error::Missing(dir.join(FILE_NAME)))?;
+    adopt(&file.bearer()?, registry).await?;
+    tracing::info!("took the admin token from {FILE_NAME}");
+    fs::remove_file(&marker).map_err(|error| Error::File(marker, error))
+}
 
-    #[test]
-    fn the_token_stays_while_the_address_follows_and_removal_revokes_it() {
-        let dir = tempfile::tempdir().unwrap();
-        let path = dir.path().join(FILE_NAME);
-        let first = refresh(dir.path(), "https://one", "CA").unwrap();
-        assert_eq!(refresh(dir.path(), "https://two", "CA").unwrap(), first);
-        assert!(fs::read_to_string(&path).unwrap().contains("https://two"));
+async fn adopt(bearer: &str, registry: &Registry) -> Result<(), registry::Error> {
+    let store = registry.store();
+    let earlier = store.view().get(AccessTokens::RESOURCE, "", ADMIN).cloned();
+    if let Some(earlier) = earlier {
+        store.commit(vec![Write::remove(&earlier)]).await?;
+    }
+    let mut token = AccessToken::default();
+    token.metadata.name = ADMIN.into();
+    token.spec.role = Some(Role::Admin);
+    let creation = registry.prepare::<AccessTokens>(None, &token).await?;
+    let creation = creation.map(|write| AccessTokens::with_bearer(write, bearer));
+    store.commit(creation.into_iter().collect()).await?;
+    Ok(())
+}
 
-        fs::write(&path, "users: 3").unwrap();
-        assert!(matches!(
-            refresh(dir.path(), "https://two", "CA"),
-            Err(Error::Unrecognised(_))
-        ));
-        fs::remove_file(&path).unwrap();
-        assert_ne!(refresh(dir.path(), "https://two", "CA").unwrap(), first);
+fn mark(dir: &Path) -> Result<(), Error> {
+    let path = dir.join(MARKER);
+    pki::write_private(&path, b"").map_err(|error| Error::File(path, error))
+}
+
+struct File {
+    path: PathBuf,
+    config: Value,
+}
+
+impl File {
+    /// With a new token.
+    fn new(dir: &Path, server: &str, ca_bundle: &str) -> Self {
+        let config = access_token::kubeconfig(server, ca_bundle, &AccessTokens::new_bearer(ADMIN));
+        Self {
+            path: dir.join(FILE_NAME),
+            config,
+        }
+    }
+
+    fn read(dir: &Path) -> Result<Option<Self>, Error> {
+        let path = dir.join(FILE_NAME);
+        match fs::read(&path).map(|bytes| yaml::read_one(&bytes)) {
+            Ok(Ok(config)) => Ok(Some(Self { path, config })),
+            Ok(Err(_)) => Err(Error::Unrecognised(path)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(Error::File(path, error)),
+        }
+    }
+
+    fn text(&self) -> String {
+        format!("{:#}\n", self.config)
+    }
+
+    fn write(&self) -> Result<(), Error> {
+        pki::write_private(&self.path, self.text().as_bytes())
+            .map_err(|error| Error::File(self.path.clone(), error))
+    }
+
+    fn cluster(&mut self) -> Result<&mut Value, Error> {
+        self.entry("cluster", KUBECONFIG_CLUSTER)
+    }
+
+    fn bearer(&mut self) -> Result<String, Error> {
+        let user = self.entry("user", &access_token::kubeconfig_user(ADMIN))?;
+        let bearer = Some(text(&user["token"]).to_owned());
+        let bearer = bearer.filter(|bearer| access_token::name_in(bearer) == Some(ADMIN));
+        bearer.ok_or_else(|| Error::Unrecognised(self.path.clone()))
+    }
+
+    /// The `cluster` or `user` of this name.
+    fn entry(&mut self, sort: &str, name: &str) -> Result<&mut Value, Error> {
+        let entries = self
+            .config
+            .get_mut(format!("{sort}s"))
+            .and_then(Value::as_array_mut);
+        let entry = entries
+            .into_iter()
+            .flatten()
+            .find(|entry| entry["name"] == name);
+        let body = entry
+            .and_then(|entry| entry.get_mut(sort))
+            .filter(|body| body.is_object());
+        body.ok_or_else(|| Error::Unrecognised(self.path.clone()))
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod admin_kubeconfig;
 pub mod agents;
+pub mod aggregation;
 pub mod api;
 pub mod auth;
 pub mod clock;
@@ -13,6 +14,7 @@ pub mod kinds;
 pub mod listener;
 pub mod options;
 pub mod pki;
+pub mod provided_certificate;
 pub mod random;
 pub mod registry;
 pub mod republish;

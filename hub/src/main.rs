@@ -1,13 +1,13 @@
 //! `roadstead-hub`.
 
 use std::{
-    io::{IsTerminal, stderr},
+    io::{IsTerminal, Write, stderr, stdout},
     process::ExitCode,
 };
 
 use anyhow::Context;
-use clap::Parser;
-use roadstead_hub::{options::Options, server};
+use clap::{CommandFactory, FromArgMatches};
+use roadstead_hub::{admin_kubeconfig, options::Options, server};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
@@ -16,13 +16,28 @@ use tracing_subscriber::EnvFilter;
 const STACK_BYTES: usize = 8 << 20;
 
 fn main() -> ExitCode {
-    match run(Options::parse()) {
+    let command = Options::command().subcommand(admin_kubeconfig::Command::command());
+    let command = command
+        .subcommand_negates_reqs(true)
+        .args_conflicts_with_subcommands(true)
+        .disable_help_subcommand(true);
+    let arguments = command.get_matches();
+    let outcome = match arguments.subcommand() {
+        Some((_, arguments)) => print_kubeconfig(arguments),
+        None => run(Options::from_arg_matches(&arguments).unwrap_or_else(|error| error.exit())),
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("roadstead-hub: {error:#}");
             ExitCode::FAILURE
         }
     }
+}
+
+fn print_kubeconfig(arguments: &clap::ArgMatches) -> anyhow::Result<()> {
+    let kubeconfig = admin_kubeconfig::Command::from_arg_matches(arguments)?.run()?;
+    Ok(stdout().write_all(kubeconfig.as_bytes())?)
 }
 
 fn run(options: Options) -> anyhow::Result<()> {

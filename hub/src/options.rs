@@ -6,7 +6,7 @@ use http::Uri;
 
 use crate::{
     agents::{self, duration},
-    store,
+    aggregation, provided_certificate, store,
 };
 
 /// Delivers Kubernetes workloads to many clusters, and reports their health.
@@ -53,6 +53,20 @@ pub struct Options {
     pub tls_san: Vec<String>,
 
     #[command(flatten)]
+    pub certificate: provided_certificate::Options,
+
+    /// The key that encrypts the database. Made while the database is empty [default: DIR/encryption-key.json]
+    #[arg(long, env = "ROADSTEAD_ENCRYPTION_KEY_FILE", value_name = "FILE")]
+    pub encryption_key_file: Option<PathBuf>,
+
+    /// Where to record changes and refusals; - is standard output [default: DIR/audit.log]
+    #[arg(long, env = "ROADSTEAD_AUDIT_LOG", value_name = "FILE")]
+    pub audit_log: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub aggregation: aggregation::Options,
+
+    #[command(flatten)]
     pub agents: agents::Options,
 
     /// How long a watch or a paged list can be resumed
@@ -91,7 +105,7 @@ impl Options {
     }
 }
 
-fn https_url(text: &str) -> Result<Uri, String> {
+pub(crate) fn https_url(text: &str) -> Result<Uri, String> {
     let url = text.parse::<Uri>().ok();
     let url = url.filter(|url| {
         url.scheme_str() == Some("https") && url.host().is_some_and(|host| !host.is_empty())

@@ -24,7 +24,7 @@ use time::OffsetDateTime;
 const FORMAT_VERSION: u32 = 1;
 const AUTHORITY_FILE: &str = "ca.json";
 /// The certificate alone, for clients such as curl and grpcurl.
-const CERTIFICATE_FILE: &str = "ca.crt";
+pub const CERTIFICATE_FILE: &str = "ca.crt";
 /// Every agent pins the CA, so it must outlive the fleet.
 const AUTHORITY_LIFETIME: Duration = Duration::from_hours(30 * 365 * 24);
 /// Certificates start this early, for peers whose clocks are behind.

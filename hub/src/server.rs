@@ -9,17 +9,21 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     admin_kubeconfig,
     agents::Agents,
+    aggregation::Aggregation,
     api::Api,
-    auth::{self, Authenticator},
+    auth::{
+        self, Gate,
+        audit::{self, Audit},
+    },
     data_dir::DataDir,
     events, expiry, health_service,
-    kinds::{Clusters, JoinTokens, Kinds},
+    kinds::{AccessTokens, Clusters, JoinTokens, Kinds},
     listener,
     options::{Options, public_url},
     pki::{self, Authority},
     registry::Registry,
     republish,
-    store::Store,
+    store::{KEY_FILE, Store},
     tls,
 };
 
@@ -27,9 +31,19 @@ use crate::{
 pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Result<()> {
     let data_dir = DataDir::lock(&options.data_dir)?;
     let dir = data_dir.path();
-    let store = Store::open(dir, options.store_settings()).await;
+    let key_file = options
+        .encryption_key_file
+        .clone()
+        .unwrap_or_else(|| dir.join(KEY_FILE));
+    let store = Store::open_with_key(dir, &key_file, options.store_settings()).await;
     let store = store.with_context(|| format!("cannot open the database in {}", dir.display()))?;
     let authority = Authority::open(dir)?;
+    let audit_log = options
+        .audit_log
+        .clone()
+        .unwrap_or_else(|| dir.join(audit::FILE_NAME));
+    let audit = Audit::open(&audit_log)
+        .with_context(|| format!("cannot open the audit log {}", audit_log.display()))?;
 
     let (api_socket, api_address) = bind(options.listen, "--listen").await?;
     let (agent_socket, agent_address) = bind(options.agent_listen, "--agent-listen").await?;
@@ -39,45 +53,67 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
     let advertised: Vec<_> = advertised.into_iter().flatten().cloned().collect();
     let mut names = pki::serving_names(&[api_address, agent_address], &advertised);
     names.extend(options.tls_san.into_iter().filter(|name| !name.is_empty()));
-    let api_tls = tls::api_config(&authority, names.clone())?;
-    let agent_tls = tls::agent_config(&authority, names)?;
+    let service_host = options.aggregation.service_host();
+    names.extend(service_host.clone());
 
-    let token = admin_kubeconfig::refresh(dir, &api_url, authority.certificate_pem())?;
-    let authenticator = Arc::new(Authenticator::new(&token));
     let join_tokens = JoinTokens {
         ca_fingerprint: authority.fingerprint(),
         hub_url: agent_url.clone(),
     };
-    let registry = Registry::new(store.clone(), Kinds::all(join_tokens));
+    let kinds = Kinds::all(join_tokens);
+    let aggregation = Aggregation::connect(
+        &options.aggregation,
+        &kinds.clone().with(AccessTokens::default()),
+    )
+    .await?;
+    let front_proxy = aggregation.as_ref().map(|cluster| cluster.verifier());
+    let mut api_tls = tls::api_config(&authority, names.clone(), front_proxy)?;
+    let agent_tls = tls::agent_config(&authority, names)?;
+    let ca_pem = authority.certificate_pem().to_owned();
+    let access_tokens = AccessTokens {
+        ca_bundle: options
+            .certificate
+            .install(&mut api_tls, &api_url, service_host, &ca_pem)?,
+        hub_url: api_url.clone(),
+    };
+
+    let registry = Registry::new(store.clone(), kinds.with(access_tokens.clone()));
+    admin_kubeconfig::refresh(dir, &access_tokens, &registry).await?;
+    let gate = Gate::new(
+        store.clone(),
+        audit,
+        aggregation.clone(),
+        options.max_watches,
+    );
     let agents = Agents::start(
         registry.clone(),
         authority,
+        gate.clone(),
         options.agents,
         shutdown.clone(),
     );
     let health = health_service::router(store.clone(), shutdown.clone())?;
-    let guard = axum::middleware::from_fn_with_state(authenticator.clone(), auth::guard_grpc);
-    let api = Api::new(
-        registry.clone(),
-        authenticator,
-        options.max_watches,
-        shutdown.clone(),
-    )
-    .subresource::<Clusters>("reclaim", agents.clone())
-    .into_router()
-    .merge(health.route_layer(guard))
-    .merge(health_service::signpost());
+    let guard = axum::middleware::from_fn_with_state(gate.clone(), auth::guard_grpc);
+    let api = Api::new(registry.clone(), gate, shutdown.clone())
+        .subresource::<Clusters>("reclaim", agents.clone())
+        .into_router()
+        .merge(health.route_layer(guard))
+        .merge(health_service::signpost());
 
     // Each of these runs for as long as the hub does.
     let mut tasks = JoinSet::new();
     tasks.spawn(republish::run(store.clone()));
+    tasks.spawn(admin_kubeconfig::follow(dir.to_owned(), registry.clone()));
+    if let Some(aggregation) = aggregation {
+        tasks.spawn(aggregation.run(ca_pem));
+    }
     tasks.spawn(expiry::run(registry.clone()));
     tasks.spawn(events::run(registry));
 
     let kubeconfig = dir.join(admin_kubeconfig::FILE_NAME);
     tracing::info!(api = api_url, agents = agent_url, kubeconfig = %kubeconfig.display(), "serving");
     let served = futures::future::join(
-        listener::serve(api_socket, api_tls, api, shutdown.clone()),
+        listener::serve(api_socket, Arc::new(api_tls), api, shutdown.clone()),
         listener::serve(agent_socket, agent_tls, agents.router(), shutdown),
     );
     let outcome = tokio::select! {

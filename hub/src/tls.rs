@@ -21,12 +21,17 @@ use crate::pki::{Authority, Error};
 
 const SERVING_LIFETIME: Duration = Duration::from_hours(90 * 24);
 
-/// For the API port. Callers prove who they are inside HTTP.
+/// For the API port. Callers prove who they are inside HTTP, all but a front proxy.
 pub fn api_config(
     authority: &Arc<Authority>,
     names: Vec<String>,
-) -> Result<Arc<ServerConfig>, Error> {
-    config(authority, names, WebPkiClientVerifier::no_client_auth()).map(Arc::new)
+    front_proxy: Option<Arc<dyn ClientCertVerifier>>,
+) -> Result<ServerConfig, Error> {
+    config(
+        authority,
+        names,
+        front_proxy.unwrap_or_else(WebPkiClientVerifier::no_client_auth),
+    )
 }
 
 /// For the agents' port. A certificate must be this CA's, and only joining works without one.
@@ -39,18 +44,14 @@ pub fn agent_config(
     let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider())
         .allow_unauthenticated()
         .build()?;
-    let mut config = config(authority, names, verifier)?;
-    // A resumed session would skip the check of the certificate's dates.
-    config.session_storage = Arc::new(NoServerSessionStorage {});
-    config.send_tls13_tickets = 0;
-    Ok(Arc::new(config))
+    config(authority, names, verifier).map(Arc::new)
 }
 
 #[expect(
     deprecated,
     reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
 )]
-fn provider() -> Arc<CryptoProvider> {
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
 
@@ -64,11 +65,17 @@ fn config(
         authority: authority.clone(),
         names,
     };
+    let checks_clients = clients.offer_client_auth();
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(clients)
         .with_cert_resolver(Arc::new(certificate));
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    if checks_clients {
+        // A resumed session would skip the check of the certificate's dates.
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
+    }
     Ok(config)
 }
 

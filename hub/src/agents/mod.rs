@@ -36,6 +36,7 @@ use tonic::Status;
 
 use self::seat::Seat;
 use crate::{
+    auth::Gate,
     pki::Authority,
     registry::Registry,
     store::{self, Store},
@@ -74,6 +75,7 @@ pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
 pub struct Agents {
     registry: Registry,
     authority: Arc<Authority>,
+    gate: Arc<Gate>,
     options: Options,
     shutdown: CancellationToken,
     /// By cluster name.
@@ -89,12 +91,14 @@ impl Agents {
     pub fn start(
         registry: Registry,
         authority: Arc<Authority>,
+        gate: Arc<Gate>,
         options: Options,
         shutdown: CancellationToken,
     ) -> Arc<Self> {
         let agents = Arc::new(Self {
             registry,
             authority,
+            gate,
             options,
             shutdown,
             seats: Mutex::default(),

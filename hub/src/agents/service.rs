@@ -6,7 +6,7 @@ use axum::Router;
 use futures::{StreamExt, stream::BoxStream};
 use jiff::Timestamp;
 use rcgen::PublicKey;
-use roadstead_model::limits;
+use roadstead_model::{join_token::Token, limits};
 use roadstead_proto::agent::{
     AgentMessage, Credentials, HubMessage, JoinRequest, RenewRequest,
     agent_service_server::{AgentService, AgentServiceServer, SERVICE_NAME},
@@ -15,6 +15,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::{Agents, greeting, join::Admission, session};
 use crate::{
+    auth::TOO_MANY_FAILURES,
     listener::Peer,
     pki::{self, AgentIdentity},
     store::CLUSTERS,
@@ -106,18 +107,26 @@ impl AgentService for Service {
         let from = request
             .extensions()
             .get::<Peer>()
-            .map(|peer| peer.address.to_string());
+            .map(|peer| peer.address.ip().to_canonical());
         let request = request.into_inner();
-        let key = requested_key(&request.certificate_request)?;
-        match self.0.join(&request.cluster, &request.token, &key).await {
-            Ok(registration) => {
-                tracing::info!(cluster = request.cluster, from, "an agent joined");
-                self.issue(&key, &request.cluster, &registration)
+        let (gate, cluster) = (&self.0.gate, &request.cluster);
+        let joined = async {
+            let key = requested_key(&request.certificate_request)?;
+            let registration = self.0.join(cluster, &request.token, &key).await?;
+            self.issue(&key, cluster, &registration)
+        };
+        match joined.await {
+            Ok(credentials) => {
+                tracing::info!(cluster, ?from, "an agent joined");
+                let token = request.token.parse::<Token>().map(|token| token.name);
+                gate.audit_join(from, cluster, &token.unwrap_or_default());
+                Ok(credentials)
             }
-            Err(error) => {
-                tracing::info!(from, %error, "an agent could not join");
-                Err(error.into())
+            Err(status) if gate.fail_join(from, cluster, status.message()).await => {
+                tracing::info!(?from, error = status.message(), "an agent could not join");
+                Err(status)
             }
+            Err(_) => Err(Status::resource_exhausted(TOO_MANY_FAILURES)),
         }
     }
 

@@ -12,7 +12,7 @@ use roadstead_model::{findings::Fault, work::cut};
 use serde_json::{Value, json};
 
 use crate::{
-    auth::{Denied, Unauthenticated},
+    auth::{Denied, Lapse, Unauthenticated},
     kinds::Names,
     registry, store,
 };
@@ -146,13 +146,30 @@ impl IntoResponse for Failure {
 
 impl From<Unauthenticated> for Failure {
     fn from(error: Unauthenticated) -> Self {
-        Self::new(StatusCode::UNAUTHORIZED, "Unauthorized", error)
+        match error {
+            Unauthenticated::TooOften => Self::too_many(error),
+            _ => Self::new(StatusCode::UNAUTHORIZED, "Unauthorized", error),
+        }
+    }
+}
+
+impl From<Lapse> for Failure {
+    fn from(lapse: Lapse) -> Self {
+        match lapse {
+            Lapse::Moved => Self::new(StatusCode::GONE, "Expired", lapse),
+            _ => Unauthenticated::Lapsed(lapse).into(),
+        }
     }
 }
 
 impl From<Denied> for Failure {
     fn from(error: Denied) -> Self {
-        Self::new(StatusCode::FORBIDDEN, "Forbidden", error)
+        match error {
+            Denied::Forbidden { .. } => Self::new(StatusCode::FORBIDDEN, "Forbidden", error),
+            Denied::Undecided(_) => {
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", error)
+            }
+        }
     }
 }
 

@@ -13,18 +13,26 @@ use tokio::{
 };
 
 use super::{Call, Failure, answer::JSON};
+use crate::auth::Quota;
 
-const READ_DEADLINE: Duration = Duration::from_secs(60);
+pub(super) const READ_DEADLINE: Duration = Duration::from_secs(60);
 const WAIT_DEADLINE: Duration = Duration::from_secs(10);
 /// Bodies below this never wait, so that large uploads cannot starve ordinary writes.
 const SMALL_BYTES: usize = 64 * 1024;
 
 /// The bytes of large bodies that may be in hand at once. Parsed, they take several times as much.
-pub(super) struct Budget(Arc<Semaphore>);
+pub(super) struct Budget {
+    all: Arc<Semaphore>,
+    /// So that one slow caller leaves room for the others.
+    each: Quota,
+}
 
 impl Default for Budget {
     fn default() -> Self {
-        Self(Arc::new(Semaphore::new(2 * REQUEST_BODY_BYTES)))
+        Self {
+            all: Arc::new(Semaphore::new(2 * REQUEST_BODY_BYTES)),
+            each: Quota::new(REQUEST_BODY_BYTES),
+        }
     }
 }
 
@@ -34,7 +42,7 @@ pub(super) struct Received {
     /// The lines on which a key repeats an earlier one.
     pub repeated_keys: Vec<usize>,
     /// Keep it for as long as the value.
-    pub share: Option<OwnedSemaphorePermit>,
+    pub share: Option<[OwnedSemaphorePermit; 2]>,
 }
 
 /// Without parameters such as `charset`. JSON if there is none.
@@ -79,12 +87,17 @@ pub(super) async fn read(call: &Call, body: Body) -> Result<Received, Failure> {
     }
     let mut share = None;
     if declared >= SMALL_BYTES as u64 {
-        let wait = call
-            .api
-            .bodies
-            .0
-            .clone()
-            .acquire_many_owned(declared as u32);
+        let Budget { all, each } = &call.api.bodies;
+        let wait = async {
+            let own = each
+                .of(&call.caller.name)
+                .acquire_many_owned(declared as u32)
+                .await?;
+            all.clone()
+                .acquire_many_owned(declared as u32)
+                .await
+                .map(|shared| [own, shared])
+        };
         let granted = timeout(WAIT_DEADLINE, wait).await.ok().and_then(Result::ok);
         share = Some(
             granted

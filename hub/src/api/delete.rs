@@ -138,7 +138,10 @@ async fn delete(
         let writes = call.api.registry.prepare_delete(&record, &order.options)?;
         let written = match order.dry_run || writes.is_empty() {
             true => store.preview(writes),
-            false => store.commit(writes).await,
+            false => store
+                .commit(writes)
+                .await
+                .inspect(|written| call.audit_commit(written)),
         };
         match written {
             Ok(written) => {

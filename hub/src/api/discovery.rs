@@ -18,7 +18,25 @@ const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGrou
 const KUBERNETES: (&str, &str) = ("1", "34");
 
 /// Answered without the store.
-const BUILT_IN: [(Names, Verb); 2] = [
+const BUILT_IN: [(Names, Verb); 4] = [
+    (
+        built_in(
+            "authorization.k8s.io",
+            "SelfSubjectAccessReview",
+            "selfsubjectaccessreviews",
+            &[],
+        ),
+        Verb::Create,
+    ),
+    (
+        built_in(
+            "authorization.k8s.io",
+            "SelfSubjectRulesReview",
+            "selfsubjectrulesreviews",
+            &[],
+        ),
+        Verb::Create,
+    ),
     (built_in("", "Namespace", "namespaces", &["ns"]), Verb::Get),
     (
         built_in(

@@ -1,7 +1,9 @@
 //! The Kubernetes-style HTTP API.
 
 mod answer;
+mod audited;
 mod body;
+mod can_i;
 mod delete;
 mod discovery;
 mod openapi;
@@ -34,7 +36,7 @@ use self::{
     route::{Route, Target},
 };
 use crate::{
-    auth::{Access, Authenticator, Caller, Verb, authorize},
+    auth::{Access, Caller, Gate, Permit, Verb},
     kinds::{AnyKind, Form, Kind},
     registry::{self, Registry},
     store::{Key, Store},
@@ -49,11 +51,11 @@ pub trait Subresource: Send + Sync {
 
 pub struct Api {
     registry: Registry,
-    authenticator: Arc<Authenticator>,
+    gate: Arc<Gate>,
     endpoints: Vec<Endpoint>,
     bodies: body::Budget,
     turns: write::Turns,
-    watches: watch::Quota,
+
     shutdown: CancellationToken,
 }
 
@@ -77,11 +79,14 @@ impl Endpoint {
 struct Call {
     api: Arc<Api>,
     caller: Caller,
+    permit: Permit,
+    verb: Verb,
     endpoint: Endpoint,
     /// Empty for all namespaces, and for a cluster-scoped kind.
     namespace: String,
     /// Empty for the collection.
     name: String,
+    subresource: String,
     query: Query,
     headers: HeaderMap,
 }
@@ -101,13 +106,8 @@ impl Call {
 }
 
 impl Api {
-    /// `max_watches` is for each caller. Watches end at `shutdown`.
-    pub fn new(
-        registry: Registry,
-        authenticator: Arc<Authenticator>,
-        max_watches: usize,
-        shutdown: CancellationToken,
-    ) -> Self {
+    /// Watches end at `shutdown`.
+    pub fn new(registry: Registry, gate: Arc<Gate>, shutdown: CancellationToken) -> Self {
         let endpoints = registry.kinds().iter().flat_map(|kind| {
             let forms = kind.served_forms().into_iter();
             forms.map(|form| Endpoint {
@@ -119,10 +119,10 @@ impl Api {
         Self {
             endpoints: endpoints.collect(),
             registry,
-            authenticator,
+            gate,
             bodies: body::Budget::default(),
             turns: write::Turns::default(),
-            watches: watch::Quota::new(max_watches),
+
             shutdown,
         }
     }
@@ -170,7 +170,7 @@ async fn serve(State(api): State<Arc<Api>>, request: Request) -> Response {
 
 async fn dispatch(api: Arc<Api>, request: Request) -> Result<Response, Failure> {
     let (parts, body) = request.into_parts();
-    let caller = api.authenticator.authenticate(&parts.headers)?;
+    let caller = api.gate.authenticate(&parts).await?;
     let segments = route::segments(parts.uri.path());
     let (endpoints, headers) = (&api.endpoints, &parts.headers);
     let found = match (Route::of(&segments, endpoints), parts.method) {
@@ -185,31 +185,46 @@ async fn dispatch(api: Arc<Api>, request: Request) -> Result<Response, Failure> 
                 subresource,
             } = target;
             let resource = endpoint.kind.resource();
-            authorize(
-                &caller,
-                &Access {
-                    verb,
-                    resource,
-                    subresource,
-                    namespace,
-                    name,
-                },
-            )?;
+            // As in Kubernetes, a right to one name covers a list or a watch of that name.
+            let selected = query
+                .fields
+                .required("metadata.name")
+                .filter(|_| name.is_empty() && !verb.writes());
+            let access = Access {
+                verb,
+                resource,
+                subresource,
+                namespace,
+                name: selected.unwrap_or(name),
+            };
+            let permit = caller.demand(&access).await?;
             let call = Call {
                 api: api.clone(),
                 caller,
+                permit,
+                verb,
                 endpoint: endpoint.clone(),
                 namespace: namespace.to_owned(),
                 name: name.to_owned(),
+                subresource: subresource.to_owned(),
                 query,
                 headers: parts.headers,
             };
-            return act(Arc::new(call), verb, subresource, body).await;
+            return match verb.writes() {
+                true => audited::write(Arc::new(call), body).await,
+                false => act(Arc::new(call), body).await,
+            };
         }
         (Some(Route::WhoAmI), Method::POST) => Some(answer::json(
             StatusCode::CREATED,
             &discovery::self_review(&caller),
         )),
+        (Some(Route::CanI), Method::POST) => {
+            Some(can_i::access(&caller, endpoints, headers, body).await?)
+        }
+        (Some(Route::WhatCanI), Method::POST) => {
+            Some(can_i::rules(&caller, endpoints, headers, body).await?)
+        }
         (Some(Route::Groups { core }), Method::GET) => {
             Some(discovery::groups(endpoints, core, headers))
         }
@@ -237,12 +252,8 @@ async fn dispatch(api: Arc<Api>, request: Request) -> Result<Response, Failure> 
     found.ok_or_else(Failure::no_such_path)
 }
 
-async fn act(
-    call: Arc<Call>,
-    verb: Verb,
-    subresource: &str,
-    body: Body,
-) -> Result<Response, Failure> {
+async fn act(call: Arc<Call>, body: Body) -> Result<Response, Failure> {
+    let (verb, subresource) = (call.verb, call.subresource.as_str());
     let mut actions = call.endpoint.subresources.iter();
     if let Some((_, action)) = actions.find(|(name, _)| *name == subresource) {
         if call.query.dry_run {
@@ -254,6 +265,7 @@ async fn act(
         let outcome = action
             .post(&call.caller, call.key(), received.value)
             .await?;
+        call.audit_action(&outcome);
         return Ok(answer::json(StatusCode::OK, &outcome));
     }
     match verb {

@@ -27,6 +27,7 @@ pub(super) async fn get(call: Arc<Call>) -> Result<Response, Failure> {
     let item = {
         let view = call.store().view();
         view.at(&call.key())
+            .filter(|record| call.permit.covers(record))
             .map(|record| Item::current(record.clone(), &view))
     };
     let json = renderer

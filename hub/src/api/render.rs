@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::{HeaderMap, StatusCode, header::ACCEPT};
-use roadstead_model::meta::ObjectMeta;
+use roadstead_model::{meta::ObjectMeta, secrets};
 use serde_json::{Value, json};
 
 use super::{Call, Failure, query::IncludeObject, select::Item};
@@ -85,9 +85,11 @@ impl Renderer {
             Shape::Metadata => {
                 let mut meta = loaded.meta.clone();
                 meta.annotations.remove(LAST_APPLIED);
-                partial(&meta)
+                self.partial(&meta)
             }
-            Shape::Table => self.table_row(&item.row(), &partial(&item.record.versioned_meta())),
+            Shape::Table => {
+                self.table_row(&item.row(), &self.partial(&item.record.versioned_meta()))
+            }
         };
         Ok(self.alone(element, item))
     }
@@ -137,12 +139,12 @@ impl Renderer {
         Ok(match (self.shape, self.call.query.include_object) {
             (Shape::Whole, _) => self.whole(item).await?,
             (Shape::Metadata, _) => {
-                partial(&meta_without_content(self.call.store(), &item.record).await?)
+                self.partial(&meta_without_content(self.call.store(), &item.record).await?)
             }
             (Shape::Table, IncludeObject::None) => self.table_row(&item.row(), "null"),
             // From the cache alone, so that a table of a large fleet reads no rows.
             (Shape::Table, IncludeObject::Metadata) => {
-                self.table_row(&item.row(), &partial(&item.record.versioned_meta()))
+                self.table_row(&item.row(), &self.partial(&item.record.versioned_meta()))
             }
             (Shape::Table, IncludeObject::Object) => {
                 self.table_row(&item.row(), &self.whole(item).await?)
@@ -157,7 +159,7 @@ impl Renderer {
         self.whole_from(&item.row(), &loaded, status.as_deref())
     }
 
-    /// Every spec and status that the API shows passes through here. The spec is not parsed.
+    /// Every spec and status that the API shows passes through here. For most callers, it is not parsed.
     fn whole_from(
         &self,
         row: &Row,
@@ -166,14 +168,19 @@ impl Renderer {
     ) -> Result<String, Failure> {
         let endpoint = &self.call.endpoint;
         let names = endpoint.form.names;
-        let json = format!(
+        let mut json = format!(
             r#"{{"apiVersion":"{}","kind":"{}","metadata":{},"spec":{},"status":{}}}"#,
             names.api_version(),
             names.kind,
-            to_json(&loaded.meta),
+            self.metadata(&loaded.meta),
             loaded.spec,
             endpoint.kind.published_json(status, row)?,
         );
+        if self.call.permit.hides_secrets() {
+            let mut object = parse_stored(&json, row.record)?;
+            secrets::hide(&mut object);
+            json = object.to_string();
+        }
         Ok(match endpoint.form.conversion {
             Some(conversion) => {
                 (conversion.from_stored)(parse_stored(&json, row.record)?).to_string()
@@ -207,11 +214,16 @@ impl Renderer {
         cells.extend(own(true));
         format!(r#"{{"cells":{},"object":{object}}}"#, to_json(&cells))
     }
-}
 
-fn partial(meta: &ObjectMeta) -> String {
-    format!(
-        r#"{{"apiVersion":"{META_VERSION}","kind":"{PARTIAL}","metadata":{}}}"#,
-        to_json(meta)
-    )
+    fn partial(&self, meta: &ObjectMeta) -> String {
+        format!(
+            r#"{{"apiVersion":"{META_VERSION}","kind":"{PARTIAL}","metadata":{}}}"#,
+            self.metadata(meta)
+        )
+    }
+
+    /// All metadata that the API shows passes through here.
+    fn metadata(&self, meta: &ObjectMeta) -> String {
+        to_json(&self.call.permit.censor(meta))
+    }
 }

@@ -19,6 +19,8 @@ pub(super) enum Route<'a> {
     Namespaces,
     Namespace(&'a str),
     WhoAmI,
+    CanI,
+    WhatCanI,
     Objects(Target<'a>),
 }
 
@@ -57,6 +59,18 @@ impl<'a> Route<'a> {
             ["api", "v1", "namespaces"] => Self::Namespaces,
             ["api", "v1", "namespaces", name] => Self::Namespace(name),
             ["apis", "authentication.k8s.io", "v1", "selfsubjectreviews"] => Self::WhoAmI,
+            [
+                "apis",
+                "authorization.k8s.io",
+                "v1",
+                "selfsubjectaccessreviews",
+            ] => Self::CanI,
+            [
+                "apis",
+                "authorization.k8s.io",
+                "v1",
+                "selfsubjectrulesreviews",
+            ] => Self::WhatCanI,
             ["api", version, ref rest @ ..] => {
                 Self::Objects(Target::of(endpoints, "", version, rest)?)
             }

@@ -96,6 +96,7 @@ impl Selection {
 
     pub fn matches(&self, row: &Row) -> bool {
         self.covers(row.record.key())
+            && self.call.permit.covers(row.record)
             && self.call.query.labels.matches(&row.record.meta().labels)
             && self
                 .terms

@@ -1,15 +1,15 @@
 //! Watches. Each reads the store's feed at its own pace, so a slow one delays nobody.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use axum::{body::Body, response::Response};
 use futures::StreamExt;
 use http::StatusCode;
-use parking_lot::Mutex;
+
 use roadstead_model::work::Reachability;
 use serde_json::json;
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    sync::mpsc,
     time::{Instant, interval_at, sleep},
 };
 use tokio_stream::wrappers::ReceiverStream;
@@ -22,6 +22,7 @@ use super::{
     select::{Item, Selection},
 };
 use crate::{
+    auth::Vigil,
     kinds::Row,
     store::{Change, Lagged, Record, Revision},
 };
@@ -32,40 +33,18 @@ const BOOKMARK_PERIOD: Duration = Duration::from_secs(30);
 /// A client that takes nothing for this long is cut off.
 const STALL_DEADLINE: Duration = Duration::from_secs(60);
 
-/// Bounds each caller's open watches.
-pub(super) struct Quota {
-    each: usize,
-    callers: Mutex<HashMap<String, Arc<Semaphore>>>,
-}
-
-impl Quota {
-    pub fn new(each: usize) -> Self {
-        Self {
-            each: each.min(Semaphore::MAX_PERMITS),
-            callers: Mutex::default(),
-        }
-    }
-
-    fn take(&self, caller: &str) -> Result<OwnedSemaphorePermit, Failure> {
-        let mut callers = self.callers.lock();
-        callers.retain(|_, open| open.available_permits() < self.each);
-        let open = callers
-            .entry(caller.to_owned())
-            .or_insert_with(|| Arc::new(Semaphore::new(self.each)));
-        open.clone().try_acquire_owned().map_err(|_| {
-            Failure::too_many(format!(
-                "{caller:?} has reached the limit of {} open watches",
-                self.each
-            ))
-        })
-    }
-}
-
 pub(super) async fn start(call: Arc<Call>) -> Result<Response, Failure> {
     let (renderer, selection) = (Renderer::new(call.clone())?, Selection::new(call.clone())?);
-    let permit = call.api.watches.take(&call.caller.name)?;
+    let permit = call.caller.open_watch().map_err(Failure::too_many)?;
     let (sender, receiver) = mpsc::channel(1);
     let watch = Watch {
+        vigil: Vigil::new(
+            &call.caller,
+            &call.permit,
+            call.query
+                .resource_version
+                .filter(|_| call.query.initial_events != Some(true)),
+        ),
         call,
         renderer,
         selection,
@@ -86,6 +65,7 @@ pub(super) async fn start(call: Arc<Call>) -> Result<Response, Failure> {
 }
 
 struct Watch {
+    vigil: Vigil,
     call: Arc<Call>,
     renderer: Renderer,
     selection: Selection,
@@ -114,7 +94,7 @@ impl Watch {
             // As an event, not as the response's code: that is where clients look for a 410.
             Err(End::Failed(failure)) => self.push("ERROR", &failure.status().to_string()),
         }
-        self.flush().await.ok();
+        self.hand_over().await.ok();
     }
 
     async fn follow(&mut self) -> Result<(), End> {
@@ -141,6 +121,7 @@ impl Watch {
                     continue;
                 }
                 _ = bookmarks.tick() => {}
+                () = self.vigil.expiry() => continue,
                 () = &mut over => open = false,
                 () = call.api.shutdown.cancelled() => open = false,
                 () = self.sender.closed() => return Err(End::Gone),
@@ -195,7 +176,16 @@ impl Watch {
             .extend([r#"{"type":""#, event, r#"","object":"#, object, "}\n"]);
     }
 
+    /// Sends what is pending, if the caller may still have it.
     async fn flush(&mut self) -> Result<(), End> {
+        if let Err(lapse) = self.vigil.check() {
+            self.pending.clear();
+            return Err(End::Failed(lapse.into()));
+        }
+        self.hand_over().await
+    }
+
+    async fn hand_over(&mut self) -> Result<(), End> {
         if self.pending.is_empty() {
             return Ok(());
         }

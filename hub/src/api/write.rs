@@ -140,9 +140,15 @@ async fn attempt(
         mut warnings,
         unknown_fields,
     } = prepared;
+    if record.is_none() {
+        call.authorize_creation(&meta.name).await?;
+    }
     let written = match call.query.dry_run || writes.is_empty() {
         true => store.preview(writes),
-        false => store.commit(writes).await,
+        false => store
+            .commit(writes)
+            .await
+            .inspect(|written| call.audit_commit(written)),
     };
     let after = match written {
         Ok(written) => written

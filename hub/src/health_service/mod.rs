@@ -19,6 +19,7 @@ use tonic_reflection::server::{Builder as Reflection, Error as ReflectionError};
 
 use self::query::Query;
 use crate::{
+    auth::{Access, Permit, Verb, Vigil, authorize_grpc},
     kinds::{Kind, Row, Works},
     store::{self, CLUSTERS, Record, Store, WORKS},
 };
@@ -77,6 +78,7 @@ impl HealthService for Service {
                 "both cluster and name are required",
             ));
         }
+        authorize_grpc(&request, Access::new(Verb::Get, WORKS, cluster, name)).await?;
         let (record, reachability) = {
             let view = self.store.view();
             (
@@ -110,8 +112,10 @@ impl HealthService for Service {
         &self,
         request: Request<wire::ListWorksRequest>,
     ) -> Result<Response<wire::ListWorksResponse>, Status> {
+        let (_, permit) =
+            authorize_grpc(&request, filtered(Verb::List, &request.get_ref().filter)).await?;
         let request = request.into_inner();
-        let query = Query::new(request.filter)?;
+        let query = Query::new(request.filter, permit)?;
         Ok(Response::new(
             query
                 .page(&self.store, request.page_size, &request.page_token)
@@ -121,41 +125,62 @@ impl HealthService for Service {
 
     async fn summarize_fleet(
         &self,
-        _: Request<wire::SummarizeFleetRequest>,
+        request: Request<wire::SummarizeFleetRequest>,
     ) -> Result<Response<wire::SummarizeFleetResponse>, Status> {
-        Ok(Response::new(summarize(&self.store.view())))
+        let (_, permit) = authorize_grpc(&request, filtered(Verb::List, &None)).await?;
+        Ok(Response::new(summarize(&self.store.view(), &permit)))
     }
 
     async fn watch_works(
         &self,
         request: Request<wire::WatchWorksRequest>,
     ) -> Result<Response<Self::WatchWorksStream>, Status> {
-        let query = Query::new(request.into_inner().filter)?;
-        let events = watch::events(&self.store, query)
+        let (caller, permit) =
+            authorize_grpc(&request, filtered(Verb::Watch, &request.get_ref().filter)).await?;
+        let place = caller.open_watch().map_err(Status::resource_exhausted)?;
+        let vigil = Vigil::new(&caller, &permit, None);
+        let query = Query::new(request.into_inner().filter, permit)?;
+        let events = vigil
+            .guard(watch::events(&self.store, query).boxed())
+            .map(move |event| {
+                let _counted = &place;
+                event?
+            })
             .take_until(self.shutdown.child_token().cancelled_owned());
         let last_word = futures::stream::iter([Err(Status::unavailable("the hub is stopping"))]);
         Ok(Response::new(events.chain(last_word).boxed()))
     }
 }
 
+fn filtered(verb: Verb, filter: &Option<wire::Filter>) -> Access<'_> {
+    Access::new(
+        verb,
+        WORKS,
+        filter.as_ref().map_or("", |filter| &filter.cluster),
+        "",
+    )
+}
+
 /// Visits each cluster, and no work.
-fn summarize(cache: &store::Cache) -> wire::SummarizeFleetResponse {
+fn summarize(cache: &store::Cache, permit: &Permit) -> wire::SummarizeFleetResponse {
     let count = |number: usize| u32::try_from(number).unwrap_or(u32::MAX);
     let mut totals = HealthState::ALL.map(|state| (state, 0));
-    for (_, counts) in cache.work_counts() {
+    for (_, counts) in cache
+        .work_counts()
+        .filter(|(cluster, _)| permit.covers_cluster(cluster))
+    {
         for (state, total) in &mut totals {
             *total += counts.get(*state);
         }
     }
-    let reachable = cache
-        .all(CLUSTERS)
-        .filter(|cluster| cluster.link.reachability.is_reachable());
+    let clusters = || cache.all(CLUSTERS).filter(|cluster| permit.covers(cluster));
+    let reachable = clusters().filter(|cluster| cluster.link.reachability.is_reachable());
     let state_count = |(state, total)| wire::StateCount {
         state: wire::State::from(state).into(),
         works: count(total),
     };
     wire::SummarizeFleetResponse {
-        clusters: count(cache.all(CLUSTERS).count()),
+        clusters: count(clusters().count()),
         reachable_clusters: count(reachable.count()),
         works: count(totals.iter().map(|(_, total)| total).sum()),
         states: totals.map(state_count).into(),

@@ -6,7 +6,10 @@ use roadstead_model::{health::HealthState, selector::LabelSelector, work::Reacha
 use roadstead_proto::health as wire;
 use tonic::Status;
 
-use crate::store::{Cache, Key, Record, Store, WORKS};
+use crate::{
+    auth::Permit,
+    store::{Cache, Key, Record, Store, WORKS},
+};
 
 const DEFAULT_PAGE: usize = 100;
 const LARGEST_PAGE: usize = 1000;
@@ -16,6 +19,7 @@ const PAGE_BYTES: usize = 3 << 20;
 const WORKS_PER_VIEW: usize = 5000;
 
 pub struct Query {
+    permit: Permit,
     cluster: String,
     states: Vec<HealthState>,
     reason: String,
@@ -23,7 +27,7 @@ pub struct Query {
 }
 
 impl Query {
-    pub fn new(filter: Option<wire::Filter>) -> Result<Self, Status> {
+    pub fn new(filter: Option<wire::Filter>, permit: Permit) -> Result<Self, Status> {
         let filter = filter.unwrap_or_default();
         let labels = LabelSelector::parse(&filter.label_selector);
         Ok(Self {
@@ -32,12 +36,13 @@ impl Query {
             })?,
             states: filter.health_states()?,
             cluster: filter.cluster,
+            permit,
             reason: filter.reason,
         })
     }
 
     pub fn covers(&self, cluster: &str) -> bool {
-        self.cluster.is_empty() || self.cluster == cluster
+        (self.cluster.is_empty() || self.cluster == cluster) && self.permit.covers_cluster(cluster)
     }
 
     /// The work as callers see it, if it matches.

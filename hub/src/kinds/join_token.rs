@@ -1,7 +1,7 @@
 //! JoinToken.
 
 use jiff::SignedDuration;
-use ring::rand::{SecureRandom, SystemRandom};
+
 use roadstead_model::{
     canonical,
     findings::Fault,
@@ -10,7 +10,7 @@ use roadstead_model::{
 };
 
 use super::{Admission, Column, Field, Kind, Names};
-use crate::store::Record;
+use crate::{random, store::Record};
 
 /// The key of a token's private data. The secret is random and long, so a plain hash is enough.
 const SECRET_DIGEST: &str = "secretDigest";
@@ -72,17 +72,9 @@ impl Kind for JoinTokens {
         }
         let (name, spec) = (&admission.object.metadata.name, &admission.object.spec);
         join_token::validate(spec, findings);
-        let mut secret = [0; 32];
-        if SystemRandom::new().fill(&mut secret).is_err() {
-            return findings.error(
-                Fault::Invalid,
-                "status.token",
-                "the hub has no source of randomness",
-            );
-        }
         let token = Token {
             name: name.clone(),
-            secret: hex::encode(secret),
+            secret: hex::encode(random::bytes::<32>()),
             ca_fingerprint: self.ca_fingerprint.clone(),
         };
         let seconds = spec.ttl_seconds.unwrap_or(DEFAULT_TTL_SECONDS);

@@ -2,6 +2,7 @@
 //!
 //! To add one, implement [`Kind`] in a file of its own and list it in [`Kinds::all`].
 
+mod access_token;
 mod cluster;
 mod erased;
 mod event;
@@ -25,6 +26,7 @@ use serde_json::Value;
 
 pub(crate) use self::typed::{parse_stored, to_json};
 pub use self::{
+    access_token::AccessTokens,
     cluster::Clusters,
     erased::{Admitted, AnyKind, Proposal},
     event::{EventBody, Events, InvolvedObject},

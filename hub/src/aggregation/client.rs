@@ -1,0 +1,98 @@
+//! Calls to the management cluster, each with a deadline.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, anyhow};
+use http::{Method, Request, header};
+use kube::config::{Config, KubeConfigOptions, Kubeconfig, KubeconfigError};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+
+const DEADLINE: Duration = Duration::from_secs(10);
+const JSON: &str = "application/json";
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    #[error("{message}")]
+    Refused { code: u16, message: String },
+    #[error("{0}")]
+    Failed(String),
+    #[error("the cluster did not answer within {DEADLINE:?}")]
+    Timeout,
+}
+
+pub(super) struct Client(kube::Client);
+
+impl Client {
+    pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Self> {
+        let mut config = match kubeconfig {
+            None => Config::incluster()
+                .context("outside a pod, aggregated mode needs --aggregate-kubeconfig")?,
+            Some(path) => {
+                let read = Kubeconfig::read_from(path).map_err(|error| match error {
+                    // The parser's message shows the lines around the mistake, which may hold a token.
+                    KubeconfigError::Parse(_) => {
+                        anyhow!("{} is not a valid kubeconfig", path.display())
+                    }
+                    other => other.into(),
+                });
+                let read = read.context("cannot use --aggregate-kubeconfig")?;
+                Config::from_custom_kubeconfig(read, &KubeConfigOptions::default()).await?
+            }
+        };
+        config.default_retry = false;
+        Ok(Self(kube::Client::try_from(config)?))
+    }
+
+    /// One object of a collection, or `None` if it does not exist.
+    pub async fn find(&self, collection: &str, name: &str) -> Result<Option<Value>, CallError> {
+        let path = format!(
+            "{collection}/{}",
+            utf8_percent_encode(name, NON_ALPHANUMERIC)
+        );
+        match self.call(Method::GET, &path, JSON, Vec::new()).await {
+            Err(CallError::Refused { code: 404, .. }) => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
+    /// From the API server's cache.
+    pub async fn list_metadata(&self, collection: &str) -> Result<Value, CallError> {
+        let path = format!("{collection}?resourceVersion=0");
+        self.call(Method::GET, &path, METADATA_LIST, Vec::new())
+            .await
+    }
+
+    pub async fn send(&self, method: Method, path: &str, body: &Value) -> Result<Value, CallError> {
+        self.call(method, path, JSON, body.to_string().into_bytes())
+            .await
+    }
+
+    async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        accept: &str,
+        body: Vec<u8>,
+    ) -> Result<Value, CallError> {
+        let request = Request::builder().method(method).uri(path);
+        let request = request
+            .header(header::ACCEPT, accept)
+            .header(header::CONTENT_TYPE, JSON);
+        let request = request
+            .body(body)
+            .map_err(|error| CallError::Failed(error.to_string()))?;
+        match tokio::time::timeout(DEADLINE, self.0.request(request)).await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(kube::Error::Api(status))) => Err(CallError::Refused {
+                code: status.code,
+                message: status.message,
+            }),
+            Ok(Err(error)) => Err(CallError::Failed(
+                anyhow::Error::from(error).root_cause().to_string(),
+            )),
+            Err(_) => Err(CallError::Timeout),
+        }
+    }
+}

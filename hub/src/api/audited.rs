@@ -1,0 +1,94 @@
+//! Putting a request's writes in the audit log.
+
+use std::sync::Arc;
+
+use axum::{
+    body::Body,
+    response::{IntoResponse, Response},
+};
+use roadstead_model::{canonical, manifest::text};
+use serde_json::Value;
+
+use super::{Call, Failure, act};
+use crate::{
+    auth::{
+        Access, Verb,
+        audit::{Entry, Outcome},
+    },
+    kinds::{AccessTokens, Kind},
+    store::Record,
+};
+
+/// In a task of its own, because a commit goes on when its client hangs up, and so must its record.
+pub(super) async fn write(call: Arc<Call>, body: Body) -> Result<Response, Failure> {
+    let task = tokio::spawn(async move {
+        let response = act(call.clone(), body).await.into_response();
+        let outcome = match response.status() {
+            http::StatusCode::FORBIDDEN if !call.subresource.is_empty() => Outcome::Forbidden,
+            status if status.is_server_error() && !call.query.dry_run => Outcome::Uncertain,
+            _ => return response,
+        };
+        call.caller.audit(call.entry(outcome));
+        response
+    });
+    task.await
+        .map_err(|_| Failure::internal("the request could not be processed"))
+}
+
+impl Call {
+    fn access(&self) -> Access<'_> {
+        Access {
+            subresource: &self.subresource,
+            ..Access::new(
+                self.verb,
+                self.endpoint.kind.resource(),
+                &self.namespace,
+                &self.name,
+            )
+        }
+    }
+
+    fn entry(&self, outcome: Outcome) -> Entry<'_> {
+        self.caller.entry(outcome, &self.access())
+    }
+
+    /// A create's name is in its body, and an apply turns out to be a create only now.
+    pub(super) async fn authorize_creation(&self, name: &str) -> Result<(), Failure> {
+        let access = Access {
+            verb: Verb::Create,
+            name,
+            ..self.access()
+        };
+        self.caller.demand(&access).await?;
+        Ok(())
+    }
+
+    /// `written` is what a commit returned.
+    pub(super) fn audit_commit(&self, written: &[Arc<Record>]) {
+        let Some(record) = written.first() else {
+            return;
+        };
+        let meta = record.meta();
+        let granted = (record.key().resource == AccessTokens::RESOURCE).then(|| {
+            String::from_utf8_lossy(&canonical::to_bytes(&record.intent.brief)).into_owned()
+        });
+        self.caller.audit(Entry {
+            name: &meta.name,
+            uid: &meta.uid,
+            generation: meta.generation,
+            detail: &granted.unwrap_or_default(),
+            ..self.entry(Outcome::Done)
+        });
+    }
+
+    /// Of the subresources, only this one changes anything.
+    pub(super) fn audit_action(&self, answer: &Value) {
+        if self.subresource == "reclaim" {
+            let detail = format!("{} {}", text(&answer["action"]), text(&answer["work"]));
+            self.caller.audit(Entry {
+                detail: &detail,
+                ..self.entry(Outcome::Done)
+            });
+        }
+    }
+}

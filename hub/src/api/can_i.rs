@@ -1,0 +1,207 @@
+//! `kubectl auth can-i`.
+
+use std::fmt::Debug;
+
+use axum::{body::Body, response::Response};
+use http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
+use prost::Message;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Endpoint, Failure, answer, body::READ_DEADLINE, route::STATUS};
+use crate::auth::{Access, Caller, Denied, Verb};
+
+const BODY_BYTES: usize = 16 * 1024;
+/// kubectl sends built-in kinds in this form, and takes JSON back.
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+const PROTOBUF_MAGIC: &[u8] = b"k8s\0";
+
+/// `runtime.Unknown`.
+#[derive(Message)]
+struct Envelope {
+    #[prost(bytes, tag = "2")]
+    raw: Vec<u8>,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default)]
+struct Review<Spec: Message + Default + Debug> {
+    #[prost(message, required, tag = "2")]
+    spec: Spec,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct AccessSpec {
+    #[prost(message, optional, tag = "1")]
+    resource_attributes: Option<Attributes>,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default)]
+struct RulesSpec {
+    #[prost(string, tag = "1")]
+    namespace: String,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default)]
+struct Attributes {
+    #[prost(string, tag = "1")]
+    namespace: String,
+    #[prost(string, tag = "2")]
+    verb: String,
+    #[prost(string, tag = "3")]
+    group: String,
+    #[prost(string, tag = "5")]
+    resource: String,
+    #[prost(string, tag = "6")]
+    subresource: String,
+    #[prost(string, tag = "7")]
+    name: String,
+}
+
+async fn read<Spec>(headers: &HeaderMap, body: Body) -> Result<Spec, Failure>
+where
+    Spec: Message + Default + Debug + serde::de::DeserializeOwned,
+{
+    let bytes = tokio::time::timeout(READ_DEADLINE, axum::body::to_bytes(body, BODY_BYTES)).await;
+    let review = bytes.ok().and_then(Result::ok).and_then(|bytes| {
+        if headers
+            .get(CONTENT_TYPE)
+            .is_none_or(|value| value != PROTOBUF)
+        {
+            return serde_json::from_slice(&bytes).ok();
+        }
+        let envelope = Envelope::decode(bytes.strip_prefix(PROTOBUF_MAGIC)?).ok()?;
+        Review::<Spec>::decode(&envelope.raw[..]).ok()
+    });
+    let message =
+        format!("the body must be a review of at most {BODY_BYTES} bytes, in JSON or protobuf");
+    Ok(review.ok_or_else(|| Failure::bad_request(message))?.spec)
+}
+
+/// What can be asked of a kind: its verbs, and those of its subresources.
+fn actions(endpoint: &Endpoint) -> Vec<(Verb, &'static str)> {
+    let own = endpoint.verbs().map(|verb| (verb, ""));
+    let posts = endpoint
+        .subresources
+        .iter()
+        .map(|(name, _)| (Verb::Create, *name));
+    own.chain([(Verb::Get, STATUS)]).chain(posts).collect()
+}
+
+/// Why the caller may not, if it may not.
+async fn objection(
+    caller: &Caller,
+    endpoint: &Endpoint,
+    (verb, subresource): (Verb, &str),
+    namespace: &str,
+    name: &str,
+) -> Result<Option<String>, Failure> {
+    // kubectl sends its default namespace for every kind.
+    let namespace = if endpoint.form.names.namespaced {
+        namespace
+    } else {
+        ""
+    };
+    let resource = endpoint.kind.resource();
+    match caller
+        .authorize(&Access {
+            verb,
+            resource,
+            subresource,
+            namespace,
+            name,
+        })
+        .await
+    {
+        // In all namespaces, a scoped caller can read what it reaches, but cannot write everywhere.
+        Ok(permit)
+            if verb.writes()
+                && endpoint.form.names.namespaced
+                && namespace.is_empty()
+                && !permit.covers_all() =>
+        {
+            Ok(Some("only in some namespaces".into()))
+        }
+        Ok(_) => Ok(None),
+        Err(denied @ Denied::Forbidden { .. }) => Ok(Some(denied.to_string())),
+        Err(undecided) => Err(undecided.into()),
+    }
+}
+
+/// A `*` asks about all that it stands for.
+pub(super) async fn access(
+    caller: &Caller,
+    endpoints: &[Endpoint],
+    headers: &HeaderMap,
+    body: Body,
+) -> Result<Response, Failure> {
+    let Some(asked) = read::<AccessSpec>(headers, body).await?.resource_attributes else {
+        return Ok(verdict(Some(
+            "the hub has rights over resources only".into(),
+        )));
+    };
+    let fits = |asked: &str, name: &str| asked == "*" || asked == name;
+    let mut against = Some("the hub serves no such resource or verb".to_owned());
+    for endpoint in endpoints {
+        let names = endpoint.form.names;
+        let any_group = asked.resource == "*" && asked.group.is_empty();
+        if !(fits(&asked.resource, names.resource)
+            && (any_group || fits(&asked.group, names.group)))
+        {
+            continue;
+        }
+        for action @ (verb, subresource) in actions(endpoint) {
+            if fits(&asked.verb, verb.as_str()) && fits(&asked.subresource, subresource) {
+                against =
+                    objection(caller, endpoint, action, &asked.namespace, &asked.name).await?;
+                if against.is_some() {
+                    return Ok(verdict(against));
+                }
+            }
+        }
+    }
+    Ok(verdict(against))
+}
+
+fn verdict(against: Option<String>) -> Response {
+    reply(
+        "SelfSubjectAccessReview",
+        json!({"allowed": against.is_none(), "reason": against.unwrap_or_default()}),
+    )
+}
+
+/// `--list`.
+pub(super) async fn rules(
+    caller: &Caller,
+    endpoints: &[Endpoint],
+    headers: &HeaderMap,
+    body: Body,
+) -> Result<Response, Failure> {
+    let namespace = read::<RulesSpec>(headers, body).await?.namespace;
+    let mut rules = Vec::new();
+    for endpoint in endpoints {
+        let names = endpoint.form.names;
+        for action @ (verb, subresource) in actions(endpoint) {
+            if subresource != STATUS
+                && objection(caller, endpoint, action, &namespace, "")
+                    .await?
+                    .is_none()
+            {
+                let resource = format!("{}/{subresource}", names.resource);
+                rules.push(json!({"verbs": [verb.as_str()], "apiGroups": [names.group], "resources": [resource.trim_end_matches('/')]}));
+            }
+        }
+    }
+    Ok(reply(
+        "SelfSubjectRulesReview",
+        json!({"resourceRules": rules, "nonResourceRules": [], "incomplete": false}),
+    ))
+}
+
+fn reply(kind: &str, status: Value) -> Response {
+    let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "metadata": {}, "spec": {}, "status": status});
+    answer::json(StatusCode::CREATED, &review)
+}

@@ -1,0 +1,179 @@
+//! Proves who is calling, and keeps count of those who fail to.
+
+use std::{
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use http::{HeaderMap, header::AUTHORIZATION, request::Parts};
+use jiff::Timestamp;
+use roadstead_model::access_token;
+
+use super::{
+    Caller, Lapse, Quota,
+    audit::{Audit, Entry, Outcome},
+    caller::{Credential, Token},
+    throttle::{Throttle, network_of},
+};
+use crate::{
+    aggregation::Aggregation,
+    kinds::{AccessTokens, Kind},
+    listener::Peer,
+    store::Store,
+};
+
+pub const TOO_MANY_FAILURES: &str =
+    "too many attempts from this address have failed; check the token";
+/// Slows a client that retries at once, whatever the answer.
+const PENALTY: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Unauthenticated {
+    #[error("this call needs a bearer token; the hub's data directory has admin.kubeconfig")]
+    NoToken,
+    #[error("this hub does not know the bearer token; it is mistyped or revoked")]
+    UnknownToken,
+    #[error(transparent)]
+    Lapsed(#[from] Lapse),
+    #[error("{TOO_MANY_FAILURES}")]
+    TooOften,
+}
+
+pub struct Gate {
+    pub(super) store: Store,
+    pub(super) audit: Audit,
+    pub(super) watches: Quota,
+    aggregation: Option<Arc<Aggregation>>,
+    logins: Throttle<Option<IpAddr>>,
+    joins: Throttle<Option<IpAddr>>,
+    /// By caller. Otherwise any caller could push others' changes out of the audit log.
+    denials: Throttle<String>,
+}
+
+impl Gate {
+    /// `max_watches` is for each caller.
+    pub fn new(
+        store: Store,
+        audit: Audit,
+        aggregation: Option<Arc<Aggregation>>,
+        max_watches: usize,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            store,
+            audit,
+            aggregation,
+            watches: Quota::new(max_watches),
+            logins: Throttle::default(),
+            joins: Throttle::default(),
+            denials: Throttle::default(),
+        })
+    }
+
+    /// Good credentials always pass, so that nobody is locked out by a neighbour behind one proxy.
+    pub async fn authenticate(
+        self: &Arc<Self>,
+        request: &Parts,
+    ) -> Result<Caller, Unauthenticated> {
+        let peer = request.extensions.get::<Peer>();
+        let address = peer.map(|peer| peer.address.ip().to_canonical());
+        let caller = |name, groups, credential| Caller {
+            name,
+            groups,
+            address,
+            credential,
+            gate: self.clone(),
+        };
+        if let (Some(cluster), Some(peer)) = (&self.aggregation, peer)
+            && let Some(user) = cluster.user_of(peer, &request.headers)
+        {
+            let (name, groups) = (user.name.clone(), user.groups.clone());
+            return Ok(caller(
+                name,
+                groups,
+                Credential::Proxied(cluster.clone(), Arc::new(user)),
+            ));
+        }
+        let error = match self.find_token(&request.headers) {
+            Ok(token) => {
+                let groups = token
+                    .spec
+                    .role
+                    .iter()
+                    .map(|role| format!("roadstead:{role}s"))
+                    .collect();
+                let name = token.record.key().name.clone();
+                return Ok(caller(name, groups, Credential::Token(Arc::new(token))));
+            }
+            Err(error) => error,
+        };
+        let entry = Entry {
+            path: request.uri.path(),
+            detail: &error.to_string(),
+            ..Entry::new(Outcome::Unauthenticated, address)
+        };
+        match self.fail(&self.logins, entry).await {
+            true => Err(error),
+            false => Err(Unauthenticated::TooOften),
+        }
+    }
+
+    fn find_token(&self, headers: &HeaderMap) -> Result<Token, Unauthenticated> {
+        let header = headers
+            .get(AUTHORIZATION)
+            .and_then(|value| value.to_str().ok());
+        let (_, bearer) = header
+            .and_then(|value| value.split_once(' '))
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .ok_or(Unauthenticated::NoToken)?;
+        let (bearer, view) = (bearer.trim(), self.store.view());
+        let record = access_token::name_in(bearer)
+            .and_then(|name| view.get(AccessTokens::RESOURCE, "", name))
+            .filter(|record| AccessTokens::is_proven_by(record, bearer))
+            .ok_or(Unauthenticated::UnknownToken)?;
+        let token = Token::new(record.clone());
+        token.stands(&view, Timestamp::now())?;
+        Ok(token)
+    }
+
+    pub fn audit_join(&self, address: Option<IpAddr>, cluster: &str, token: &str) {
+        self.audit.write(Entry {
+            user: token,
+            ..join_entry(Outcome::Done, address, cluster)
+        });
+    }
+
+    /// False if the address has failed too often to be told why.
+    pub async fn fail_join(&self, address: Option<IpAddr>, cluster: &str, why: &str) -> bool {
+        let entry = Entry {
+            detail: why,
+            ..join_entry(Outcome::Unauthenticated, address, cluster)
+        };
+        self.fail(&self.joins, entry).await
+    }
+
+    async fn fail(&self, throttle: &Throttle<Option<IpAddr>>, entry: Entry<'_>) -> bool {
+        let passed = throttle.pass(entry.address.map(network_of), Instant::now());
+        match passed {
+            Some(skipped) => self.audit.write(Entry { skipped, ..entry }),
+            None => tokio::time::sleep(PENALTY).await,
+        }
+        passed.is_some()
+    }
+
+    pub(super) fn audit_denial(&self, entry: Entry) {
+        if let Some(skipped) = self.denials.pass(entry.user.to_owned(), Instant::now()) {
+            self.audit.write(Entry { skipped, ..entry });
+        }
+    }
+}
+
+fn join_entry(outcome: Outcome, address: Option<IpAddr>, cluster: &str) -> Entry<'_> {
+    Entry {
+        via: "joinToken",
+        verb: "join",
+        resource: crate::store::CLUSTERS,
+        name: cluster,
+        ..Entry::new(outcome, address)
+    }
+}

@@ -1,0 +1,120 @@
+//! The whole table of role, scope, kind and verb.
+
+use roadstead_model::access_token::{AccessTokenSpec, Role};
+use serde_json::json;
+
+use super::{Access, Verb, policy::allows};
+use crate::kinds::{AccessTokens, Kinds};
+
+/// The cluster, the set and the tenant all have the name `x`, and cluster `x` is in set `x`.
+const SCOPES: [&[&str]; 6] = [
+    &[],
+    &["clusters"],
+    &["clusterSets"],
+    &["tenants"],
+    &["clusters", "tenants"],
+    &["clusterSets", "tenants"],
+];
+
+/// For each scope above, the least role that reads and the least that writes the object `x`:
+/// viewer, editor, admin, or none.
+const TABLE: &str = "
+    manifestworks                    ve ve ve -- ve ve
+    addonplacementscores             ve ve ve -- ve ve
+    managedclusters                  va v- v- -- v- v-
+    managedclustersets               va -- v- -- -- v-
+    managedclustersetbindings        ve -- -- v- v- va
+    placements                       ve -- -- ve ve ve
+    placementdecisions               ve -- -- ve ve ve
+    manifestworkreplicasets          ve -- -- ve ve ve
+    rolloutrevisions                 ve -- -- ve ve ve
+    events                           ve v- v- v- v- v-
+    healthprobes                     ve -- -- -- -- --
+    jointokens                       aa -- -- -- -- --
+    accesstokens                     aa -- -- -- -- --
+    unheardof                        aa -- -- -- -- --
+    managedclusters/reclaim          aa aa aa -- aa aa
+    placements/explanation           vv -- -- vv vv vv
+    manifestworkreplicasets/preview  ve -- -- ve ve ve";
+
+fn token(role: Role, scope: &[&str]) -> AccessTokenSpec {
+    let mut spec = json!({"role": role});
+    for list in scope {
+        spec[list] = json!(["x"]);
+    }
+    serde_json::from_value(spec).unwrap()
+}
+
+fn may(token: &AccessTokenSpec, verb: Verb, path: &str, namespace: &str, name: &str) -> bool {
+    let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
+    let access = Access {
+        verb,
+        resource,
+        subresource,
+        namespace,
+        name,
+    };
+    allows(token, &access, |cluster| {
+        cluster == "x" && token.has_clusters()
+    })
+}
+
+#[test]
+fn every_role_scope_kind_and_verb_is_as_the_table_says() {
+    for row in TABLE.trim().lines() {
+        let mut cells = row.split_whitespace();
+        let path = cells.next().unwrap();
+        for (scope, cell) in SCOPES.into_iter().zip(cells) {
+            for (role, verb) in Role::ALL
+                .into_iter()
+                .flat_map(|role| Verb::ALL.map(|verb| (role, verb)))
+            {
+                let initial = &cell[usize::from(verb.writes())..][..1];
+                let least = Role::ALL
+                    .into_iter()
+                    .find(|role| role.as_str().starts_with(initial));
+                // That would also reach the bindings of sets that are not the token's.
+                let too_wide = path == "managedclustersetbindings"
+                    && verb == Verb::DeleteCollection
+                    && !scope.is_empty();
+                let expected = least.is_some_and(|least| role >= least) && !too_wide;
+                let token = token(role, scope);
+                let case = format!("{role} {scope:?} {verb:?} {path}");
+                assert_eq!(may(&token, verb, path, "x", "x"), expected, "{case}");
+                assert_eq!(may(&token, verb, path, "", ""), expected, "{case}, all");
+                // Events are told apart one by one.
+                let elsewhere = expected && (scope.is_empty() || path == "events");
+                assert_eq!(
+                    may(&token, verb, path, "y", "y"),
+                    elsewhere,
+                    "{case}, elsewhere"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn the_table_has_every_kind() {
+    for kind in Kinds::all(Default::default())
+        .with(AccessTokens::default())
+        .iter()
+    {
+        let resource = kind.resource();
+        assert!(TABLE.contains(&format!(" {resource} ")), "{resource}");
+    }
+}
+
+#[test]
+fn a_binding_needs_both_its_tenant_and_its_set() {
+    let token = token(Role::Admin, &["clusterSets", "tenants"]);
+    for (tenant, set) in [("x", "global"), ("y", "x")] {
+        assert!(!may(
+            &token,
+            Verb::Create,
+            "managedclustersetbindings",
+            tenant,
+            set
+        ));
+    }
+}

@@ -1,0 +1,94 @@
+//! AccessToken.
+
+use jiff::SignedDuration;
+use roadstead_model::{
+    access_token::{self, AccessTokenSpec, AccessTokenStatus},
+    canonical,
+    findings::Fault,
+    meta,
+};
+
+use super::{Admission, Column, Field, Kind, Names};
+use crate::{
+    random,
+    store::{Record, Write},
+};
+
+/// The key of a token's private data. The secret is random and long, so a plain hash is enough.
+const BEARER_DIGEST: &str = "bearerDigest";
+
+/// How clients reach the API, as [`AccessTokenStatus`] tells it.
+#[derive(Clone, Default)]
+pub struct AccessTokens {
+    pub hub_url: String,
+    pub ca_bundle: String,
+}
+
+impl AccessTokens {
+    pub fn new_bearer(name: &str) -> String {
+        access_token::bearer(name, &hex::encode(random::bytes::<32>()))
+    }
+
+    /// How long it takes to compare two digests says nothing about the token.
+    pub fn is_proven_by(record: &Record, bearer: &str) -> bool {
+        record.private(BEARER_DIGEST) == Some(&canonical::digest(bearer.as_bytes()))
+    }
+
+    /// Gives a new token a text that was made elsewhere.
+    pub fn with_bearer(creation: Write, bearer: &str) -> Write {
+        creation.set_private(BEARER_DIGEST, canonical::digest(bearer.as_bytes()))
+    }
+}
+
+impl Kind for AccessTokens {
+    type Spec = AccessTokenSpec;
+    type Status = AccessTokenStatus;
+
+    const NAMES: Names = Names {
+        group: meta::GROUP,
+        version: "v1alpha1",
+        kind: "AccessToken",
+        resource: "accesstokens",
+        short_names: &[],
+        namespaced: false,
+        description: "Lets a client use the API. The token appears only in the answer to its \
+                      creation, and deleting this object revokes it.",
+    };
+
+    const COLUMNS: &[Column] = &[
+        Column::new("Role", |row| row.spec("/role")),
+        Column::new("Scope", |row| row.record.cached::<Self>().spec.scope()),
+        Column::new("Expires", |row| match row.status("/expirationTime") {
+            time if time.is_empty() => "never".into(),
+            time => time,
+        }),
+    ];
+
+    const FIELDS: &[Field] = &[Field::new("spec.role", |row| row.spec("/role"))];
+
+    fn admit(&self, admission: &mut Admission<Self>) {
+        if admission.current.is_some() {
+            let detail = "cannot be changed; make a new token";
+            return admission.findings.error(Fault::Forbidden, "spec", detail);
+        }
+        let token = admission.object;
+        access_token::validate(&token.spec, &mut admission.findings);
+        let seconds = token.spec.ttl_seconds.and_then(|ttl| ttl.try_into().ok());
+        let expiry = seconds.map(|ttl| admission.now.checked_add(SignedDuration::from_secs(ttl)));
+        let status = AccessTokenStatus {
+            expiration_time: expiry.and_then(Result::ok),
+            ..AccessTokenStatus::default()
+        };
+        let bearer = Self::new_bearer(&token.metadata.name);
+        admission
+            .private
+            .insert(BEARER_DIGEST.into(), canonical::digest(bearer.as_bytes()));
+        admission.answer = Some(AccessTokenStatus {
+            token: Some(bearer),
+            hub_url: self.hub_url.clone(),
+            ca_bundle: self.ca_bundle.clone(),
+            ..status.clone()
+        });
+        admission.status = Some(status);
+    }
+}
