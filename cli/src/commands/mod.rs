@@ -12,6 +12,7 @@ mod join_token;
 mod probe;
 mod reclaim;
 mod suspend;
+mod token;
 mod wait;
 
 use crate::args::Global;
@@ -60,6 +61,9 @@ enum Command {
     /// Make the tokens with which agents join
     #[command(subcommand)]
     JoinToken(join_token::Command),
+    /// Make, list and revoke the tokens with which people and programs use the hub
+    #[command(subcommand)]
+    Token(token::Command),
     /// Install agents
     #[command(subcommand)]
     Agent(agent::Command),
@@ -86,6 +90,7 @@ impl Cli {
             Command::Suspend(args) => args.run(global, true).await,
             Command::Resume(args) => args.run(global, false).await,
             Command::JoinToken(command) => command.run(global).await,
+            Command::Token(command) => command.run(global).await,
             Command::Agent(command) => command.run(global).await,
             Command::Reclaim(args) => args.run(global).await,
             Command::Import(args) => args.run(global).await,

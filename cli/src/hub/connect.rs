@@ -46,7 +46,7 @@ impl Hub {
 }
 
 /// The configuration, and words for where it came from.
-async fn load(global: &Global) -> anyhow::Result<(Config, String)> {
+pub async fn load(global: &Global) -> anyhow::Result<(Config, String)> {
     let paths = match &global.kubeconfig {
         Some(path) => vec![path.clone()],
         None => {

@@ -13,6 +13,7 @@ use http::{HeaderMap, Method, Response, StatusCode, header};
 use kube::client::Body;
 use serde_json::Value;
 
+pub use connect::load as load_config;
 pub use discovery::Resource;
 pub use error::{Error, Refusal};
 pub use list::{Query, entries};

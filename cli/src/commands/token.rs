@@ -1,0 +1,226 @@
+//! `roadstead token`
+
+use std::time::Duration;
+
+use anyhow::Context;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use http::{Method, StatusCode};
+use jiff::Timestamp;
+use roadstead_model::access_token::{self, AccessToken, AccessTokenSpec, AccessTokenStatus, Role};
+use roadstead_model::meta;
+use serde_json::{Value, json};
+
+use crate::args::{self, Global};
+use crate::hub::{self, Hub, Query, Resource};
+use crate::kinds;
+use crate::output::{self, Cell, Format, Screen, Table};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Make a token, and print only that. The hub cannot show it again
+    Create(Create),
+    /// List the tokens, with their roles and scopes
+    #[command(after_help = "Examples:\n  roadstead token list")]
+    List {
+        /// Print the objects instead of a table
+        #[arg(short, long, value_name = "FORMAT")]
+        output: Option<Format>,
+    },
+    /// Revoke tokens. Their open watches end
+    #[command(after_help = "Examples:\n  roadstead token revoke alice ci")]
+    Revoke {
+        #[arg(value_name = "NAME", required = true, value_parser = args::name)]
+        names: Vec<String>,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+With none of --cluster, --cluster-set and --tenant, the role holds over the whole hub.
+
+Examples:
+  roadstead token create on-call --role viewer
+  roadstead token create ci --role editor --cluster-set staging --ttl 90d
+  roadstead token create alice --role editor --tenant shop -o kubeconfig > alice.kubeconfig")]
+pub struct Create {
+    /// Who or what will use it. The audit log shows this name
+    #[arg(value_parser = args::name)]
+    name: String,
+    /// A viewer reads all but Secrets' values, an editor also delivers, and an admin also manages
+    #[arg(long, value_parser = role())]
+    role: Role,
+    /// Rights over this cluster and its works. Can be repeated
+    #[arg(long = "cluster", value_name = "NAME", value_parser = args::name)]
+    clusters: Vec<String>,
+    /// Rights over whichever clusters are in this set. Can be repeated
+    #[arg(long = "cluster-set", value_name = "NAME", value_parser = args::name)]
+    cluster_sets: Vec<String>,
+    /// Rights over the placements and replica sets in this namespace. Can be repeated
+    #[arg(long = "tenant", value_name = "NAMESPACE", value_parser = args::name)]
+    tenants: Vec<String>,
+    /// How long the token is valid
+    #[arg(long, value_name = "DURATION", default_value = "720h", value_parser = args::positive_duration)]
+    ttl: Duration,
+    /// The token is valid until it is revoked
+    #[arg(long, conflicts_with = "ttl")]
+    no_expiry: bool,
+    /// What to print
+    #[arg(short, long, value_name = "FORMAT", default_value = "token")]
+    output: Shape,
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Shape {
+    Token,
+    Kubeconfig,
+}
+
+fn role() -> impl TypedValueParser<Value = Role> {
+    PossibleValuesParser::new(Role::ALL.map(Role::as_str))
+        .try_map(|word| serde_json::from_value(word.into()))
+}
+
+impl Command {
+    pub async fn run(self, global: &Global) -> anyhow::Result<()> {
+        // Ignoring it would give a wider token than its user may have meant.
+        if matches!(self, Self::Create(_)) && global.namespace.is_some() {
+            return Err(args::Usage(
+                "-n does not narrow a token; use --tenant or --cluster".into(),
+            )
+            .into());
+        }
+        let hub = Hub::connect(global).await?;
+        let tokens = hub.resource("AccessToken")?;
+        match self {
+            Self::Create(create) => create.run(global, &hub, tokens).await,
+            Self::List { output } => list(&hub, tokens, output).await,
+            Self::Revoke { names } => revoke(&hub, tokens, &names).await,
+        }
+    }
+}
+
+impl Create {
+    async fn run(self, global: &Global, hub: &Hub, tokens: &Resource) -> anyhow::Result<()> {
+        // Before the token is made, since a failure afterwards would lose it.
+        let address = match self.output {
+            Shape::Kubeconfig => own_address(global, hub).await?,
+            Shape::Token => None,
+        };
+        let spec = AccessTokenSpec {
+            role: Some(self.role),
+            clusters: self.clusters.into_iter().collect(),
+            cluster_sets: self.cluster_sets.into_iter().collect(),
+            tenants: self.tenants.into_iter().collect(),
+            ttl_seconds: (!self.no_expiry).then(|| self.ttl.as_secs().max(1)),
+        };
+        let object = json!({"apiVersion": meta::API_VERSION, "kind": tokens.kind, "metadata": {"name": self.name}, "spec": spec});
+        let answer = hub
+            .write(Method::POST, &tokens.collection(""), &object, false)
+            .await?;
+        let status: AccessTokenStatus = kinds::typed(&answer.heeded()["status"]);
+        let bearer = status.token.context("the hub's answer holds no token")?;
+        match self.output {
+            Shape::Token => output::line(&bearer)?,
+            Shape::Kubeconfig => {
+                let mut config =
+                    access_token::kubeconfig(&status.hub_url, &status.ca_bundle, &bearer);
+                if let Some(address) = address {
+                    config["clusters"][0]["cluster"] = address;
+                }
+                // Otherwise the holder's first command would go to a namespace that is not theirs.
+                if let Some(tenant) = spec.tenants.first() {
+                    config["contexts"][0]["context"]["namespace"] = tenant.as_str().into();
+                }
+                Format::Yaml.print(&config)?;
+            }
+        }
+        if Screen::stderr().is_terminal() {
+            let until = status
+                .expiration_time
+                .map_or("it is revoked".into(), |time| time.to_string());
+            output::note(&format!(
+                "{} is {} over {} until {until}.",
+                self.name,
+                self.role,
+                spec.scope()
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// A kubeconfig's `cluster` for the way that this command reached the hub. `None` if that was
+/// through a management cluster, where the hub's tokens mean nothing.
+async fn own_address(global: &Global, hub: &Hub) -> anyhow::Result<Option<Value>> {
+    let version = hub.get("/version").await?.unwrap_or_default();
+    if version["roadsteadVersion"].is_null() {
+        return Ok(None);
+    }
+    let (config, _) = hub::load_config(global).await?;
+    let mut cluster = json!({"server": config.cluster_url.to_string().trim_end_matches('/')});
+    if let Some(roots) = config.root_cert {
+        let pem: String = roots.iter().map(|der| pem_certificate(der)).collect();
+        cluster["certificate-authority-data"] = BASE64_STANDARD.encode(pem).into();
+    }
+    if let Some(name) = config.tls_server_name {
+        cluster["tls-server-name"] = name.into();
+    }
+    Ok(Some(cluster))
+}
+
+fn pem_certificate(der: &[u8]) -> String {
+    let lines: Vec<_> = der
+        .chunks(48)
+        .map(|line| BASE64_STANDARD.encode(line))
+        .collect();
+    format!(
+        "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
+        lines.join("\n")
+    )
+}
+
+async fn list(hub: &Hub, tokens: &Resource, format: Option<Format>) -> anyhow::Result<()> {
+    let objects = hub.list(Query::all(tokens, ""), |object| object).await?;
+    if let Some(format) = format {
+        return format.print_list(objects);
+    }
+    let mut table = Table::new(["NAME", "ROLE", "EXPIRES", "SCOPE"]);
+    for object in &objects {
+        let AccessToken {
+            metadata,
+            spec,
+            status,
+            ..
+        } = kinds::typed(object);
+        let expires = match status.expiration_time {
+            None => "never".into(),
+            Some(time) if time <= Timestamp::now() => "expired".into(),
+            Some(time) => time.to_string(),
+        };
+        let role = spec.role.map(Role::as_str).unwrap_or_default();
+        table.row([&metadata.name, role, &expires, &spec.scope()].map(Cell::or_dash));
+    }
+    table.flush()
+}
+
+/// A mistyped name does not spare the tokens after it.
+async fn revoke(hub: &Hub, tokens: &Resource, names: &[String]) -> anyhow::Result<()> {
+    let mut unknown = Vec::new();
+    for name in names {
+        match hub
+            .send(Method::DELETE, &tokens.path("", name), &json!({}))
+            .await
+        {
+            Ok(_) => output::line(&format!("token {name} revoked"))?,
+            Err(error) if error.has_code(StatusCode::NOT_FOUND) => unknown.push(name.as_str()),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    anyhow::ensure!(
+        unknown.is_empty(),
+        "there is no token named {}",
+        unknown.join(" or ")
+    );
+    Ok(())
+}
