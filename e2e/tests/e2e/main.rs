@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod agent_flags;
+mod api;
 mod charts;
 mod cli;
 mod crashes;

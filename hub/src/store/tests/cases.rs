@@ -1,0 +1,257 @@
+use std::collections::BTreeMap;
+
+use futures::future::join_all;
+
+use super::*;
+
+fn history(store: &Store, after: Revision) -> Vec<(Option<Revision>, Revision, bool)> {
+    let view = store.view();
+    let changes = view.changes_after(after).unwrap();
+    changes
+        .map(|change| {
+            (
+                change.before.as_ref().map(|before| before.revision),
+                change.record.revision,
+                change.removed,
+            )
+        })
+        .collect()
+}
+
+pub async fn state_and_history_survive_a_restart(backend: impl Backend) {
+    let store = backend.open(uncached()).await;
+    let start = store.view().revision();
+    let first = commit(&store, create("a", "spec")).await;
+    let last = commit(&store, status(&first, "fine").set_private("hash", "x")).await;
+    let gone = commit(&store, create("b", "spec")).await;
+    commit(&store, Write::remove(&gone)).await;
+    let before = history(&store, start);
+    store.close().await;
+    assert!(matches!(
+        store.commit(vec![create("c", "")]).await,
+        Err(Error::Closed)
+    ));
+
+    let store = backend.open(uncached()).await;
+    assert_eq!(
+        store.view().all("things").cloned().collect::<Vec<_>>(),
+        std::slice::from_ref(&last)
+    );
+    assert_eq!(&*store.spec_json(&last).await.unwrap(), "spec");
+    assert_eq!(
+        store.status_json(&last).await.unwrap().as_deref(),
+        Some("fine")
+    );
+    assert_eq!((history(&store, start), before.len()), (before.clone(), 4));
+}
+
+pub async fn a_commit_is_all_or_nothing(backend: impl Backend) {
+    let store = backend.open(uncached()).await;
+    let stale = commit(&store, create("a", "1")).await;
+    let current = commit(&store, respec(&stale, "2")).await;
+    let removed = commit(&store, create("b", "1")).await;
+    commit(&store, Write::remove(&removed)).await;
+    let namesake = commit(&store, create("b", "1")).await;
+    for (failing, expected) in [
+        (create("a", "3"), "things ns/a already exists"),
+        (Write::check_absent(key("a")), "things ns/a already exists"),
+        (respec(&stale, "3"), "things ns/a has changed"),
+        (Write::check(&stale), "things ns/a has changed"),
+        (status(&removed, "late"), "things ns/b no longer exists"),
+    ] {
+        let error = store
+            .commit(vec![create("new", "1"), failing])
+            .await
+            .unwrap_err();
+        assert_eq!(
+            (error.to_string().as_str(), error.is_conflict()),
+            (expected, true)
+        );
+    }
+    assert_eq!(store.view().revision(), namesake.revision);
+
+    let writes = vec![
+        Write::check(&current),
+        create("new", "1"),
+        Write::remove_all("things", "ns"),
+    ];
+    assert_eq!(store.commit(writes).await.unwrap().len(), 4);
+    assert_eq!(store.view().all("things").count(), 0);
+}
+
+pub async fn status_and_spec_writes_never_conflict(backend: impl Backend) {
+    let store = backend.open(uncached()).await;
+    let read = commit(&store, create("a", "1")).await;
+    commit(&store, status(&read, "first").set_private("kept", "yes")).await;
+    commit(&store, respec(&read, "2")).await;
+    let last = commit(&store, status(&read, "second")).await;
+    assert_eq!(&*store.spec_json(&last).await.unwrap(), "2");
+    assert_eq!(
+        store.status_json(&last).await.unwrap().as_deref(),
+        Some("second")
+    );
+    assert_eq!(last.private("kept"), Some("yes"));
+    let guarded = status(&read, "third").if_status_unchanged(&read);
+    assert!(matches!(
+        store.commit(vec![guarded]).await,
+        Err(Error::Changed(_))
+    ));
+}
+
+pub async fn concurrent_commits_get_one_order_and_one_winner(backend: impl Backend) {
+    let store = backend.open(uncached()).await;
+    let mut feed = store.subscribe();
+    let start = feed.position();
+    // More than one statement's worth of rows, and each name twice.
+    let commits =
+        (0..1200).map(|number| store.commit(vec![create(&(number / 2).to_string(), "same")]));
+    assert_eq!(join_all(commits).await.into_iter().flatten().count(), 600);
+    let mut seen = Vec::new();
+    while seen.len() < 600 {
+        seen.extend(
+            feed.next()
+                .await
+                .unwrap()
+                .iter()
+                .map(|change| change.record.revision),
+        );
+    }
+    assert_eq!(seen, Vec::from_iter(start + 1..=start + 600));
+    store.close().await;
+    assert_eq!(
+        backend.open(uncached()).await.view().all("things").count(),
+        600
+    );
+}
+
+pub async fn a_second_writer_is_seen_before_preconditions_are_checked(backend: impl Backend) {
+    let (one, other) = (
+        backend.open(uncached()).await,
+        backend.open(uncached()).await,
+    );
+    let mut feed = other.subscribe();
+    let record = commit(&one, create("a", "1")).await;
+    assert!(matches!(
+        other.commit(vec![create("a", "2")]).await,
+        Err(Error::Exists(_))
+    ));
+    assert_eq!(feed.next().await.unwrap()[0].record, record);
+}
+
+pub async fn content_lives_as_long_as_something_uses_it(backend: impl Backend) {
+    let store = backend.open(forgetful()).await;
+    let a = commit(&store, create("a", "shared")).await;
+    let b = commit(&store, create("b", "shared")).await;
+    let reported = commit(&store, status(&a, "old")).await;
+    let moved = commit(
+        &store,
+        respec(&a, "own").with_status_json(Summary::Other(Value::Null), "new"),
+    )
+    .await;
+    swept(&store).await;
+    assert_eq!(&*store.spec_json(&b).await.unwrap(), "shared");
+    assert!(matches!(
+        store.status_json(&reported).await,
+        Err(Error::Collected)
+    ));
+
+    let end = commit(&store, Write::remove_all("things", "ns"))
+        .await
+        .revision
+        + 1;
+    swept(&store).await;
+    for record in [&b, &moved] {
+        assert!(matches!(
+            store.spec_json(record).await,
+            Err(Error::Collected)
+        ));
+    }
+    assert!(matches!(
+        store.status_json(&moved).await,
+        Err(Error::Collected)
+    ));
+    store.close().await;
+    assert!(
+        backend
+            .connect()
+            .await
+            .versions_after(0, 10)
+            .await
+            .unwrap()
+            .is_empty()
+    );
+    assert_eq!(
+        backend.open(uncached()).await.view().revision(),
+        end,
+        "a revision is never given twice"
+    );
+}
+
+pub async fn a_reader_that_falls_out_of_the_history_is_told(backend: impl Backend) {
+    let store = backend
+        .open(Settings {
+            most_changes: 0,
+            ..uncached()
+        })
+        .await;
+    let mut feed = store.subscribe();
+    let missed = commit(&store, create("a", "1")).await;
+    swept(&store).await;
+    assert_eq!(feed.next().await.unwrap_err(), Lagged);
+    assert_eq!(feed.position(), missed.revision);
+    assert_eq!(
+        store
+            .subscribe_after(missed.revision + 1)
+            .next()
+            .await
+            .unwrap_err(),
+        Lagged
+    );
+}
+
+pub async fn random_writes_match_a_plain_map_across_sweeps_and_restarts(backend: impl Backend) {
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut expected = BTreeMap::<Key, (String, Option<String>)>::new();
+    // Each start sweeps all but the last few changes, and so cuts the history at a new place.
+    for _ in 0..12 {
+        let store = backend
+            .open(Settings {
+                most_changes: random.usize(..10),
+                ..uncached()
+            })
+            .await;
+        for _ in 0..25 {
+            let (name, text) = (random.u8(..6).to_string(), random.u8(..4).to_string());
+            let current = store.view().at(&key(&name)).cloned();
+            let entry = expected.entry(key(&name)).or_default();
+            let write = match (current, random.u8(..5)) {
+                (Some(record), 0) => {
+                    expected.remove(&key(&name));
+                    Write::remove(&record)
+                }
+                (Some(record), 1 | 2) => {
+                    entry.1 = Some(text.clone());
+                    status(&record, &text)
+                }
+                (current, _) => {
+                    entry.0 = text.clone();
+                    current.map_or_else(|| create(&name, &text), |record| respec(&record, &text))
+                }
+            };
+            commit(&store, write).await;
+        }
+        let records: Vec<_> = store.view().all("things").cloned().collect();
+        let mut found = BTreeMap::new();
+        for record in records {
+            let spec = store.spec_json(&record).await.unwrap().to_string();
+            let status = store
+                .status_json(&record)
+                .await
+                .unwrap()
+                .map(|text| text.to_string());
+            found.insert(record.key().clone(), (spec, status));
+        }
+        assert_eq!(found, expected);
+        store.close().await;
+    }
+}

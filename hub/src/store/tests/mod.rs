@@ -1,0 +1,107 @@
+//! The [`cases`] hold for every database. To add one, implement [`Backend`] and run `suite!` on it.
+
+mod cases;
+mod sqlite;
+
+use std::time::Duration;
+
+use roadstead_model::meta::ObjectMeta;
+use serde_json::Value;
+
+use super::{database::Database, *};
+
+/// One database, empty at first.
+trait Backend {
+    async fn connect(&self) -> Box<dyn Database>;
+
+    async fn open(&self, settings: Settings) -> Store {
+        Store::start(self.connect().await, settings).await.unwrap()
+    }
+}
+
+macro_rules! suite {
+    ($backend:expr) => {
+        suite!(
+            $backend;
+            state_and_history_survive_a_restart,
+            a_commit_is_all_or_nothing,
+            status_and_spec_writes_never_conflict,
+            concurrent_commits_get_one_order_and_one_winner,
+            a_second_writer_is_seen_before_preconditions_are_checked,
+            content_lives_as_long_as_something_uses_it,
+            a_reader_that_falls_out_of_the_history_is_told,
+            random_writes_match_a_plain_map_across_sweeps_and_restarts
+        );
+    };
+    ($backend:expr; $($case:ident),+) => {
+        $(#[tokio::test]
+        async fn $case() {
+            super::cases::$case($backend).await;
+        })+
+    };
+}
+use suite;
+
+/// Every read of a body goes to the database.
+fn uncached() -> Settings {
+    Settings {
+        body_cache_bytes: 0,
+        ..Settings::default()
+    }
+}
+
+fn forgetful() -> Settings {
+    Settings {
+        history: Duration::ZERO,
+        ..uncached()
+    }
+}
+
+fn key(name: &str) -> Key {
+    Key::new("things", "ns", name)
+}
+
+fn intent(uid: &str, spec: &str) -> NewIntent {
+    let content = Content::new(spec);
+    NewIntent {
+        meta: ObjectMeta {
+            uid: uid.into(),
+            ..ObjectMeta::default()
+        },
+        generation_time: jiff::Timestamp::UNIX_EPOCH,
+        brief: Value::Null,
+        digests: Digests {
+            spec: content.digest().into(),
+            ..Digests::default()
+        },
+        contents: vec![content],
+    }
+}
+
+fn create(name: &str, spec: &str) -> Write {
+    Write::create(key(name), intent(&uuid::Uuid::new_v4().to_string(), spec))
+}
+
+fn respec(record: &Record, spec: &str) -> Write {
+    Write::replace(record, intent(&record.meta().uid, spec))
+}
+
+fn status(record: &Record, text: &str) -> Write {
+    Write::touch(record).with_status_json(Summary::Other(text.into()), text)
+}
+
+async fn commit(store: &Store, write: Write) -> Arc<Record> {
+    store.commit(vec![write]).await.unwrap().remove(0)
+}
+
+/// Waits until the history is empty.
+async fn swept(store: &Store) {
+    let emptied = async {
+        while store.view().history_length() > 0 {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), emptied)
+        .await
+        .unwrap();
+}

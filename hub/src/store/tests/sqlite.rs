@@ -1,0 +1,96 @@
+use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf};
+
+use sqlx::{ConnectOptions, Connection, SqliteConnection, sqlite::SqliteConnectOptions};
+use tempfile::TempDir;
+
+use super::*;
+use crate::store::sqlite::Sqlite;
+
+struct InDirectory(TempDir);
+
+impl InDirectory {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn path(&self) -> PathBuf {
+        self.0.path().join("hub.db")
+    }
+
+    async fn sql(&self) -> SqliteConnection {
+        SqliteConnectOptions::new()
+            .filename(self.path())
+            .connect()
+            .await
+            .unwrap()
+    }
+}
+
+impl Backend for InDirectory {
+    async fn connect(&self) -> Box<dyn Database> {
+        Box::new(Sqlite::open(&self.path()).await.unwrap())
+    }
+}
+
+suite!(InDirectory::new());
+
+#[tokio::test]
+async fn shared_content_is_one_row_in_files_that_only_the_owner_can_read() {
+    let backend = InDirectory::new();
+    let store = backend.open(uncached()).await;
+    for name in ["a", "b", "c"] {
+        commit(&store, create(name, "same")).await;
+    }
+    let count = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM contents");
+    assert_eq!(count.fetch_one(&mut backend.sql().await).await.unwrap(), 1);
+    for file in ["hub.db", "hub.db-wal", "hub.db-shm"] {
+        let mode = fs::metadata(backend.0.path().join(file))
+            .unwrap()
+            .permissions()
+            .mode();
+        assert_eq!(mode & 0o777, 0o600, "{file}");
+    }
+}
+
+#[tokio::test]
+async fn a_newer_or_foreign_file_is_refused_untouched() {
+    let backend = InDirectory::new();
+    backend.open(uncached()).await.close().await;
+    let mut sql = backend.sql().await;
+    sqlx::query("PRAGMA user_version = 99")
+        .execute(&mut sql)
+        .await
+        .unwrap();
+    sql.close().await.unwrap();
+    let newer = fs::read(backend.path()).unwrap();
+    for (bytes, expected) in [
+        (newer, "has format 99"),
+        (vec![b'x'; 4096], "not a database"),
+    ] {
+        fs::write(backend.path(), &bytes).unwrap();
+        let error = Sqlite::open(&backend.path())
+            .await
+            .err()
+            .unwrap()
+            .to_string();
+        assert!(error.contains(expected), "{error}");
+        assert!(fs::read(backend.path()).unwrap() == bytes);
+    }
+}
+
+#[tokio::test]
+async fn a_commit_that_the_database_refuses_leaves_no_trace_and_the_next_one_works() {
+    let backend = InDirectory::new();
+    let store = backend.open(uncached()).await;
+    let start = store.view().revision();
+    let mut sql = backend.sql().await;
+    let fault = "CREATE TRIGGER fault BEFORE INSERT ON versions BEGIN SELECT RAISE(ABORT, 'disk full'); END";
+    sqlx::query(fault).execute(&mut sql).await.unwrap();
+    let error = store.commit(vec![create("a", "1")]).await.unwrap_err();
+    assert_eq!(error.to_string(), "the database failed: disk full");
+    sqlx::query("DROP TRIGGER fault")
+        .execute(&mut sql)
+        .await
+        .unwrap();
+    assert_eq!(commit(&store, create("a", "2")).await.revision, start + 1);
+}
