@@ -15,6 +15,9 @@ use tracing_subscriber::EnvFilter;
 /// Decoding recurses once for each level of a manifest, with large frames in a debug build.
 const STACK_BYTES: usize = 8 << 20;
 
+/// Each may hold a parsed work of the largest size, however small the patch that asked for it.
+const BLOCKING_THREADS: usize = 16;
+
 fn main() -> ExitCode {
     let command = Options::command().subcommand(admin_kubeconfig::Command::command());
     let command = command
@@ -47,7 +50,10 @@ fn run(options: Options) -> anyhow::Result<()> {
         .with_writer(stderr);
     logs.with_ansi(stderr().is_terminal()).init();
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    runtime.enable_all().thread_stack_size(STACK_BYTES);
+    runtime
+        .enable_all()
+        .thread_stack_size(STACK_BYTES)
+        .max_blocking_threads(BLOCKING_THREADS);
     runtime
         .build()?
         .block_on(async { server::run(options, stop_signal()?).await })

@@ -43,7 +43,7 @@ pub(super) fn apply_json_patch(object: &mut Value, patch: &Value) -> Result<(), 
         let path = operation.path().to_owned();
         if path.count() + canonical::nesting(json.as_bytes()) > limits::NESTING_LEVELS {
             let most = limits::NESTING_LEVELS;
-            return Err(Failure::too_large(format!(
+            return Err(Failure::bad_request(format!(
                 "operation {index} of the JSON patch nests deeper than the limit of {most} levels"
             )));
         }
@@ -91,7 +91,7 @@ mod tests {
                     json!({"op": "copy", "from": "/map", "path": "/map/in"}),
                     200,
                 ),
-                413,
+                400,
                 "128 levels",
             ),
         ] {

@@ -191,12 +191,26 @@ fn differing(these: &BTreeMap<Path, &Value>, those: &BTreeMap<Path, &Value>) -> 
 fn applied_client_side(live: &Value) -> Paths {
     let applied =
         annotation(live, LAST_APPLIED).and_then(|json| canonical::from_slice(json.as_bytes()).ok());
-    let applied = applied.unwrap_or_default();
-    let (applied, live) = (fields::leaves(&applied), fields::leaves(live));
+    let (mut applied, mut live): (Value, _) = (applied.unwrap_or_default(), live.clone());
+    // kubectl records the file's nulls in the annotation, but drops them from what it sends.
+    drop_nulls(&mut applied);
+    drop_nulls(&mut live);
+    let (applied, live) = (fields::leaves(&applied), fields::leaves(&live));
     let same = applied
         .into_iter()
         .filter(|(path, value)| live.get(path) == Some(value));
     same.map(|(path, _)| path).collect()
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
 }
 
 fn as_last_applied(wanted: &Value) -> String {
