@@ -36,7 +36,6 @@ struct Allowance {
     warning: u32,
 }
 
-#[derive(Debug, PartialEq)]
 struct Turn {
     names: Names,
     warning: bool,
@@ -190,5 +189,39 @@ async fn expire(store: &Store, now: Timestamp) {
     if !removals.is_empty() {
         // After a conflict, the next period tries again.
         store.commit(removals).await.ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kinds::{JoinTokens, Kinds};
+
+    #[tokio::test]
+    async fn a_repeat_is_counted_and_an_event_lasts_an_hour() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path(), Default::default()).await.unwrap();
+        let registry = Registry::new(store.clone(), Kinds::all(JoinTokens::default()));
+        let mut cluster = Object::<Clusters>::default();
+        cluster.metadata.name = "c1".into();
+        let cluster = registry.create::<Clusters>(&cluster).await.unwrap();
+        let turn = || Turn {
+            names: Clusters::NAMES,
+            warning: true,
+            reason: "Unreachable".into(),
+            message: "x".repeat(100_000),
+        };
+        record(&registry, &cluster, turn()).await.unwrap();
+        let event = record(&registry, &cluster, turn()).await.unwrap();
+        assert_eq!(event.cached::<Events>().spec.count, 2);
+
+        for (minutes, left) in [(59, 1), (60, 0)] {
+            expire(
+                &store,
+                event.intent.generation_time + SignedDuration::from_mins(minutes),
+            )
+            .await;
+            assert_eq!(store.view().all(Events::RESOURCE).count(), left);
+        }
     }
 }

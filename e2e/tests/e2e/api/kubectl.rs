@@ -14,7 +14,7 @@ metadata: {name: web, namespace: c1, labels: {env: prod}}
 spec:
   workload:
     manifests:
-    - {apiVersion: v1, kind: ConfigMap, metadata: {name: web, namespace: shop, creationTimestamp: null}, data: {key: one}}
+    - {apiVersion: v1, kind: ConfigMap, metadata: {name: web, namespace: shop}, data: {key: one}}
   manifestConfigs:
   - resourceIdentifier: {group: "", resource: configmaps, namespace: shop, name: web}
     updateStrategy: {type: ServerSideApply, serverSideApply: {force: false}}
@@ -165,8 +165,9 @@ fn server_side_apply_diff_and_kustomize() {
     assert_eq!(hub.find(&web), None);
 
     // From a client-side apply to a server-side one, which then owns what it drops.
-    hub.kubectl("apply -f -").stdin(WORK).ok();
-    hub.kubectl("diff -f -").stdin(WORK).ok();
+    let generated = WORK.replace("shop}, data", "shop, creationTimestamp: null}, data");
+    hub.kubectl("apply -f -").stdin(&generated).ok();
+    hub.kubectl("diff -f -").stdin(&generated).ok();
     let second = WORK.replace("key: one", "key: two");
     assert_says(
         &hub.kubectl("diff -f -").stdin(&second).exits(1).stdout,

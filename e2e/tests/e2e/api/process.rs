@@ -88,7 +88,9 @@ fn a_directory_serves_one_hub_and_is_private() {
         hub.api_port.address().port()
     );
     hub.restart();
-    assert!(hub.url.starts_with("https://localhost:") && hub.token == token);
+    let client = Client::from_kubeconfig(&hub.kubeconfig).unwrap();
+    assert!(client.url.starts_with("https://localhost:") && client.token == token);
+    client.get_path(WORKS).ok();
 }
 
 #[test]

@@ -63,7 +63,7 @@ fn bad_requests_get_a_status_that_names_the_cause() {
         ("POST", WORKS, json, new.with("/metadata/annotations/a", "x".repeat(300_000)).to_string(), 422, "262144 bytes"),
         ("POST", WORKS, json, small_work("web").to_string(), 409, "already exists"),
         ("POST", WORKS, "text/plain", new.to_string(), 415, "application/json"),
-        ("POST", WORKS, json, deep, 413, "128 levels"),
+        ("POST", WORKS, json, deep, 400, "128 levels"),
         ("POST", WORKS, json, big(17), 422, "16 MiB"),
         ("POST", WORKS, json, " ".repeat(49 << 20), 413, "48 MiB"),
         ("POST", WORKS, json, work("c1", "new", &many).to_string(), 422, "5000"),
@@ -213,6 +213,23 @@ fn generated_names_finalizers_dry_runs_and_metadata_only() {
     assert_eq!(hub.get(&first).text(last_applied).len(), 300_000);
     hub.patch(&first, finalizers(Value::Null));
     assert_eq!(hub.find(&first), None);
+}
+
+#[test]
+fn an_event_has_no_spec_whichever_way_it_is_written() {
+    let hub = Hub::start("");
+    let event = object("v1", "Event", "c1", "e").with("/reason", "Noted");
+    hub.create(&event);
+    hub.patch(&event, json!({"count": 2}));
+    hub.apply(&event.with("/message", "applied"));
+    let listed = hub
+        .get_path("/api/v1/events?fieldSelector=reason%3DNoted")
+        .ok();
+    let found = &listed["items"][0];
+    assert_eq!(
+        (&found["count"], found.text("/message"), found.get("spec")),
+        (&json!(2), "applied", None)
+    );
 }
 
 #[test]
