@@ -1,5 +1,7 @@
 //! Reading a stream of JSON objects, which need no separator.
 
+use std::collections::BTreeSet;
+
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -30,7 +32,7 @@ pub(super) fn read(text: &Text) -> Result<Vec<Document>, Error> {
         documents.push(Document {
             value,
             line,
-            repeated_keys: Vec::new(),
+            repeated_keys: repeated_keys(source, line),
         });
         line += line_breaks(source);
         rest = after;
@@ -75,6 +77,35 @@ fn parse(source: &str) -> serde_json::Result<Value> {
     let value = Value::deserialize(&mut deserializer)?;
     deserializer.end()?;
     Ok(value)
+}
+
+/// The lines of the keys that are spelt like an earlier one of their object. `source` has parsed.
+fn repeated_keys(source: &str, mut line: usize) -> Vec<usize> {
+    let (mut lines, mut objects) = (Vec::new(), Vec::new());
+    let (mut string, mut in_string, mut escaped, mut counted) = (0..0, false, false, 0);
+    for (offset, byte) in source.bytes().enumerate() {
+        if in_string {
+            in_string = escaped || byte != b'"';
+            escaped = !escaped && byte == b'\\';
+            string.end = offset;
+            continue;
+        }
+        match byte {
+            b'"' => (in_string, string.start) = (true, offset + 1),
+            b'{' => objects.push(BTreeSet::new()),
+            b'}' => drop(objects.pop()),
+            b':' if objects
+                .last_mut()
+                .is_some_and(|keys| !keys.insert(&source[string.clone()])) =>
+            {
+                line += line_breaks(&source[counted..string.start]);
+                counted = string.start;
+                lines.push(line);
+            }
+            _ => {}
+        }
+    }
+    lines
 }
 
 fn normalise_numbers(value: &mut Value) {

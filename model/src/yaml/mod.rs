@@ -33,7 +33,7 @@ pub struct Document {
     pub value: Value,
     /// Where its content starts, counted from 1.
     pub line: usize,
-    /// The lines of YAML keys that repeat an earlier key. As with kubectl, the last one counts.
+    /// The lines of keys that repeat an earlier key. As with kubectl, the last one counts.
     pub repeated_keys: Vec<usize>,
 }
 

@@ -88,6 +88,8 @@ fn the_last_of_repeated_keys_counts_and_is_pointed_out() {
     let documents = read_documents(b"<<: {b: 1}\na: 1\nb: 2\na: 3\n").unwrap();
     assert_eq!(documents[0].value, json!({"a": 3, "b": 2}));
     assert_eq!(documents[0].repeated_keys, [4]);
+    let json = b"{\"a\": {\"a\": \"\\\"a\\\":\"},\n\"b\": [{\"b\": 1}],\n\"a\": 2}";
+    assert_eq!(read_documents(json).unwrap()[0].repeated_keys, [3]);
 }
 
 #[test]
