@@ -92,6 +92,14 @@ impl Failure {
         )
     }
 
+    pub fn unsupported_type(message: impl ToString) -> Self {
+        Self::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "UnsupportedMediaType",
+            message,
+        )
+    }
+
     pub fn too_many(message: impl ToString) -> Self {
         Self::new(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", message)
     }

@@ -62,11 +62,7 @@ pub(super) fn unsupported(call: &Call, supported: &[&str]) -> Failure {
         media_type(call),
         supported.join(", ")
     );
-    Failure::new(
-        StatusCode::UNSUPPORTED_MEDIA_TYPE,
-        "UnsupportedMediaType",
-        message,
-    )
+    Failure::unsupported_type(message)
 }
 
 /// One JSON or YAML document.

@@ -107,6 +107,10 @@ fn edit_of(call: &Call, verb: Verb) -> Result<Edit, Failure> {
             ));
         }
         (Verb::Patch, APPLY_PATCH) => Edit::Apply,
+        (Verb::Patch, "application/strategic-merge-patch+json") => {
+            let message = "the hub takes no strategic merge patch; give kubectl patch --type merge or --type json";
+            return Err(Failure::unsupported_type(message));
+        }
         (Verb::Patch, _) => return Err(body::unsupported(call, &PATCH_TYPES)),
         (Verb::Create, JSON | YAML) => Edit::Create,
         (_, JSON | YAML) => Edit::Replace,

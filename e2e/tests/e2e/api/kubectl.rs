@@ -117,7 +117,7 @@ fn bad_files_are_refused_by_field_and_change_nothing() {
         (misspelt.clone(), "unknown field \"spec.manifestConfig\""),
         (list.to_string(), "unknown field \"spec.x\""),
         (
-            WORK.replace("metadata: {name: web, namespace: shop,", "metadata: {"),
+            WORK.replace("{name: web, namespace: shop}", "{}"),
             "spec.workload.manifests[0].metadata.name",
         ),
         (

@@ -221,7 +221,14 @@ fn an_event_has_no_spec_whichever_way_it_is_written() {
     let event = object("v1", "Event", "c1", "e").with("/reason", "Noted");
     hub.create(&event);
     hub.patch(&event, json!({"count": 2}));
-    hub.apply(&event.with("/message", "applied"));
+    let (path, wanted) = (
+        format!("{}?fieldManager=m", hub.path(&event)),
+        event.with("/message", "applied"),
+    );
+    let apply = [("content-type", "application/apply-patch+yaml")];
+    hub.try_send("PATCH", &path, &apply, wanted.to_string().as_bytes())
+        .unwrap()
+        .ok();
     let listed = hub
         .get_path("/api/v1/events?fieldSelector=reason%3DNoted")
         .ok();
