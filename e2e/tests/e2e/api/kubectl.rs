@@ -45,11 +45,11 @@ fn apply_get_label_patch_edit_and_delete() {
     );
 
     let table = hub
-        .kubectl("get mw -A -o wide -l env=prod --field-selector status.health.state=Unknown")
+        .kubectl("get mw -A -l env=prod --field-selector status.health.state=Unknown")
         .ok();
     let words: Vec<_> = table.split_whitespace().collect();
     assert_eq!(
-        words[..8],
+        words[..7],
         [
             "NAMESPACE",
             "NAME",
@@ -57,11 +57,14 @@ fn apply_get_label_patch_edit_and_delete() {
             "REASON",
             "APPLIED",
             "AVAILABLE",
-            "AGE",
-            "MESSAGE"
+            "AGE"
         ]
     );
-    assert_eq!(words[8..12], ["c1", "web", "Unknown", "NotApplied"]);
+    assert_eq!(words[7..11], ["c1", "web", "Unknown", "NotApplied"]);
+    assert_says(
+        &hub.kubectl("get mw -A -o wide").ok(),
+        "Waiting for the cluster to join",
+    );
     assert_says(
         &hub.kubectl("get mw -A --field-selector spec.x=1").fails(),
         "status.health.state",
