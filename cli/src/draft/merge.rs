@@ -24,6 +24,9 @@ pub(super) fn merge(draft: &Draft, live: Option<&Value>) -> Value {
         if let Source::Manifests(_) = draft.source {
             keep_work_settings(&live["spec"], &mut next["spec"]);
         }
+        if next["spec"].is_null() && live["spec"].is_object() {
+            next["spec"] = Map::new().into();
+        }
         if let Some(spec) = next.get_mut("spec").filter(|spec| spec.is_object()) {
             kinds::of(group, kind).carry_over(&live["spec"], spec);
         }

@@ -168,7 +168,22 @@ fn a_wait_outlasts_a_restart_of_the_hub_and_reclaim_settles_what_it_lost() {
 
 #[test]
 fn an_import_adopts_what_runs_and_does_not_run_a_finished_job_again() {
-    let t = World::start();
+    let mut t = World::builder().start_without_agent();
+    let cluster = managed_cluster("c1")
+        .with("/spec/hubAcceptsClient", true)
+        .with("/metadata/labels/env", "prod");
+    t.hub
+        .roadstead("import -f -")
+        .stdin(cluster.with("/metadata/uid", "0000").to_string())
+        .ok();
+    t.agent.start();
+    t.agent.wait_connected(&t.hub);
+    let only_labels = t
+        .hub
+        .roadstead("apply -f -")
+        .stdin(cluster.with("/spec", Value::Null).to_string());
+    assert_eq!(only_labels.ok(), "managedcluster/c1 unchanged\n");
+
     let (settings, migrate) = (
         config_map(&t.ns, "settings", "a"),
         job(&t.ns, "migrate", image::COMPLETES),
