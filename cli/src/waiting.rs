@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
-use jiff::Timestamp;
 use roadstead_model::health::Health;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
@@ -90,7 +89,7 @@ pub async fn until_gone(
     };
     let timed_out = |last: &Value| {
         let health = target.resource.behaviour().health(last);
-        let cause = health.map(|health| kinds::explanation(&health, Timestamp::now()));
+        let cause = health.map(|health| health.message);
         format!(
             "{target} is still being deleted: {}\n\
              the deletion goes on; if it cannot finish, --force leaves what remains on the cluster",
@@ -177,7 +176,7 @@ fn judge(
 fn diagnosis(kind: &dyn Kind, object: &Value) -> String {
     let health = kind.health(object).unwrap_or_default();
     let verdict = |health: &Health| {
-        let explanation = kinds::explanation(health, Timestamp::now()).replace('\n', " ");
+        let explanation = health.message.replace('\n', " ");
         format!("{} ({}): {explanation}", health.state, health.reason)
     };
     let mut parts = kind.parts(object);

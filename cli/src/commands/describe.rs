@@ -90,7 +90,7 @@ fn describe(
     if let Some(health) = kind.health(object) {
         fields.field("Health", health.state);
         fields.field("Reason", health.reason.as_str());
-        fields.field("Message", kinds::explanation(&health, now));
+        fields.field("Message", health.message.as_str());
         fields.field("Since", when(health.since));
     }
     text.table(&fields);

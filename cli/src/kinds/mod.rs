@@ -4,9 +4,8 @@
 mod cluster;
 mod work;
 
-use jiff::Timestamp;
 use roadstead_model::findings::{Fault, Findings};
-use roadstead_model::health::{Health, HealthState, unknown};
+use roadstead_model::health::{Health, HealthState};
 use roadstead_model::manifest::Identity;
 use roadstead_model::meta::{self, Condition, ObjectMeta, Resource};
 use roadstead_model::{decode, health_probe, names};
@@ -16,7 +15,7 @@ use serde_json::Value;
 
 pub use cluster::unclaimed_works;
 
-use crate::output::{self, Cell, Table, Text};
+use crate::output::{Cell, Table, Text};
 
 pub const WORK: &str = "ManifestWork";
 pub const CLUSTER: &str = "ManagedCluster";
@@ -196,24 +195,6 @@ pub fn conditions(object: &Value) -> Vec<Condition> {
 
 pub fn is_deleting(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
-}
-
-/// The message, with the verdict that stood before a cluster was lost.
-pub fn explanation(health: &Health, now: Timestamp) -> String {
-    match &health.last_known {
-        Some(last) if health.reason == unknown::CLUSTER_UNREACHABLE => {
-            let age = last
-                .time
-                .map(|time| format!(" {} ago", output::age(Some(time), now)));
-            format!(
-                "{} (was {}{})",
-                health.message,
-                last.state,
-                age.unwrap_or_default()
-            )
-        }
-        _ => health.message.clone(),
-    }
 }
 
 /// Each part with its verdict, the worst first.

@@ -41,10 +41,6 @@ impl Kind for Works {
             let since = row.work_health().since;
             since.map(|time| time.to_string()).unwrap_or_default()
         }),
-        Column::wide("Was", |row| {
-            let last = row.work_health().last_known;
-            last.map(|last| last.state.to_string()).unwrap_or_default()
-        }),
         Column::wide("Message", |row| row.work_health().message),
     ];
 

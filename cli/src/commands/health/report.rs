@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use roadstead_model::health::{Health, HealthState, LastKnown};
+use roadstead_model::health::{Health, HealthState};
 use roadstead_model::manifest::{Identity, items, text};
 use roadstead_model::meta::is_default;
 use serde::Serialize;
@@ -47,17 +47,12 @@ impl Report {
         let Identity {
             namespace, name, ..
         } = Identity::of(&row["object"]);
-        let last_known = cell("Was").parse().ok().map(|state| LastKnown {
-            state,
-            ..LastKnown::default()
-        });
         Self {
             kind: kinds::WORK.to_owned(),
             cluster: namespace.to_owned(),
             name: name.to_owned(),
             health: Health {
                 since: cell("Since").parse().ok(),
-                last_known,
                 ..Health::new(
                     cell("Health").parse().unwrap_or_default(),
                     cell("Reason"),

@@ -17,7 +17,7 @@ pub fn overview(reports: &[Report], now: Timestamp, text: &mut Text) {
             report.health.state.into(),
             output::age(report.health.since, now).into(),
             Cell::or_dash(&report.health.reason),
-            message(report, now).into(),
+            message(report).into(),
         ]);
     }
     text.table(&table);
@@ -37,7 +37,7 @@ pub fn explain(report: &Report, now: Timestamp, text: &mut Text) {
     fields.field("Name", report.label());
     fields.field("Health", *state);
     fields.field("Reason", reason.as_str());
-    fields.field("Message", message(report, now));
+    fields.field("Message", message(report));
     if since.is_some() {
         fields.field("Since", format!("{} ago", output::age(*since, now)));
     }
@@ -75,18 +75,15 @@ pub fn log(change: &Change, now: Timestamp, table: &mut Table) {
         row(
             change.report.label(),
             &change.report.health,
-            message(&change.report, now),
+            message(&change.report),
         );
     }
 }
 
-fn message(report: &Report, now: Timestamp) -> String {
+fn message(report: &Report) -> String {
     let suspended = if report.suspended { "[suspended] " } else { "" };
     let deleting = if report.deleting { "[deleting] " } else { "" };
-    format!(
-        "{deleting}{suspended}{}",
-        kinds::explanation(&report.health, now)
-    )
+    format!("{deleting}{suspended}{}", report.health.message)
 }
 
 /// For example `3 works: 1 Degraded, 2 Healthy`.
@@ -107,7 +104,7 @@ mod tests {
     use crate::output::Screen;
 
     #[test]
-    fn a_lost_cluster_shows_what_was_last_known() {
+    fn the_overview_gives_age_and_cause_and_marks_a_suspension() {
         let work = json!({
             "apiVersion": roadstead_model::work::API_VERSION, "kind": "ManifestWork",
             "metadata": {"name": "shop", "namespace": "c1", "generation": 1},
@@ -115,7 +112,6 @@ mod tests {
             "status": {"health": {
                 "state": "Unknown", "reason": "ClusterUnreachable", "message": "c1 is silent",
                 "observedGeneration": 1, "since": "2026-01-01T00:05:00Z",
-                "lastKnown": {"state": "Healthy", "time": "2026-01-01T00:04:00Z"},
             }},
         });
         let mut text = Text::new(Screen::default());
@@ -127,7 +123,7 @@ mod tests {
         assert_eq!(
             text.as_str(),
             "CLUSTER   WORK   HEALTH    SINCE   REASON               MESSAGE\n\
-             c1        shop   Unknown   5m      ClusterUnreachable   [suspended] c1 is silent (was Healthy 6m ago)\n\
+             c1        shop   Unknown   5m      ClusterUnreachable   [suspended] c1 is silent\n\
              \n\
              1 work: 1 Unknown\n"
         );

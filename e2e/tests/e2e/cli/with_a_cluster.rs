@@ -281,7 +281,11 @@ fn health_shows_what_was_last_known_of_a_lost_cluster() {
     assert!(since.starts_with(|c: char| c.is_ascii_digit()), "{row}");
     assert_has(
         &row,
-        &["c1 app Unknown", "ClusterUnreachable", "(was Healthy)"],
+        &[
+            "c1 app Unknown",
+            "ClusterUnreachable",
+            "last known to be Healthy",
+        ],
     );
     assert_eq!(
         t.hub.roadstead("health -o json").json()[0]["lastKnown"]["state"],
