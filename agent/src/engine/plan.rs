@@ -8,6 +8,7 @@ use roadstead_model::{
     helm::{self, Hook},
     link::{Delivery, WorkVersion},
     manifest::{Identity, text},
+    probe,
     work::{self, ObjectSettings, ResourceIdentifier, StrategyType, WorkSpec},
 };
 use serde_json::{Value, json};
@@ -136,7 +137,7 @@ impl Plan {
             strategy: settings.strategy,
             manager,
             keep,
-            runs_once: runs_once(manifest),
+            runs_once: probe::runs_once(manifest),
             finished_elsewhere: settings
                 .finished
                 .filter(|finished| finished.run_digest == run_digest)
@@ -258,22 +259,6 @@ pub fn default_manager(work: &str) -> String {
         "{}-{digest}",
         &name[..name.floor_char_boundary(LONGEST_MANAGER - digest.len() - 1)]
     )
-}
-
-fn runs_once(manifest: &Value) -> bool {
-    let identity = Identity::of(manifest);
-    match (identity.group, identity.kind) {
-        ("", "Pod") => matches!(
-            text(&manifest["spec"]["restartPolicy"]),
-            "Never" | "OnFailure"
-        ),
-        ("batch", "Job")
-        | ("kubeflow.org", "TFJob" | "PyTorchJob")
-        | ("trainer.kubeflow.org", "TrainJob")
-        | ("jobset.x-k8s.io", "JobSet")
-        | ("ray.io", "RayJob") => true,
-        _ => false,
-    }
 }
 
 #[cfg(test)]

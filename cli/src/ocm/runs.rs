@@ -38,9 +38,7 @@ impl Export<'_> {
         let identity = Identity::of(self.manifest);
         let spec = &self.manifest["spec"];
         let is_job = identity.is("batch", "Job");
-        let runs_once = is_job
-            || identity.is("", "Pod")
-                && matches!(text(&spec["restartPolicy"]), "Never" | "OnFailure");
+        let runs_once = roadstead_model::probe::runs_once(self.manifest);
         let complete = find(self.entry, condition::COMPLETE);
         let is_complete = complete["status"] == "True";
         let is_missing = find(self.entry, condition::AVAILABLE)["status"] == "False";

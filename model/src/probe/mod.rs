@@ -40,6 +40,15 @@ pub mod cause {
     pub const FAILED_CREATE: &str = "FailedCreate";
 }
 
+const KUBEFLOW_JOBS: [&str; 6] = [
+    "TFJob",
+    "PyTorchJob",
+    "MPIJob",
+    "XGBoostJob",
+    "PaddleJob",
+    "JAXJob",
+];
+
 /// A live object, and what else is known about it.
 #[derive(Debug, Clone, Copy)]
 pub struct Subject<'a> {
@@ -103,10 +112,7 @@ fn built_in(subject: &Subject) -> Health {
         ("apiextensions.k8s.io", "CustomResourceDefinition") => {
             infrastructure::resource_definition(object)
         }
-        (
-            "kubeflow.org",
-            "TFJob" | "PyTorchJob" | "MPIJob" | "XGBoostJob" | "PaddleJob" | "JAXJob",
-        ) => training::kubeflow_job(object),
+        ("kubeflow.org", kind) if KUBEFLOW_JOBS.contains(&kind) => training::kubeflow_job(object),
         ("trainer.kubeflow.org", "TrainJob") => training::train_job(object),
         ("jobset.x-k8s.io", "JobSet") => training::job_set(object),
         ("ray.io", "RayJob") => training::ray_job(object),
@@ -127,6 +133,23 @@ fn exists() -> Health {
 /// Whether a controller has written the status that the built-in probe needs.
 pub(crate) fn has_evidence(object: &Value) -> bool {
     built_in(&Subject::alone(object)).reason != unknown::NO_PROBE_RESULT
+}
+
+/// Whether the object runs to an end, so that creating it again would repeat its work.
+pub fn runs_once(object: &Value) -> bool {
+    let identity = Identity::of(object);
+    match (identity.group, identity.kind) {
+        ("", "Pod") => matches!(
+            object["spec"]["restartPolicy"].as_str(),
+            Some("Never" | "OnFailure")
+        ),
+        ("kubeflow.org", kind) => KUBEFLOW_JOBS.contains(&kind),
+        ("batch", "Job")
+        | ("trainer.kubeflow.org", "TrainJob")
+        | ("jobset.x-k8s.io", "JobSet")
+        | ("ray.io", "RayJob") => true,
+        _ => false,
+    }
 }
 
 /// Whether a healthy object of this kind keeps its work from being `Succeeded`.
