@@ -109,6 +109,10 @@ impl ApiError {
         self.code() == Some(422) && self.causes().iter().any(says_so)
     }
 
+    pub fn is_only_about(&self, field: &str) -> bool {
+        !self.causes().is_empty() && self.causes().iter().all(|cause| cause.field == field)
+    }
+
     /// A patch that names a UID met another object of the same name.
     pub fn is_uid_mismatch(&self) -> bool {
         self.causes()

@@ -1,16 +1,19 @@
 //! Turns a manifest into what is sent to the cluster.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use roadstead_model::manifest::{Identity, text};
-use serde_json::{Map, Value};
+use roadstead_model::manifest::{Identity, SUSPEND_ANNOTATION, text};
+use serde_json::{Map, Value, json};
+
+use crate::cluster::ApiError;
 
 /// Selects an agent's objects for its watches. The value is the agent's namespace. It says
 /// nothing about ownership, since operators copy labels onto what they generate.
 pub const AGENT_LABEL: &str = "roadstead.dev/agent";
 
 const KEPT_METADATA: [&str; 5] = ["name", "namespace", "labels", "annotations", "finalizers"];
-/// Left in exported objects by tools and controllers, which go on changing them.
-const FOREIGN_ANNOTATIONS: [&str; 4] = [
+/// Left in exported objects by people, tools and controllers, who go on changing them.
+const FOREIGN_ANNOTATIONS: [&str; 5] = [
+    SUSPEND_ANNOTATION,
     "kubectl.kubernetes.io/last-applied-configuration",
     "deployment.kubernetes.io/revision",
     "deprecated.daemonset.template.generation",
@@ -70,6 +73,17 @@ pub fn keys_to_remove<'a>(
         .into_iter()
         .flat_map(Map::keys);
     keys.filter_map(|key| key.strip_suffix('-'))
+}
+
+/// An apply cannot leave rolling updates for another strategy, because the defaults that the
+/// server filled in for them stay and are then invalid. This merge patch clears them.
+pub fn strategy_switch(body: &Value, live: &Value, refusal: &ApiError) -> Option<Value> {
+    let field = ["strategy", "updateStrategy"]
+        .into_iter()
+        .find(|field| refusal.is_only_about(&format!("spec.{field}.rollingUpdate")))?;
+    let wanted = &body["spec"][field];
+    let metadata = json!({"resourceVersion": live["metadata"]["resourceVersion"]});
+    (wanted["type"].is_string() && wanted["rollingUpdate"].is_null()).then(|| json!({"metadata": metadata, "spec": {field: {"type": wanted["type"], "rollingUpdate": null}}}))
 }
 
 fn map_at<'a>(value: &'a mut Value, pointer: &str) -> Option<&'a mut Map<String, Value>> {
@@ -169,7 +183,6 @@ fn drop_blank_ca_bundle(value: &mut Value, pointer: &str) {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
 
     use super::*;
 

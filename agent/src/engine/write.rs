@@ -271,6 +271,17 @@ impl Writer<'_> {
                 if had_one && live.is_none() {
                     break;
                 }
+            } else if let Some(patch) = live
+                .as_ref()
+                .and_then(|live| body::strategy_switch(wanted, live, &error))
+            {
+                let switched = self
+                    .send(Verb::MergePatch {
+                        body: &patch,
+                        manager,
+                    })
+                    .await;
+                live = Some(switched.map_err(|error| self.failure(&error))?.object);
             } else if error.is_immutable_field() {
                 live = self.make_way(standing, wanted, &error).await?;
             } else {

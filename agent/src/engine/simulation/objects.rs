@@ -52,12 +52,13 @@ fn leaves(value: &Value, path: &mut Leaf, found: &mut BTreeMap<Leaf, Value>) {
 fn fields_of(object: &Value) -> BTreeMap<Leaf, Value> {
     let mut found = BTreeMap::new();
     leaves(object, &mut Vec::new(), &mut found);
-    found.retain(
-        |path, _| match &path.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-            ["data" | "spec", _, ..] | ["metadata", "labels" | "annotations", _] => true,
-            _ => false,
-        },
-    );
+    found.retain(|path, _| {
+        let path: Vec<_> = path.iter().map(String::as_str).collect();
+        matches!(
+            path[..],
+            ["data" | "spec", _, ..] | ["metadata", "labels" | "annotations", _]
+        )
+    });
     found
 }
 

@@ -288,3 +288,21 @@ fn a_broken_api_group_delays_no_other_and_proves_nothing_gone() {
     t.hub.wait_gone(&custom);
     assert_eq!(t.cluster.find(&instance), None);
 }
+
+#[test]
+fn a_workload_can_leave_the_default_update_strategy() {
+    let t = World::start();
+    let (web, db) = (
+        deployment(&t.ns, "web", image::RUNS),
+        stateful_set(&t.ns, "db", image::RUNS),
+    );
+    t.deliver(&t.work("app", [&web, &db]), "Healthy");
+    let (recreate, on_delete) = (json!({"type": "Recreate"}), json!({"type": "OnDelete"}));
+    let edited = [
+        web.with("/spec/strategy", recreate.clone()),
+        db.with("/spec/updateStrategy", on_delete.clone()),
+    ];
+    t.deliver(&t.work("app", &edited), "Healthy");
+    assert_eq!(t.cluster.get(&web)["spec"]["strategy"], recreate);
+    assert_eq!(t.cluster.get(&db)["spec"]["updateStrategy"], on_delete);
+}
