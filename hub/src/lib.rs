@@ -15,6 +15,7 @@ pub mod listener;
 pub mod options;
 pub mod pki;
 pub mod provided_certificate;
+pub mod planners;
 pub mod random;
 pub mod registry;
 pub mod republish;

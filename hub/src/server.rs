@@ -17,10 +17,11 @@ use crate::{
     },
     data_dir::DataDir,
     events, expiry, health_service,
-    kinds::{AccessTokens, Clusters, JoinTokens, Kinds},
+    kinds::{AccessTokens, Clusters, JoinTokens, Kinds, Placements, ReplicaSets},
     listener,
     options::{Options, public_url},
     pki::{self, Authority},
+    planners::{Explain, Planners, PreviewSet},
     registry::Registry,
     republish,
     store::{KEY_FILE, Store},
@@ -92,10 +93,13 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
         options.agents,
         shutdown.clone(),
     );
+    let planners = Planners::new(registry.clone(), agents.clone());
     let health = health_service::router(store.clone(), shutdown.clone())?;
     let guard = axum::middleware::from_fn_with_state(gate.clone(), auth::guard_grpc);
     let api = Api::new(registry.clone(), gate, shutdown.clone())
         .subresource::<Clusters>("reclaim", agents.clone())
+        .subresource::<Placements>("explanation", Arc::new(Explain(planners.clone())))
+        .subresource::<ReplicaSets>("preview", Arc::new(PreviewSet(planners.clone())))
         .into_router()
         .merge(health.route_layer(guard))
         .merge(health_service::signpost());
@@ -108,6 +112,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
         tasks.spawn(aggregation.run(ca_pem));
     }
     tasks.spawn(expiry::run(registry.clone()));
+    tasks.spawn(planners.run());
     tasks.spawn(events::run(registry));
 
     let kubeconfig = dir.join(admin_kubeconfig::FILE_NAME);

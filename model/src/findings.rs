@@ -44,6 +44,11 @@ impl Findings {
         });
     }
 
+    pub fn extend(&mut self, more: Self) {
+        self.errors.extend(more.errors);
+        self.warnings.extend(more.warnings);
+    }
+
     pub fn warn(&mut self, field: impl fmt::Display, detail: impl fmt::Display) {
         self.warnings.push(format!("{field}: {detail}"));
     }

@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use super::{Endpoint, Failure};
 use crate::auth::Verb;
 
-/// Can be read, as the whole object. Only the hub writes it.
+/// Can be read, as the whole object. For most kinds, only the hub writes it.
 pub(super) const STATUS: &str = "status";
 
 pub(super) enum Route<'a> {
@@ -121,6 +121,8 @@ impl<'a> Target<'a> {
             ("GET", _, "") if watch => Verb::Watch,
             ("GET", "", _) => Verb::List,
             ("GET", _, "" | STATUS) => Verb::Get,
+            ("PUT", _, STATUS) if self.endpoint.kind.has_writable_status() => Verb::Update,
+            ("PATCH", _, STATUS) if self.endpoint.kind.has_writable_status() => Verb::Patch,
             (_, _, STATUS) => return Err(Failure::not_allowed("only the hub writes a status")),
             ("POST", "", _) => Verb::Create,
             ("DELETE", "", _) => Verb::DeleteCollection,

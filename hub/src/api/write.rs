@@ -301,7 +301,14 @@ fn served_form(call: &Call, mut stored: Value) -> Value {
 /// Checks that the object is the one that the path names, and fills in what it leaves out.
 fn stored_form(call: &Call, mut object: Value) -> Result<Value, Failure> {
     let form = call.endpoint.form;
+    let status = object
+        .get("status")
+        .filter(|_| call.endpoint.kind.has_writable_status());
+    let status = status.cloned();
     registry::drop_server_fields(&mut object)?;
+    if let Some(status) = status {
+        object["status"] = status;
+    }
     if !(object["metadata"].is_object() || object["metadata"].is_null()) {
         return Err(Failure::bad_request("metadata: must be an object"));
     }

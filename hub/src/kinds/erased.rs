@@ -44,6 +44,7 @@ pub trait AnyKind: Send + Sync {
     fn names(&self) -> &'static Names;
     fn resource(&self) -> &'static str;
     fn is_read_only(&self) -> bool;
+    fn has_writable_status(&self) -> bool;
     fn columns(&self) -> &'static [Column];
     fn fields(&self) -> &'static [Field];
     fn served_forms(&self) -> Vec<Form>;
@@ -68,6 +69,10 @@ impl<K: Kind> AnyKind for K {
 
     fn is_read_only(&self) -> bool {
         K::READ_ONLY
+    }
+
+    fn has_writable_status(&self) -> bool {
+        K::WRITABLE_STATUS
     }
 
     fn columns(&self) -> &'static [Column] {

@@ -4,10 +4,13 @@
 
 mod access_token;
 mod cluster;
+mod cluster_set;
 mod erased;
 mod event;
 mod health_probe;
 mod join_token;
+mod placement;
+mod replica_set;
 mod row;
 mod typed;
 mod work;
@@ -28,10 +31,13 @@ pub(crate) use self::typed::{parse_stored, to_json};
 pub use self::{
     access_token::AccessTokens,
     cluster::Clusters,
+    cluster_set::{Bindings, ClusterSets},
     erased::{Admitted, AnyKind, Proposal},
     event::{EventBody, Events, InvolvedObject},
     health_probe::HealthProbes,
     join_token::JoinTokens,
+    placement::{Decisions, Placements, Scores},
+    replica_set::{AWAIT_WORKS_FINALIZER, ReplicaSets, Revisions},
     row::{Column, Field, Row, age},
     work::Works,
 };
@@ -58,6 +64,8 @@ pub trait Kind: Send + Sync + Sized + 'static {
     const RESOURCE: &str = Self::NAMES.resource;
     /// Only the hub writes objects of this kind.
     const READ_ONLY: bool = false;
+    /// Users may write through the `status` subresource, which is then the whole object.
+    const WRITABLE_STATUS: bool = false;
     /// What kubectl prints between the name and the age.
     const COLUMNS: &[Column] = &[];
     /// What a field selector may use, besides name and namespace.
@@ -223,6 +231,13 @@ impl Kinds {
             .with(join_tokens)
             .with(HealthProbes)
             .with(Events)
+            .with(ReplicaSets)
+            .with(Revisions)
+            .with(Placements)
+            .with(Decisions)
+            .with(ClusterSets)
+            .with(Bindings)
+            .with(Scores)
     }
 
     pub fn with(mut self, kind: impl Kind) -> Self {

@@ -1,7 +1,11 @@
 //! Table columns and selectable fields. Both are read from the cache alone.
 
 use jiff::Timestamp;
-use roadstead_model::{health::Health, work::Reachability};
+use roadstead_model::{
+    health::Health,
+    manifest::{items, text},
+    work::Reachability,
+};
 use serde_json::Value;
 
 use crate::store::{Record, Summary};
@@ -26,6 +30,17 @@ impl Row<'_> {
             Some(Summary::Other(summary)) => text_at(summary, pointer),
             _ => String::new(),
         }
+    }
+
+    /// One field of a condition, in a status that is summarised as JSON.
+    pub fn condition(&self, r#type: &str, field: &str) -> String {
+        let Some(Summary::Other(status)) = self.record.summary() else {
+            return String::new();
+        };
+        let found = items(&status["conditions"])
+            .iter()
+            .find(|c| c["type"] == r#type);
+        found.map_or("", |found| text(&found[field])).to_owned()
     }
 
     pub fn work_health(&self) -> Health {

@@ -2,7 +2,8 @@
 
 use roadstead_model::{
     manifest::Identity,
-    meta::{ConditionStatus, find_condition},
+    meta::{ConditionStatus, find_condition, is_default},
+    rollout::RuleResults,
     work::{self, CLEANUP_FINALIZER, ManifestWork, Reachability, WorkSpec, WorkStatus, condition},
 };
 use serde_json::{Value, json};
@@ -81,8 +82,9 @@ impl Kind for Works {
             health: status.health.clone(),
             applied: status_of(condition::APPLIED),
             available: status_of(condition::AVAILABLE),
-            progressing: find("Progressing").map(|found| found.status),
-            degraded: find("Degraded").map(|found| found.status),
+            rules: Some(RuleResults::of(status))
+                .filter(|rules| !is_default(rules))
+                .map(Box::new),
             complete_since: complete.and_then(|found| found.last_transition_time),
         })
     }

@@ -10,6 +10,7 @@ use roadstead_model::{
     health::Health,
     link::{WorkHeader, WorkVersion},
     meta::{ConditionStatus, ObjectMeta, is_default},
+    rollout::RuleResults,
     work::{self, Circumstances, Reachability},
 };
 use serde::{Deserialize, Serialize};
@@ -128,11 +129,9 @@ pub struct WorkSummary {
     pub health: Health,
     pub applied: ConditionStatus,
     pub available: ConditionStatus,
-    /// The conditions of these names, where condition rules set them.
+    /// Boxed, since few works have such rules and every work has a summary.
     #[serde(skip_serializing_if = "is_default")]
-    pub progressing: Option<ConditionStatus>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub degraded: Option<ConditionStatus>,
+    pub rules: Option<Box<RuleResults>>,
     /// When the `Complete` condition turned True.
     #[serde(skip_serializing_if = "is_default")]
     pub complete_since: Option<Timestamp>,

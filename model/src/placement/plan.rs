@@ -119,7 +119,6 @@ pub fn explain(spec: &PlacementSpec, seen: &Observation) -> Vec<ClusterVerdict> 
 }
 
 const SELECTED: &str = "Selected";
-pub const NOT_BOUND: &str = "NotInBoundSet";
 
 /// A reason and a message for each cluster that was turned down or ranked.
 type Notes<'a> = BTreeMap<&'a str, (&'static str, String)>;
@@ -161,7 +160,7 @@ fn choose<'a>(spec: &PlacementSpec, seen: &Observation<'a>) -> (Selection, Notes
                     format!("its set {set} is not in spec.clusterSets"),
                 ),
                 None => (
-                    NOT_BOUND,
+                    "NotInBoundSet",
                     format!("in no set that is bound to namespace {}", seen.namespace),
                 ),
             };

@@ -21,6 +21,12 @@ pub struct ClusterSetSpec {
         deserialize_with = "null_as_default"
     )]
     pub cluster_selector: SetSelector,
+    /// Accepted for compatibility, and not acted on.
+    #[serde(
+        skip_serializing_if = "is_default",
+        deserialize_with = "null_as_default"
+    )]
+    pub managed_namespaces: Vec<serde_json::Value>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -54,7 +60,10 @@ impl ClusterSetSpec {
             selector_type: Some(selector_type),
             label_selector,
         };
-        Some(Self { cluster_selector })
+        Some(Self {
+            cluster_selector,
+            ..Self::default()
+        })
     }
 
     /// Whether the set called `name` has a cluster with these labels.

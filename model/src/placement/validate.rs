@@ -198,6 +198,9 @@ pub fn validate_set(meta: &ObjectMeta, spec: &ClusterSetSpec) -> Findings {
         (_, Some(_)) => findings.warn(field, "has no effect unless selectorType is LabelSelector"),
         (_, None) => {}
     }
+    if !spec.managed_namespaces.is_empty() {
+        findings.warn("spec.managedNamespaces", IGNORED);
+    }
     let fixed = ClusterSetSpec::built_in(&meta.name).map(|set| set.cluster_selector);
     if fixed.is_some_and(|fixed| {
         fixed.selector_type != Some(selector_type)

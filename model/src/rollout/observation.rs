@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Mark, PlacementRef, Renderer, SetExtensions, condition, label, set_label};
+use super::{Mark, PlacementRef, Renderer, Rollout, SetExtensions, condition, label, set_label};
 use crate::{
     condition_rules,
     health::Health,
@@ -25,6 +25,14 @@ pub struct Intent<'a> {
 }
 
 impl Intent<'_> {
+    /// The content of [`Rollout::standing_revision`].
+    pub fn standing(&self, rollout: &Rollout) -> &Renderer {
+        let rolled_back = rollout.standing_revision() != rollout.revision;
+        self.last_good
+            .filter(|_| rolled_back)
+            .unwrap_or(self.current)
+    }
+
     pub fn work_labels(&self, placement: &str) -> Labels {
         let mut labels = self.meta.labels.clone();
         labels.insert(

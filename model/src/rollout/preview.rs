@@ -14,7 +14,7 @@ use crate::{canonical, manifest::Identity, meta::is_default, work::WorkSpec};
 pub struct PreviewRequest {
     /// The set as it would be. None for the set as it is.
     pub set: Option<Value>,
-    /// Placements and bindings of the set's namespace, and cluster sets, as they would be.
+    /// Placements and bindings of the set's namespace, cluster sets and clusters, as they would be.
     pub with: Vec<Value>,
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{
     Cause, Clusters, GroupProgress, Intent, Observation, Phase, PlacementSummary, Progress,
     ReplicaSetStatus, Rollout, SetHealth, Summary, condition,
+    gate::Reading,
     lane::Lane,
     member::{Link, Member, Shape, State},
     plan::Survey,
@@ -80,6 +81,12 @@ fn list_clusters(rollout: &mut Rollout, survey: &Survey, seen: &Observation) {
     rollout.suspended = named(|state| *state == State::Suspended);
     rollout.failed = named(|state| matches!(state, State::Failed(_)));
     rollout.invalid = named(|state| matches!(state, State::Invalid(_)));
+    let members = survey.lanes.iter().flat_map(Lane::members);
+    let settled =
+        members.filter(|member| member.state == State::Succeeded && member.link != Link::Lost);
+    let is_good = |work| matches!(survey.goal.renderer.judge.read(work), Reading::Good(_));
+    let relapsed = settled.filter(|member| !member.work.is_some_and(is_good));
+    rollout.relapsed = relapsed.map(|member| member.name).collect();
     rollout.stranded = survey.stranded.iter().copied().collect();
     for (cluster, work) in &survey.leaving {
         if work.suspended {

@@ -62,8 +62,7 @@ impl Rollout {
         rolled_back_to.unwrap_or(self.revision)
     }
 
-    /// Where `undo` goes: the latest earlier revision that completed and has other content.
-    pub fn undo_target(&self) -> Option<u64> {
+    fn undo_target(&self) -> Option<u64> {
         let (current, earlier) = self.history.split_last()?;
         let mut newest_first = earlier.iter().rev();
         let good =
@@ -92,6 +91,7 @@ impl Rollout {
         let last_good = self.last_good_revision;
         self.history
             .retain(|entry| entry.revision >= oldest || Some(entry.revision) == last_good);
+        self.undo_revision = self.undo_target();
     }
 
     /// Writes how the current revision is doing into the history.

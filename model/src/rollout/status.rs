@@ -147,6 +147,9 @@ pub struct Rollout {
     /// The latest revision whose rollout completed.
     #[serde(skip_serializing_if = "is_default")]
     pub last_good_revision: Option<u64>,
+    /// The latest earlier revision that completed and has other content.
+    #[serde(skip_serializing_if = "is_default")]
+    pub undo_revision: Option<u64>,
     /// The generation of each Placement that this status follows.
     #[serde(
         skip_serializing_if = "is_default",
@@ -179,6 +182,9 @@ pub struct Rollout {
     /// Clusters for which no work can be made, as when a label to substitute is missing.
     #[serde(skip_serializing_if = "is_default")]
     pub invalid: Clusters,
+    /// Clusters that succeeded with a proven revision, and are not healthy now.
+    #[serde(skip_serializing_if = "is_default")]
+    pub relapsed: Clusters,
     /// Clusters whose work is left as it is, because its Placement or binding is gone or broken.
     #[serde(skip_serializing_if = "is_default")]
     pub stranded: Clusters,
@@ -286,7 +292,10 @@ pub struct Removal {
 #[serde(rename_all = "camelCase", default)]
 pub struct HistoryEntry {
     pub revision: u64,
-    /// Of the template and the overrides.
+    /// Of the template and the overrides. It is stored and never shown, since a short Secret could
+    /// be guessed against it.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(skip)]
     pub digest: String,
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(with = "Option<String>")]

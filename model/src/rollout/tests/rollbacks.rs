@@ -102,6 +102,8 @@ fn trouble_after_completion_rolls_nothing_back_and_does_not_spread() {
         (Phase::Complete, Failed)
     );
 
+    assert_eq!(world.rollout().relapsed.names, ["a"]);
+
     world.set_reachable("b", true);
     world.set_reachable("c", true);
     assert_eq!(world.step(), "b2");
@@ -140,7 +142,7 @@ fn history_is_bounded_and_keeps_the_last_good_revision() {
         .map(|entry| entry.revision)
         .collect();
     assert_eq!(
-        (kept, world.rollout().undo_target()),
+        (kept, world.rollout().undo_revision),
         (vec![1, 7, 8, 9], Some(1))
     );
 }

@@ -1,0 +1,117 @@
+//! Placement, PlacementDecision and AddOnPlacementScore.
+
+use roadstead_model::{
+    cluster,
+    findings::FieldError,
+    placement::{
+        self, DecisionStatus, NoSpec, PlacementScore, PlacementSpec, PlacementStatus, ScoreStatus,
+        condition,
+    },
+};
+use serde_json::Value;
+
+use super::{Admission, Column, Conversion, Form, Kind, Names, schema_of};
+
+pub struct Placements;
+
+impl Kind for Placements {
+    type Spec = PlacementSpec;
+    type Status = PlacementStatus;
+
+    const NAMES: Names = Names {
+        group: cluster::GROUP,
+        version: "v1beta1",
+        kind: "Placement",
+        resource: "placements",
+        short_names: &[],
+        namespaced: true,
+        description: "Chooses clusters from the sets that are bound to its namespace.",
+    };
+
+    const COLUMNS: &[Column] = &[
+        Column::new("Succeeded", |row| {
+            row.condition(condition::SATISFIED, "status")
+        }),
+        Column::new("Reason", |row| {
+            row.condition(condition::SATISFIED, "reason")
+        }),
+        Column::new("SelectedClusters", |row| {
+            row.status("/numberOfSelectedClusters")
+        }),
+    ];
+
+    fn admit(&self, admission: &mut Admission<Self>) {
+        let placement = admission.object;
+        admission
+            .findings
+            .extend(placement::validate(&placement.metadata, &placement.spec));
+    }
+}
+
+pub struct Decisions;
+
+impl Kind for Decisions {
+    type Spec = NoSpec;
+    type Status = DecisionStatus;
+
+    const NAMES: Names = Names {
+        group: cluster::GROUP,
+        version: "v1beta1",
+        kind: "PlacementDecision",
+        resource: "placementdecisions",
+        short_names: &[],
+        namespaced: true,
+        description: "Up to 100 of the clusters that a Placement chose. The hub writes it.",
+    };
+
+    const READ_ONLY: bool = true;
+
+    fn admit(&self, _: &mut Admission<Self>) {}
+}
+
+/// Its status is all that it has, and users write it, so that is stored as the spec.
+pub struct Scores;
+
+impl Kind for Scores {
+    type Spec = ScoreStatus;
+    type Status = NoSpec;
+
+    const NAMES: Names = Names {
+        group: cluster::GROUP,
+        version: "v1alpha1",
+        kind: "AddOnPlacementScore",
+        resource: "addonplacementscores",
+        short_names: &[],
+        namespaced: true,
+        description: "Scores by which Placements can rank the cluster that the namespace names.",
+    };
+
+    const WRITABLE_STATUS: bool = true;
+
+    fn admit(&self, admission: &mut Admission<Self>) {
+        admission
+            .findings
+            .extend(placement::validate_scores(&admission.object.spec));
+    }
+
+    fn forms() -> Vec<Form> {
+        let conversion = Conversion {
+            to_stored: |served| Ok::<_, FieldError>(moved(served, "status", "spec")),
+            from_stored: |stored| moved(stored, "spec", "status"),
+        };
+        vec![Form {
+            names: Self::NAMES,
+            schema: schema_of::<PlacementScore>,
+            conversion: Some(conversion),
+        }]
+    }
+}
+
+fn moved(mut object: Value, from: &str, to: &str) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.remove(to);
+        let part = fields.remove(from);
+        fields.extend(part.map(|part| (to.to_owned(), part)));
+    }
+    object
+}

@@ -1,0 +1,172 @@
+//! ManifestWorkReplicaSet, and the RolloutRevisions that hold its history.
+
+use roadstead_model::{
+    canonical,
+    health::{HealthState, unknown},
+    meta::{self, Condition, ConditionStatus},
+    placement::NoSpec,
+    rollout::{
+        self, CascadePolicy, Content, Phase, ReplicaSetSpec, ReplicaSetStatus, SetExtensions,
+    },
+    work::{self, CLEANUP_FINALIZER},
+};
+use serde_json::{Value, json};
+
+use super::{Admission, Column, Deletion, Field, Kind, Names, Propagation, Row};
+use crate::store::{Cache, Record, Summary};
+
+/// Keeps a deleted set until its works are gone. With [`CLEANUP_FINALIZER`] it stays only until
+/// they are deleted.
+pub const AWAIT_WORKS_FINALIZER: &str = "roadstead.dev/await-works";
+
+const NOT_PLANNED: &str = "The hub has not yet planned this generation";
+
+pub struct ReplicaSets;
+
+impl Kind for ReplicaSets {
+    type Spec = ReplicaSetSpec;
+    type Status = ReplicaSetStatus;
+
+    const NAMES: Names = Names {
+        group: work::GROUP,
+        version: "v1alpha1",
+        kind: rollout::KIND,
+        resource: "manifestworkreplicasets",
+        short_names: &["mwrs"],
+        namespaced: true,
+        description: "Keeps one work on every cluster that its Placements choose, and rolls changes out to them.",
+    };
+
+    const COLUMNS: &[Column] = &[
+        Column::new("Health", state),
+        Column::new("Rollout", |row| planned(row, "/phase", "Progressing")),
+        Column::new("Revision", |row| row.status("/revision")),
+        Column::new("Succeeded", |row| row.status("/succeeded")),
+        Column::wide("Message", |row| planned(row, "/message", NOT_PLANNED)),
+    ];
+
+    const FIELDS: &[Field] = &[
+        Field::new("status.health.state", state),
+        Field::new("status.health.reason", |row| {
+            planned(row, "/reason", unknown::NOT_APPLIED)
+        }),
+    ];
+
+    fn admit(&self, admission: &mut Admission<Self>) {
+        let set = admission.object;
+        admission
+            .findings
+            .extend(rollout::validate(&set.metadata, &set.spec));
+    }
+
+    /// All but the manifests and the patches.
+    fn brief(spec: &ReplicaSetSpec) -> Value {
+        canonical::to_value(&ReplicaSetSpec {
+            manifest_work_template: Default::default(),
+            placement_refs: spec.placement_refs.clone(),
+            cascade_deletion_policy: spec.cascade_deletion_policy,
+            roadstead: SetExtensions {
+                overrides: Vec::new(),
+                ..spec.roadstead.clone()
+            },
+        })
+    }
+
+    fn summarize(status: &ReplicaSetStatus) -> Summary {
+        let (health, rollout) = (&status.health, &status.health.rollout);
+        Summary::Other(json!({
+            "generation": health.observed_generation,
+            "state": health.state,
+            "reason": health.reason,
+            "message": health.message,
+            "phase": rollout.phase,
+            "revision": rollout.revision,
+            "succeeded": format!("{}/{}", rollout.progress.succeeded, rollout.progress.total),
+        }))
+    }
+
+    /// An old verdict never stands for a new generation.
+    fn publish(mut status: ReplicaSetStatus, row: &Row) -> ReplicaSetStatus {
+        let generation = row.record.meta().generation;
+        let health = &mut status.health;
+        health
+            .rollout
+            .history
+            .iter_mut()
+            .for_each(|entry| entry.digest.clear());
+        if health.observed_generation != generation {
+            (health.state, health.since) = (
+                HealthState::Unknown,
+                Some(row.record.intent.generation_time),
+            );
+            (health.reason, health.message) = (unknown::NOT_APPLIED.into(), NOT_PLANNED.into());
+            (health.rollout.phase, health.rollout.message) =
+                (Phase::Progressing, NOT_PLANNED.into());
+            status
+                .conditions
+                .retain(|condition| condition.r#type != work::condition::HEALTHY);
+            status.conditions.push(Condition {
+                observed_generation: generation,
+                last_transition_time: health.since,
+                ..Condition::new(
+                    work::condition::HEALTHY,
+                    ConditionStatus::Unknown,
+                    unknown::NOT_APPLIED,
+                    NOT_PLANNED,
+                )
+            });
+        }
+        status
+    }
+
+    fn deletion(record: &Record, propagation: Propagation, _: &Cache) -> Deletion {
+        let awaits =
+            record.cached::<Self>().spec.cascade_deletion_policy == Some(CascadePolicy::Foreground);
+        let finalizer = match propagation {
+            Propagation::Orphan => None,
+            Propagation::Background if !awaits => Some(CLEANUP_FINALIZER),
+            _ => Some(AWAIT_WORKS_FINALIZER),
+        };
+        Deletion {
+            finalizer,
+            ..Deletion::default()
+        }
+    }
+}
+
+fn state(row: &Row) -> String {
+    planned(row, "/state", HealthState::Unknown.as_str())
+}
+
+/// A part of the summary, if that speaks of the current generation.
+fn planned(row: &Row, pointer: &str, otherwise: &str) -> String {
+    match row.status("/generation").parse() == Ok(row.record.meta().generation) {
+        true => row.status(pointer),
+        false => otherwise.into(),
+    }
+}
+
+pub struct Revisions;
+
+impl Kind for Revisions {
+    type Spec = Content;
+    type Status = NoSpec;
+
+    const NAMES: Names = Names {
+        group: meta::GROUP,
+        version: "v1alpha1",
+        kind: "RolloutRevision",
+        resource: "rolloutrevisions",
+        short_names: &[],
+        namespaced: true,
+        description: "The template and overrides of one revision of a ManifestWorkReplicaSet, named SET-NUMBER. The hub writes it.",
+    };
+
+    const READ_ONLY: bool = true;
+
+    fn admit(&self, _: &mut Admission<Self>) {}
+
+    fn brief(_: &Content) -> Value {
+        Value::Null
+    }
+}

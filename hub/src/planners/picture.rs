@@ -1,0 +1,290 @@
+//! The planners' view of the store at one revision, and which of them a change concerns.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use roadstead_model::{
+    placement::{self, Fleet},
+    rollout,
+};
+
+use crate::{
+    kinds::{
+        Bindings, ClusterSets, Clusters, Decisions, Kind, Placements, ReplicaSets, Revisions,
+        Scores, Works,
+    },
+    store::{Cache, Key, Record, Revision},
+};
+
+/// A namespace and a name.
+pub type Name = (String, String);
+pub type Records = BTreeMap<Key, Arc<Record>>;
+
+/// In the order in which they run.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Task {
+    Upkeep,
+    Placement(Name),
+    Set(Name),
+}
+
+/// An object, which may be gone, and what the hub made for it.
+#[derive(Clone, Default)]
+pub struct Family {
+    pub owner: Option<Arc<Record>>,
+    /// A Placement's decisions, or a set's revisions.
+    pub parts: Records,
+    pub works: Records,
+}
+
+/// Cheap to clone, so a planner works from its own copy and holds no lock.
+#[derive(Clone, Default)]
+pub struct Picture {
+    revision: Revision,
+    pub fleet: Arc<Fleet>,
+    /// Changes whenever `fleet` does.
+    pub fleet_revision: Revision,
+    fleet_changed: bool,
+    pub placements: Arc<BTreeMap<Name, Arc<Family>>>,
+    pub sets: Arc<BTreeMap<Name, Arc<Family>>>,
+    /// For each cluster, how many Placements chose it.
+    uses: Arc<BTreeMap<String, usize>>,
+}
+
+impl Picture {
+    /// Moves on to the cache's revision, and adds the tasks that this calls for.
+    pub fn catch_up(&mut self, cache: &Cache, tasks: &mut BTreeSet<Task>) {
+        match cache.changes_after(self.revision) {
+            Ok(changes) if self.revision > 0 => {
+                for change in changes {
+                    change
+                        .before
+                        .iter()
+                        .for_each(|old| self.note(old, false, tasks));
+                    change
+                        .after()
+                        .into_iter()
+                        .for_each(|new| self.note(new, true, tasks));
+                }
+            }
+            _ => {
+                *self = Self {
+                    fleet_changed: true,
+                    ..Self::default()
+                };
+                let resources = [
+                    Clusters::RESOURCE,
+                    ClusterSets::RESOURCE,
+                    Bindings::RESOURCE,
+                    Scores::RESOURCE,
+                    Placements::RESOURCE,
+                    Decisions::RESOURCE,
+                    ReplicaSets::RESOURCE,
+                    Revisions::RESOURCE,
+                    Works::RESOURCE,
+                ];
+                resources
+                    .into_iter()
+                    .flat_map(|resource| cache.all(resource))
+                    .for_each(|record| self.note(record, true, tasks));
+            }
+        }
+        self.revision = cache.revision();
+        if std::mem::take(&mut self.fleet_changed) {
+            self.fleet_revision = self.revision;
+            tasks.insert(Task::Upkeep);
+            tasks.extend(self.placements.keys().cloned().map(Task::Placement));
+            tasks.extend(self.sets.keys().cloned().map(Task::Set));
+        }
+    }
+
+    pub fn sets_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = Task> + 'a {
+        let from = self
+            .sets
+            .range((namespace.to_owned(), String::new())..)
+            .map(|(name, _)| name);
+        from.take_while(move |(other, _)| other == namespace)
+            .cloned()
+            .map(Task::Set)
+    }
+
+    /// Adds a record to the picture, or takes it out.
+    fn note(&mut self, record: &Arc<Record>, present: bool, tasks: &mut BTreeSet<Task>) {
+        let key = record.key();
+        let named = |name: &str| (key.namespace.clone(), name.to_owned());
+        let label = |label: &str| record.meta().labels.get(label);
+        let entry = present.then(|| record.clone());
+        match key.resource.as_str() {
+            Works::RESOURCE => {
+                match label(rollout::label::SET).and_then(|set| rollout::parse_set_label(set)) {
+                    Some((namespace, name)) => {
+                        let set = (namespace.to_owned(), name.to_owned());
+                        edit(&mut self.sets, &set, |family| {
+                            put(&mut family.works, key.clone(), entry)
+                        });
+                        tasks.insert(Task::Set(set));
+                    }
+                    // A set may be waiting for this name.
+                    None if !present => {
+                        let owners = rollout::parse_set_label(&key.name)
+                            .into_iter()
+                            .chain([("default", key.name.as_str())]);
+                        let owners =
+                            owners.map(|(namespace, name)| (namespace.to_owned(), name.to_owned()));
+                        tasks.extend(
+                            owners
+                                .filter(|set| self.sets.contains_key(set))
+                                .map(Task::Set),
+                        );
+                    }
+                    None => {}
+                }
+            }
+            ReplicaSets::RESOURCE => {
+                edit(&mut self.sets, &named(&key.name), |family| {
+                    family.owner = entry
+                });
+                tasks.insert(Task::Set(named(&key.name)));
+            }
+            Revisions::RESOURCE => {
+                if let Some(set) = label(rollout::label::OWNER).map(|name| named(name)) {
+                    edit(&mut self.sets, &set, |family| {
+                        put(&mut family.parts, key.clone(), entry)
+                    });
+                    tasks.insert(Task::Set(set));
+                }
+            }
+            Placements::RESOURCE => {
+                edit(&mut self.placements, &named(&key.name), |family| {
+                    family.owner = entry
+                });
+                tasks.insert(Task::Placement(named(&key.name)));
+                tasks.extend(self.sets_in(&key.namespace));
+            }
+            Decisions::RESOURCE => {
+                if let Some(placement) = label(placement::label::PLACEMENT).map(|name| named(name))
+                {
+                    edit(&mut self.placements, &placement, |family| {
+                        put(&mut family.parts, key.clone(), entry)
+                    });
+                    tasks.insert(Task::Placement(placement));
+                    let uses = Arc::make_mut(&mut self.uses);
+                    for cluster in decided(record) {
+                        let count = uses.get(&cluster).copied().unwrap_or(0);
+                        let count = if present {
+                            count + 1
+                        } else {
+                            count.saturating_sub(1)
+                        };
+                        put(uses, cluster, Some(count).filter(|count| *count > 0));
+                    }
+                }
+            }
+            Clusters::RESOURCE | ClusterSets::RESOURCE | Bindings::RESOURCE | Scores::RESOURCE => {
+                note_in_fleet(Arc::make_mut(&mut self.fleet), record, present);
+                self.fleet_changed = true;
+            }
+            _ => {}
+        }
+    }
+
+    /// The clusters that a Placement chose last, and how many others chose each cluster.
+    pub fn history_of(&self, placement: &Name) -> (BTreeSet<String>, BTreeMap<String, usize>) {
+        let decisions = self
+            .placements
+            .get(placement)
+            .into_iter()
+            .flat_map(|family| family.parts.values());
+        let mut chosen: BTreeSet<_> = decisions.flat_map(|record| decided(record)).collect();
+        let others = self.uses.iter().map(|(cluster, count)| {
+            (
+                cluster.clone(),
+                count - usize::from(chosen.contains(cluster)),
+            )
+        });
+        let others = others.collect();
+        // A Placement that is imported, made again or bound again stays where its works run.
+        if chosen.is_empty() {
+            let sets = self
+                .sets
+                .iter()
+                .filter(|((namespace, _), _)| *namespace == placement.0);
+            let works = sets.flat_map(|(_, family)| family.works.values());
+            let own = works.filter(|work| {
+                work.meta().labels.get(rollout::label::PLACEMENT) == Some(&placement.1)
+            });
+            chosen.extend(own.map(|work| work.key().namespace.clone()));
+        }
+        (chosen, others)
+    }
+}
+
+fn decided(decision: &Record) -> impl Iterator<Item = String> + use<> {
+    let entries = decision.cached::<Decisions>().status.decisions;
+    entries.into_iter().map(|entry| entry.cluster_name)
+}
+
+fn note_in_fleet(fleet: &mut Fleet, record: &Record, present: bool) {
+    let Key {
+        resource,
+        namespace,
+        name,
+    } = record.key().clone();
+    match resource.as_str() {
+        Clusters::RESOURCE => put(
+            &mut fleet.clusters,
+            name,
+            present.then(|| Arc::new(record.cached::<Clusters>())),
+        ),
+        ClusterSets::RESOURCE => put(
+            &mut fleet.sets,
+            name,
+            present.then(|| record.cached::<ClusterSets>().spec),
+        ),
+        Scores::RESOURCE => {
+            let mut scores = fleet.scores.remove(&namespace).unwrap_or_default();
+            put(
+                &mut scores,
+                name,
+                present.then(|| record.cached::<Scores>().spec),
+            );
+            put(
+                &mut fleet.scores,
+                namespace,
+                Some(scores).filter(|all| !all.is_empty()),
+            );
+        }
+        _ => {
+            let mut bound = fleet.bindings.remove(&namespace).unwrap_or_default();
+            bound.remove(&name);
+            bound.extend(present.then_some(name));
+            put(
+                &mut fleet.bindings,
+                namespace,
+                Some(bound).filter(|all| !all.is_empty()),
+            );
+        }
+    }
+}
+
+fn put<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    };
+}
+
+fn edit(
+    families: &mut Arc<BTreeMap<Name, Arc<Family>>>,
+    name: &Name,
+    change: impl FnOnce(&mut Family),
+) {
+    let families = Arc::make_mut(families);
+    let family = Arc::make_mut(families.entry(name.clone()).or_default());
+    change(family);
+    if family.owner.is_none() && family.parts.is_empty() && family.works.is_empty() {
+        families.remove(name);
+    }
+}

@@ -1,0 +1,323 @@
+//! Subresources that run a planner and write nothing.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use async_trait::async_trait;
+use roadstead_model::{
+    canonical,
+    decode::decode,
+    findings::Findings,
+    manifest::Identity,
+    placement::{self, Explanation, PlacementSpec},
+    rollout::{
+        self, Action, Change, ChangeAction, Intent, Observation, Outlook, Phase, Plan, Preview,
+        PreviewRequest, Renderer,
+    },
+};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Planners, picture::Picture, works::SetWorks};
+use crate::{
+    api::Subresource,
+    auth::{Access, Caller, Verb, authorize},
+    clock,
+    kinds::{Bindings, ClusterSets, Clusters, Kind, Object, Placements, ReplicaSets, Works},
+    registry::{Error, not_found},
+    store::Key,
+};
+
+/// With substitution every cluster has its own difference. Past this many, clusters are only named.
+const MOST_DIFFERENT_CHANGES: usize = 20;
+
+fn may<K: Kind>(caller: &Caller, verb: Verb, namespace: &str, name: &str) -> Result<(), Error> {
+    let access = Access {
+        verb,
+        resource: K::RESOURCE,
+        subresource: "",
+        namespace,
+        name,
+    };
+    authorize(caller, &access).map_err(|denied| Error::Forbidden(denied.to_string()))
+}
+
+/// A Placement's `explanation`: why each cluster is or is not chosen.
+pub struct Explain(pub Arc<Planners>);
+
+#[async_trait]
+impl Subresource for Explain {
+    async fn post(&self, caller: &Caller, key: Key, _: Value) -> Result<Value, Error> {
+        let picture = self.0.picture();
+        let name = (key.namespace, key.name);
+        let record = picture
+            .placements
+            .get(&name)
+            .and_then(|family| family.owner.as_ref());
+        let record = record.ok_or_else(|| not_found(&Placements::NAMES, &name.1))?;
+        let mut clusters = picture.choose(
+            &name,
+            &record.cached::<Placements>().spec,
+            placement::explain,
+        );
+        let bound = picture.fleet.bound_sets(&name.0);
+        clusters.retain(|verdict| {
+            let labels = &picture.fleet.clusters[&verdict.name].metadata.labels;
+            bound.iter().any(|(name, set)| set.contains(name, labels))
+                || may::<Clusters>(caller, Verb::Get, "", &verdict.name).is_ok()
+        });
+        Ok(canonical::to_value(&Explanation { clusters }))
+    }
+}
+
+/// A set's `preview`: what the planners would do if some objects were as the request has them.
+pub struct PreviewSet(pub Arc<Planners>);
+
+#[async_trait]
+impl Subresource for PreviewSet {
+    async fn post(&self, caller: &Caller, key: Key, body: Value) -> Result<Value, Error> {
+        // The parser's own message could quote a Secret.
+        let request = PreviewRequest::deserialize(body)
+            .map_err(|_| Error::BadRequest("the body must have the fields set and with".into()))?;
+        let planners = &self.0;
+        let mut picture = planners.picture();
+        let name = (key.namespace.clone(), key.name.clone());
+        let family = picture.sets.get(&name).cloned().unwrap_or_default();
+        let store = planners.registry.store();
+        let (meta, spec) = match (request.set, &family.owner) {
+            (Some(set), _) => {
+                let mut set =
+                    read::<ReplicaSets>(set, |set| rollout::validate(&set.metadata, &set.spec))?;
+                (set.metadata.namespace, set.metadata.name) = name.clone();
+                (set.metadata, set.spec)
+            }
+            (None, Some(record)) => (
+                record.meta().clone(),
+                store.spec::<ReplicaSets>(record).await?,
+            ),
+            (None, None) => return Err(not_found(&ReplicaSets::NAMES, &key.name)),
+        };
+        let before = match &family.owner {
+            Some(record) => store.status::<ReplicaSets>(record).await?,
+            None => Default::default(),
+        };
+        let mut proposed = suppose(&mut picture, request.with, caller, &key.namespace)?;
+        let selections = spec.placement_refs.iter().filter_map(|reference| {
+            let name = (key.namespace.clone(), reference.name.clone());
+            let stored = || {
+                Some(
+                    picture
+                        .placements
+                        .get(&name)?
+                        .owner
+                        .as_ref()?
+                        .cached::<Placements>()
+                        .spec,
+                )
+            };
+            let placement = proposed.remove(&reference.name).or_else(stored)?;
+            Some((
+                reference.name.as_str(),
+                picture.choose(&name, &placement, placement::plan),
+            ))
+        });
+        let selections: Vec<_> = selections.collect();
+        let placements = selections
+            .iter()
+            .map(|(name, selection)| (*name, (0, selection)))
+            .collect();
+
+        let current = Renderer::new(spec.content());
+        let last_good = planners
+            .last_good(&meta, &family, &before.health.rollout, &[])
+            .await?;
+        let works = planners.observe_works(&name, &family.works, &picture.fleet);
+        let intent = Intent {
+            meta: &meta,
+            placement_refs: &spec.placement_refs,
+            settings: &spec.roadstead,
+            current: &current,
+            last_good: last_good.as_deref(),
+        };
+        let silent = planners.silent(&picture.fleet);
+        let seen = Observation {
+            fleet: &picture.fleet,
+            placements: &placements,
+            works: &works.observed,
+            name_taken: &works.name_taken,
+            silent: &silent,
+            now: clock::now(),
+        };
+        let plan = rollout::plan(&intent, &before, &seen);
+        let standing = intent.standing(&plan.status.health.rollout);
+        let changes = planners.changes(&plan, &works, standing, &picture).await?;
+        Ok(canonical::to_value(&summarize(plan, changes)))
+    }
+}
+
+/// Decodes and validates an object of a request.
+fn read<K: Kind>(
+    mut value: Value,
+    validate: impl Fn(&Object<K>) -> Findings,
+) -> Result<Object<K>, Error> {
+    let name = Identity::of(&value).name.to_owned();
+    let invalid = |errors| Error::Invalid {
+        names: &K::NAMES,
+        name: name.clone(),
+        errors,
+    };
+    let object = decode::<Object<K>>(&mut value)
+        .map_err(|error| invalid(vec![error]))?
+        .typed;
+    match validate(&object).errors {
+        errors if errors.is_empty() => Ok(object),
+        errors => Err(invalid(errors)),
+    }
+}
+
+/// Puts clusters, sets and bindings into the picture, and gives the Placements. A caller may suppose only
+/// what it could write, or a tenant could look into sets that are not bound to it.
+fn suppose(
+    picture: &mut Picture,
+    objects: Vec<Value>,
+    caller: &Caller,
+    namespace: &str,
+) -> Result<BTreeMap<String, PlacementSpec>, Error> {
+    let mut placements = BTreeMap::new();
+    let fleet = Arc::make_mut(&mut picture.fleet);
+    for object in objects {
+        let Identity { kind, name, .. } = Identity::of(&object);
+        let name = name.to_owned();
+        if kind == Placements::NAMES.kind {
+            placements.insert(
+                name,
+                read::<Placements>(object, |p| placement::validate(&p.metadata, &p.spec))?.spec,
+            );
+        } else if kind == Bindings::NAMES.kind {
+            may::<Bindings>(caller, Verb::Create, namespace, &name)?;
+            fleet
+                .bindings
+                .entry(namespace.into())
+                .or_default()
+                .insert(name);
+        } else if kind == ClusterSets::NAMES.kind {
+            may::<ClusterSets>(caller, Verb::Update, "", &name)?;
+            fleet.sets.insert(
+                name,
+                read::<ClusterSets>(object, |set| {
+                    placement::validate_set(&set.metadata, &set.spec)
+                })?
+                .spec,
+            );
+        } else if kind == Clusters::NAMES.kind {
+            may::<Clusters>(caller, Verb::Update, "", &name)?;
+            let mut cluster = read::<Clusters>(object, |_| Findings::default())?;
+            cluster.status = fleet
+                .clusters
+                .get(&name)
+                .map(|known| known.status.clone())
+                .unwrap_or_default();
+            fleet.clusters.insert(name, Arc::new(cluster));
+        } else {
+            return Err(Error::BadRequest(
+                "`with` takes only Placements, clusters, their sets and bindings".into(),
+            ));
+        }
+    }
+    Ok(placements)
+}
+
+impl Planners {
+    /// Groups the clusters that go from one spec to the same other one.
+    async fn changes(
+        &self,
+        plan: &Plan<'_>,
+        works: &SetWorks,
+        standing: &Renderer,
+        picture: &Picture,
+    ) -> Result<Vec<Change>, Error> {
+        let mut groups: BTreeMap<_, Vec<String>> = BTreeMap::new();
+        for (cluster, outlook) in &plan.outlook {
+            let wanted = picture
+                .fleet
+                .clusters
+                .get(*cluster)
+                .map(|cluster| standing.spec_digest(cluster));
+            let had = works
+                .records
+                .get(*cluster)
+                .map(|record| record.spec_digest());
+            let key = match (outlook, wanted) {
+                (Outlook::Remove, _) => (ChangeAction::Remove, had, None),
+                (Outlook::Invalid(why), _) => (ChangeAction::Invalid, None, Some(Err(why.clone()))),
+                (_, failed @ Some(Err(_))) => (ChangeAction::Invalid, None, failed),
+                (Outlook::Add, wanted) => (ChangeAction::Add, None, wanted),
+                (Outlook::Change, wanted) => (ChangeAction::Change, had, wanted),
+            };
+            groups.entry(key).or_default().push((*cluster).into());
+        }
+        let mut groups: Vec<_> = groups
+            .into_iter()
+            .map(|((action, _, wanted), mut clusters)| {
+                clusters.sort();
+                (action, clusters, wanted)
+            })
+            .collect();
+        groups.sort();
+
+        let mut changes = Vec::new();
+        let mut not_shown: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (action, clusters, wanted) in groups {
+            let mut change = Change {
+                action,
+                clusters,
+                message: String::new(),
+                differences: Vec::new(),
+            };
+            if let Some(Err(why)) = wanted {
+                change.message = why;
+            } else if changes.len() >= MOST_DIFFERENT_CHANGES {
+                not_shown.entry(action).or_default().extend(change.clusters);
+                continue;
+            } else if let Some(first) = change.clusters.first() {
+                let before = match works.records.get(first) {
+                    Some(record) => Some(self.registry.store().spec::<Works>(record).await?),
+                    None => None,
+                };
+                let cluster = picture
+                    .fleet
+                    .clusters
+                    .get(first)
+                    .filter(|_| wanted.is_some());
+                let after = cluster.and_then(|cluster| standing.render(cluster).ok());
+                change.differences = rollout::differences(before.as_ref(), after.as_ref());
+            }
+            changes.push(change);
+        }
+        changes.extend(not_shown.into_iter().map(|(action, clusters)| Change {
+            action,
+            clusters,
+            message: format!(
+                "only the first {MOST_DIFFERENT_CHANGES} different changes are shown in full"
+            ),
+            differences: Vec::new(),
+        }));
+        Ok(changes)
+    }
+}
+
+fn summarize(plan: Plan, changes: Vec<Change>) -> Preview {
+    let rollout = plan.status.health.rollout;
+    let first = plan.actions.iter().filter_map(|action| match action {
+        Action::Write { cluster, .. } | Action::Remove { cluster } => Some(cluster.as_str()),
+        Action::Relabel { .. } => None,
+    });
+    Preview {
+        revision: rollout.standing_revision(),
+        changes,
+        first: first.collect(),
+        removal_held: rollout.removal.is_some_and(|removal| removal.held),
+        obstacle: (!matches!(rollout.phase, Phase::Progressing | Phase::Complete))
+            .then_some(rollout.message),
+        deferred: rollout.deferred,
+    }
+}

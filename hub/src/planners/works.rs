@@ -1,0 +1,198 @@
+//! A set's works: from records to what the planner sees, and from its actions to writes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use roadstead_model::{
+    canonical,
+    meta::{ConditionStatus, Labels, ObjectMeta},
+    placement::Fleet,
+    rollout::{self, Action, Mark, Renderer, Work},
+    work::{ManifestWork, Reachability},
+};
+
+use super::{
+    Planners,
+    picture::{Name, Records},
+};
+use crate::{
+    kinds::{Kind, Works},
+    registry::{DeleteOptions, Error},
+    store::{HELD, Record, Write},
+};
+
+/// In a work's private data, `STORED=RENDERED`: the digest of a stored spec that stands for a
+/// rendered one, from which it differs in notation or by an import's record of finished Jobs.
+const STANDS_FOR: &str = "standsFor";
+
+pub(super) struct SetWorks {
+    /// The name of a new work.
+    name: String,
+    /// By cluster, as are the others.
+    pub records: BTreeMap<String, Arc<Record>>,
+    pub observed: BTreeMap<String, Work>,
+    pub name_taken: BTreeSet<String>,
+}
+
+impl Planners {
+    pub(super) fn observe_works(&self, set: &Name, works: &Records, fleet: &Fleet) -> SetWorks {
+        let name = rollout::work_name(&set.0, &set.1);
+        let (mut records, mut observed) = (BTreeMap::new(), BTreeMap::<_, Work>::new());
+        for record in works.values() {
+            let cluster = &record.key().namespace;
+            // Of two works that claim one cluster for the set, the planner keeps to its own.
+            if observed
+                .get(cluster)
+                .is_none_or(|first| first.mark.is_none())
+            {
+                let status = fleet.clusters.get(cluster).map(|cluster| &cluster.status);
+                observed.insert(
+                    cluster.clone(),
+                    observe(record, status.map(Reachability::of).unwrap_or_default()),
+                );
+                records.insert(cluster.clone(), record.clone());
+            }
+        }
+        let view = self.registry.store().view();
+        let bare = fleet
+            .clusters
+            .keys()
+            .filter(|cluster| !records.contains_key(*cluster));
+        let name_taken = bare
+            .filter(|cluster| view.get(Works::RESOURCE, cluster, &name).is_some())
+            .cloned()
+            .collect();
+        SetWorks {
+            name,
+            records,
+            observed,
+            name_taken,
+        }
+    }
+
+    /// Each write fails if the work's spec or metadata is not what the planner saw.
+    pub(super) async fn work_writes(
+        &self,
+        action: Action,
+        works: &SetWorks,
+        renderer: &Renderer,
+        fleet: &Fleet,
+    ) -> Result<Vec<Write>, Error> {
+        let (Action::Write { cluster, .. }
+        | Action::Relabel { cluster, .. }
+        | Action::Remove { cluster }) = &action;
+        let cluster = cluster.clone();
+        let current = works.records.get(&cluster);
+        match (action, current) {
+            (Action::Write { labels, mark, .. }, _) => {
+                let new = || ObjectMeta {
+                    name: works.name.clone(),
+                    namespace: cluster.clone(),
+                    ..ObjectMeta::default()
+                };
+                let mut metadata = current.map_or_else(new, |current| current.meta().clone());
+                stamp(&mut metadata, labels, Some(mark));
+                let rendered = fleet
+                    .clusters
+                    .get(&cluster)
+                    .map(|cluster| renderer.render(cluster));
+                let spec = rendered.unwrap_or(Err("it is gone".into()));
+                let spec =
+                    spec.map_err(|why| Error::BadRequest(format!("cluster {cluster}: {why}")))?;
+                self.spec_write(
+                    current,
+                    ManifestWork {
+                        metadata,
+                        spec,
+                        ..ManifestWork::default()
+                    },
+                )
+                .await
+            }
+            (Action::Relabel { labels, mark, .. }, Some(current)) => {
+                Ok(vec![Write::metadata(current, |meta| {
+                    stamp(meta, labels, mark)
+                })])
+            }
+            (Action::Remove { .. }, Some(current)) => self
+                .registry
+                .prepare_delete(current, &DeleteOptions::default()),
+            (_, None) => Ok(Vec::new()),
+        }
+    }
+
+    async fn spec_write(
+        &self,
+        current: Option<&Arc<Record>>,
+        mut work: ManifestWork,
+    ) -> Result<Vec<Write>, Error> {
+        let rendered = canonical::digest(&work.spec.canonical_json());
+        let mut stored = rendered.clone();
+        if let Some(current) = current {
+            let before = self.registry.store().spec::<Works>(current).await?;
+            // Without these, a Job that finished before the import would run again.
+            let imported =
+                Mark::read(current.meta()).is_none() || current.private(STANDS_FOR).is_some();
+            let objects = &mut work.spec.roadstead.objects;
+            let finished = before
+                .roadstead
+                .objects
+                .iter()
+                .filter(|config| imported && config.finished.is_some());
+            let carried: Vec<_> = finished
+                .filter(|config| !objects.contains(config))
+                .cloned()
+                .collect();
+            let changed = !carried.is_empty();
+            objects.extend(carried);
+            if before == work.spec {
+                stored = current.spec_digest().into();
+            } else if changed {
+                stored = canonical::digest(&work.spec.canonical_json());
+            }
+        }
+        let write = self.registry.prepare::<Works>(current, &work).await?;
+        let write = write
+            .or_else(|| current.map(|current| Write::touch(current).if_intent_unchanged(current)));
+        Ok(Vec::from_iter(write.map(|write| {
+            match stored == rendered {
+                true => write.clear_private(STANDS_FOR),
+                false => write.set_private(STANDS_FOR, format!("{stored}={rendered}")),
+            }
+        })))
+    }
+}
+
+fn stamp(meta: &mut ObjectMeta, labels: Labels, mark: Option<Mark>) {
+    meta.labels = labels;
+    mark.inspect(|mark| mark.write(meta));
+}
+
+fn observe(record: &Record, reachability: Reachability) -> Work {
+    let meta = record.meta();
+    let report = record
+        .work_summary()
+        .filter(|report| report.health.observed_generation == meta.generation);
+    let alias = record
+        .private(STANDS_FOR)
+        .and_then(|pair| pair.split_once('='));
+    let alias = alias.filter(|(stored, _)| *stored == record.spec_digest());
+    Work {
+        labels: meta.labels.clone(),
+        mark: Mark::read(meta),
+        spec_digest: alias
+            .map_or(record.spec_digest(), |(_, rendered)| rendered)
+            .into(),
+        health: record.work_health(reachability),
+        applied: report.is_some_and(|report| report.applied == ConditionStatus::True),
+        available: report.is_some_and(|report| report.available == ConditionStatus::True),
+        rules: report
+            .and_then(|report| report.rules.as_deref().copied())
+            .unwrap_or_default(),
+        suspended: record.intent.brief["roadstead"]["suspend"] == true,
+        held: record.private(HELD).is_some(),
+        deletion_time: meta.deletion_timestamp,
+    }
+}
