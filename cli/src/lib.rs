@@ -37,6 +37,7 @@ pub fn main() -> ExitCode {
         });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<commands::Differs>() => ExitCode::from(1),
         Err(error) => {
             output::error(&format!("{error:#}"));
             ExitCode::from(if error.is::<args::Usage>() { 2 } else { 1 })

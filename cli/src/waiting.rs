@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use crate::hub::{self, Event, Hub, Watch};
-use crate::kinds::{self, Kind, Progress};
+use crate::kinds::{self, Basis, Kind, Progress};
 use crate::output::{self, Screen, Table, Text};
 use crate::target::Target;
 
@@ -48,6 +48,7 @@ pub async fn until_healthy(
     deadline: Deadline,
 ) -> anyhow::Result<Value> {
     let kind = target.resource.behaviour();
+    let basis = Basis::fetch(hub, target, object).await?;
     let mut shown = None;
     let decide = |current: Option<&Value>| {
         if let Some(current) = current {
@@ -55,6 +56,7 @@ pub async fn until_healthy(
         }
         match judge(kind, object, current, generation) {
             Err(cause) => bail!("{target} {cause}"),
+            Ok(_) if !basis.is_followed_by(current.unwrap_or(object)) => Ok(false),
             Ok(Progress::Failed) => {
                 bail!("{target} is {}", diagnosis(kind, current.unwrap_or(object)))
             }
@@ -75,6 +77,24 @@ pub async fn until_exists(
     let timed_out = |_: &Value| target.not_found().to_string();
     let found = follow(hub, target, &Value::Null, deadline, exists, timed_out).await?;
     Ok(found.unwrap_or_default())
+}
+
+/// Waits until a replica set's status follows its spec and its Placements, and passes `test`.
+pub async fn until_planned(
+    hub: &Hub,
+    target: &Target<'_>,
+    set: &Value,
+    test: impl Fn(&Value) -> bool,
+    deadline: Deadline,
+) -> anyhow::Result<Value> {
+    let basis = Basis::fetch(hub, target, set).await?;
+    let decide = |current: Option<&Value>| {
+        let current = current.ok_or_else(|| target.not_found())?;
+        Ok(kinds::is_planned(current) && basis.is_followed_by(current) && test(current))
+    };
+    let timed_out = |_: &Value| format!("the hub has not yet planned {target}");
+    let last = follow(hub, target, set, deadline, decide, timed_out).await?;
+    Ok(last.unwrap_or_default())
 }
 
 /// Waits until `object`, whose deletion was asked for, is gone.
@@ -102,7 +122,7 @@ pub async fn until_gone(
 }
 
 /// Shows `is_over` each state of an object until it says so, and returns that state.
-async fn follow(
+pub async fn follow(
     hub: &Hub,
     target: &Target<'_>,
     first: &Value,
@@ -188,6 +208,8 @@ fn diagnosis(kind: &dyn Kind, object: &Value) -> String {
     let lines = parts
         .iter()
         .map(|part| format!("{} is {}", part.label(), verdict(&part.health)));
+    let remarks = kind.remarks(object).into_iter();
+    let lines = lines.chain(remarks.filter(|remark| *remark != health.message));
     output::first_few(
         [verdict(&health)].into_iter().chain(lines),
         1 + MOST_PARTS_SHOWN,

@@ -6,8 +6,8 @@ use anyhow::bail;
 use roadstead_model::manifest::Identity;
 
 use super::wait;
-use crate::args::{self, Cluster, DryRun, Files, Global, Scope, Usage};
-use crate::draft::{self, Bundle, Draft, Submitted};
+use crate::args::{self, Cluster, DryRun, Files, Global, Usage};
+use crate::draft::{self, Bundle, Draft, FleetArgs, Submitted};
 use crate::hub::Hub;
 use crate::input::{self, Object};
 use crate::kinds;
@@ -21,21 +21,12 @@ work, and an object that is no longer in the files is removed from the cluster.
 
 Examples:
   roadstead apply -f app.yaml --cluster edge-1 --name shop --target-namespace shop --wait
+  roadstead apply -f app.yaml --name web --cluster-selector env=prod --canary ring=0 --rollback
   roadstead apply -R -f works/
   helm template shop ./chart -n shop --include-crds |
     roadstead apply -f - --cluster edge-1 --name shop --target-namespace shop
   roadstead apply -f app.yaml --cluster edge-1 --name shop --dry-run=client -o yaml")]
 pub struct Args {
-    #[command(flatten)]
-    files: Files,
-    #[command(flatten)]
-    cluster: Cluster,
-    /// The name of the work that plain manifests become
-    #[arg(long, value_name = "WORK", value_parser = args::name)]
-    name: Option<String>,
-    /// The namespace for manifests that have none. It is created, and never removed
-    #[arg(long, value_name = "NAMESPACE", value_parser = args::name)]
-    target_namespace: Option<String>,
     /// Wait until what was applied is healthy; fail if it is Failed
     #[arg(long, conflicts_with = "dry_run")]
     wait: bool,
@@ -48,15 +39,35 @@ pub struct Args {
     /// Print the objects
     #[arg(long, short, value_name = "FORMAT")]
     output: Option<Format>,
+    #[command(flatten)]
+    input: Input,
+}
+
+/// What to apply, and where.
+#[derive(Debug, clap::Args)]
+pub(super) struct Input {
+    #[command(flatten)]
+    files: Files,
+    #[command(flatten)]
+    cluster: Cluster,
+    /// The name of the work, or replica set, that plain manifests become
+    #[arg(long, value_name = "WORK", value_parser = args::name)]
+    name: Option<String>,
+    /// The namespace for manifests that have none. It is created, and never removed
+    #[arg(long, value_name = "NAMESPACE", value_parser = args::name)]
+    target_namespace: Option<String>,
+    #[command(flatten)]
+    fleet: FleetArgs,
 }
 
 impl Args {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
-        let drafts = self.drafts(input::read(&self.files)?, self.cluster.scope(global))?;
+        let mut drafts = self.input.drafts(global)?;
         if self.dry_run == Some(DryRun::Client) {
             return preview(drafts, self.output);
         }
         let hub = Hub::connect(global).await?;
+        draft::make_room(&hub, &mut drafts).await?;
         let mut applied = write(&hub, drafts, self.dry_run.is_some(), self.output).await?;
         if self.wait {
             let deadline = Deadline::after(self.timeout);
@@ -71,29 +82,42 @@ impl Args {
         }
         print(applied, self.output)
     }
+}
 
-    fn drafts(&self, objects: Vec<Object>, scope: Scope) -> anyhow::Result<Vec<Draft>> {
+impl Input {
+    pub fn drafts(&self, global: &Global) -> anyhow::Result<Vec<Draft>> {
+        let (objects, scope) = (input::read(&self.files)?, self.cluster.scope(global));
         let (own, plain): (Vec<_>, Vec<_>) = objects
             .into_iter()
             .partition(|object| kinds::belongs_on_hub(&object.value));
         let mut drafts = (own.into_iter().map(|object| Draft::whole(object, scope)))
             .collect::<anyhow::Result<Vec<_>>>()?;
-        match (plain.first(), self.name.as_deref(), scope.work_cluster()?) {
+        // A set's template is a work for no cluster in particular.
+        let cluster = if self.fleet.is_given() {
+            Some("")
+        } else {
+            scope.work_cluster()?
+        };
+        match (plain.first(), self.name.as_deref(), cluster) {
             (Some(_), Some(name), Some(cluster)) => {
                 let target_namespace = self.target_namespace.as_deref();
-                drafts.push(
-                    Bundle {
-                        name,
-                        cluster,
-                        target_namespace,
-                    }
-                    .wrap(plain)?,
-                );
+                let work = Bundle {
+                    name,
+                    cluster,
+                    target_namespace,
+                }
+                .wrap(plain)?;
+                match self.fleet.is_given() {
+                    true => drafts.extend(self.fleet.spread(work, scope.namespace)),
+                    false => drafts.push(work),
+                }
             }
             (Some(Object { value, origin }), name, cluster) => {
                 let missing = [
                     name.is_none().then_some("--name WORK"),
-                    cluster.is_none().then_some("--cluster NAME"),
+                    cluster
+                        .is_none()
+                        .then_some("--cluster NAME or --cluster-selector SELECTOR"),
                 ];
                 let missing: Vec<_> = missing.into_iter().flatten().collect();
                 bail!(Usage(format!(
@@ -109,10 +133,13 @@ impl Args {
                         .iter()
                         .all(|draft| draft.object["metadata"]["name"] == name)
                 };
-                if self.target_namespace.is_some() || !name.is_none_or(is_named) {
+                if self.target_namespace.is_some()
+                    || self.fleet.is_given()
+                    || !name.is_none_or(is_named)
+                {
                     bail!(Usage(
-                        "--name and --target-namespace are for plain manifests, and these files hold \
-                         only the hub's own kinds, which are applied as they are".to_owned()
+                        "--name, --target-namespace and --cluster-selector are for plain manifests, \
+                         and these files hold only the hub's own kinds, which are applied as they are".to_owned()
                     ));
                 }
             }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::bail;
 use http::{Method, StatusCode};
 use roadstead_model::manifest::Identity;
+use roadstead_model::rollout;
 use roadstead_model::work::CLEANUP_FINALIZER;
 use serde_json::{Value, json};
 
@@ -43,7 +44,7 @@ pub struct Args {
     recursive: bool,
     #[command(flatten)]
     cluster: Cluster,
-    /// Leave the work's objects running
+    /// Leave the work's objects running, or the replica set's works
     #[arg(long)]
     orphan: bool,
     /// Do not wait for the agent, as for a cluster that is gone for good. Objects may remain
@@ -119,8 +120,10 @@ impl Args {
     }
 
     async fn check(&self, hub: &Hub, target: &Target<'_>) -> anyhow::Result<()> {
-        if self.orphan && !target.resource.is_work() {
-            bail!(Usage(format!("--orphan is for works, not for {target}")));
+        if self.orphan && !target.resource.is_work() && target.resource.kind != rollout::KIND {
+            bail!(Usage(format!(
+                "--orphan is for works and replica sets, not for {target}"
+            )));
         }
         // Other commands find a work's cluster by themselves. This one does not guess.
         if !target.is_exact() {
@@ -150,12 +153,15 @@ impl Args {
             };
             hub.edit(&path, if_same).await
         };
-        if self.orphan {
+        if self.orphan && target.resource.is_work() {
             edit(|work| work["spec"]["deleteOption"] = json!({"propagationPolicy": "Orphan"}))
                 .await?;
         }
-        let options =
+        let mut options =
             json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": uid}});
+        if self.orphan && !target.resource.is_work() {
+            options["propagationPolicy"] = "Orphan".into();
+        }
         hub.send(Method::DELETE, &path, &options).await?.heeded();
         if self.force {
             edit(remove_cleanup_finalizer).await?.map(Answer::heeded);

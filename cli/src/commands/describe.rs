@@ -35,6 +35,9 @@ impl Args {
             let object = target.fetch(&hub).await?;
             text.blank();
             describe(target.resource, &object, Timestamp::now(), &mut text)?;
+            if target.resource.kind == kinds::PLACEMENT {
+                kinds::explain_placement(&hub, &target, &mut text).await?;
+            }
         }
         text.print()
     }

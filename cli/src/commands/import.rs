@@ -2,6 +2,7 @@
 
 use anyhow::bail;
 use roadstead_model::manifest::Identity;
+use roadstead_model::rollout;
 use roadstead_model::work::Outcome;
 
 use super::apply;
@@ -16,7 +17,8 @@ use crate::{input, kinds};
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Reads ManifestWorks and ManagedClusters as `kubectl get -o yaml` prints them, status included. A Job
-that the status shows to have finished is not run again. Add-ons' works are skipped.
+that the status shows to have finished is not run again. Add-ons' works are skipped. Replica sets,
+with their Placements, cluster sets and bindings, take over their works as they are.
 
 Examples:
   kubectl --context ocm get manifestworks -n edge-1 -o yaml > edge-1.yaml
@@ -83,7 +85,12 @@ impl Args {
             rerun_gone: self.rerun_gone,
         };
         let mut objects = input::read(&self.files)?;
+        // A set comes last, so that it finds its works and makes none beside them.
+        objects.sort_by_key(|object| object.value["kind"] == rollout::KIND);
         if let Some(cluster) = cluster {
+            let fleet_wide: Vec<_> = objects
+                .extract_if(.., |object| ocm::is_fleet_wide(&object.value))
+                .collect();
             objects.retain(|object| {
                 let Identity {
                     kind,
@@ -101,6 +108,23 @@ impl Args {
             if objects.is_empty() {
                 bail!("the export holds nothing for cluster {cluster:?}");
             }
+            let sets = objects
+                .iter()
+                .filter_map(|object| ocm::set_of(&object.value));
+            let sets: Vec<_> = sets
+                .map(|(namespace, name)| (namespace.to_owned(), name.to_owned()))
+                .collect();
+            objects.extend(fleet_wide.into_iter().filter(|object| {
+                let Identity {
+                    kind,
+                    namespace,
+                    name,
+                    ..
+                } = Identity::of(&object.value);
+                sets.iter().any(|set| {
+                    ["", &set.0].contains(&namespace) && (kind != rollout::KIND || name == set.1)
+                })
+            }));
         }
         let mut drafts = Vec::new();
         for mut object in objects {

@@ -5,15 +5,19 @@ mod apply;
 mod completion;
 mod delete;
 mod describe;
+mod diff;
 mod get;
 mod health;
 mod import;
 mod join_token;
 mod probe;
 mod reclaim;
+mod rollout;
 mod suspend;
 mod token;
 mod wait;
+
+pub use diff::Differs;
 
 use crate::args::Global;
 
@@ -44,6 +48,11 @@ pub struct Cli {
 enum Command {
     /// Create or update works, and the hub's other kinds, from files
     Apply(apply::Args),
+    /// Show what apply would change, and on which clusters
+    Diff(diff::Args),
+    /// Follow, pause, resume or undo a rollout to many clusters
+    #[command(subcommand)]
+    Rollout(rollout::Command),
     /// Show how works are doing, the worst first, and why
     Health(health::Args),
     /// Wait until a work is healthy
@@ -82,6 +91,8 @@ impl Cli {
         let global = &self.global;
         match self.command {
             Command::Apply(args) => args.run(global).await,
+            Command::Diff(args) => args.run(global).await,
+            Command::Rollout(command) => command.run(global).await,
             Command::Health(args) => args.run(global).await,
             Command::Wait(args) => args.run(global).await,
             Command::Get(args) => args.run(global).await,

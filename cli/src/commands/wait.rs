@@ -18,6 +18,7 @@ otherwise at the timeout, with the cause.
 
 Examples:
   roadstead wait shop --cluster edge-1 --timeout 5m
+  roadstead wait manifestworkreplicaset/web
   roadstead wait cluster/edge-1")]
 pub struct Args {
     /// What to wait for. A bare name is a work's
@@ -58,6 +59,10 @@ impl Args {
 }
 
 pub(super) fn announce(target: &Target, object: &Value) -> anyhow::Result<()> {
+    if let Some((first, rest)) = target.resource.behaviour().remarks(object).split_first() {
+        output::line(&format!("{target}: {first}"))?;
+        return rest.iter().try_for_each(|remark| output::line(remark));
+    }
     match target.resource.behaviour().health(object) {
         Some(health) => output::line(&format!("{target} is {}", health.state)),
         None => Ok(()),

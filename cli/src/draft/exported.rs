@@ -35,7 +35,13 @@ pub(super) fn strip(object: &mut Value) {
     let Some(object) = object.as_object_mut() else {
         return;
     };
-    object.remove("status");
+    // Its author wrote nothing else.
+    if object
+        .get("kind")
+        .is_none_or(|kind| kind != "AddOnPlacementScore")
+    {
+        object.remove("status");
+    }
     let Some(Value::Object(metadata)) = object.get_mut("metadata") else {
         return;
     };

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use roadstead_model::manifest::{Identity, annotation, items};
 use serde_json::{Map, Value};
 
-use super::{Draft, Source};
+use super::{Draft, Source, TEMPLATE};
 use crate::kinds;
 
 /// Lists the label and annotation keys of the last apply. It holds no values.
@@ -22,7 +22,10 @@ pub(super) fn merge(draft: &Draft, live: Option<&Value>) -> Value {
     if let Some(live) = live {
         let Identity { group, kind, .. } = Identity::of(live);
         if let Source::Manifests(_) = draft.source {
-            keep_work_settings(&live["spec"], &mut next["spec"]);
+            match live["spec"].get(TEMPLATE) {
+                Some(_) => keep_set_settings(&live["spec"], &mut next["spec"]),
+                None => keep_work_settings(&live["spec"], &mut next["spec"]),
+            }
         }
         if next["spec"].is_null() && live["spec"].is_object() {
             next["spec"] = Map::new().into();
@@ -46,6 +49,19 @@ fn keep_work_settings(live: &Value, spec: &mut Value) {
     }
     for (key, value) in live["roadstead"].as_object().into_iter().flatten() {
         if key != "createNamespace" {
+            spec["roadstead"][key] = value.clone();
+        }
+    }
+}
+
+/// The same for a replica set, whose flags speak only of its Placement, strategy and rollback.
+fn keep_set_settings(live: &Value, spec: &mut Value) {
+    keep_work_settings(&live[TEMPLATE], &mut spec[TEMPLATE]);
+    if let Some(policy) = live.get("cascadeDeletionPolicy") {
+        spec["cascadeDeletionPolicy"] = policy.clone();
+    }
+    for (key, value) in live["roadstead"].as_object().into_iter().flatten() {
+        if key != "rollback" {
             spec["roadstead"][key] = value.clone();
         }
     }

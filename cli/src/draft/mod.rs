@@ -2,6 +2,7 @@
 
 mod bundle;
 mod exported;
+mod fleet;
 mod merge;
 mod submit;
 
@@ -12,13 +13,16 @@ use roadstead_model::manifest::{Identity, text};
 use serde_json::Value;
 
 pub use bundle::Bundle;
-pub use submit::{Submitted, check_offline, submit};
+pub use fleet::{FleetArgs, make_room};
+pub use submit::{Outcome, Submitted, check_offline, submit};
 
 use crate::args::Scope;
 use crate::input::{Object, Origin};
 use crate::{kinds, output, target};
 
 const MANIFESTS: &str = "manifests[";
+/// Where a replica set's spec has its works' spec.
+const TEMPLATE: &str = "manifestWorkTemplate";
 /// More than this many faults in one object are only counted.
 const MOST_SHOWN: usize = 20;
 
@@ -30,8 +34,10 @@ pub struct Draft {
 enum Source {
     /// The object was written as it is.
     Whole(Origin),
-    /// The object is a work around plain manifests, which came from these places.
+    /// The object is a work or a replica set around plain manifests, which came from these places.
     Manifests(Vec<Origin>),
+    /// The object was made from the command's flags.
+    Flags,
 }
 
 impl Draft {
@@ -95,21 +101,26 @@ impl Draft {
         let origins = match &self.source {
             Source::Whole(origin) => return format!("{}: {message}", origin.field(field)),
             Source::Manifests(origins) => origins,
+            Source::Flags => return format!("{}: {message}", self.label()),
         };
+        let spec = &self.object["spec"];
+        let spec = spec.get(TEMPLATE).unwrap_or(spec);
         // The author of plain manifests has never seen the work, so its indexes mean nothing.
         let manifest = |text: &str| {
             let (index, rest) = text.split_once(']')?;
             let index: usize = index.parse().ok()?;
             Some((index, origins.get(index)?, rest.to_owned()))
         };
-        let message = message.replace("spec.workload.manifests[", MANIFESTS);
+        let message = message
+            .replace("spec.workload.manifests[", MANIFESTS)
+            .replace("spec.manifestWorkTemplate.workload.manifests[", MANIFESTS);
         let mut pieces = message.split(MANIFESTS);
         let mut located = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
             located += &match manifest(piece) {
                 Some((index, origin, rest)) if located.is_empty() => {
                     let inner = field.split_once(']').unwrap_or_default().1;
-                    let object = Identity::of(&self.object["spec"]["workload"]["manifests"][index]);
+                    let object = Identity::of(&spec["workload"]["manifests"][index]);
                     let rest = rest.trim_start_matches(['.', ':', ' ']);
                     let place = origin.field(inner);
                     if rest.contains(&object.to_string()) {

@@ -2,6 +2,8 @@
 //! with every command, through the defaults of [`Kind`].
 
 mod cluster;
+mod placement;
+mod replica_set;
 mod work;
 
 use roadstead_model::findings::{Fault, Findings};
@@ -14,11 +16,18 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use cluster::unclaimed_works;
+pub use placement::explain_placement;
+pub use replica_set::{
+    Basis, causes_table, groups_table, is_planned, rollout_fields, rollout_of, set_settings,
+};
 
 use crate::output::{Cell, Table, Text};
 
 pub const WORK: &str = "ManifestWork";
 pub const CLUSTER: &str = "ManagedCluster";
+pub const CLUSTER_SET: &str = "ManagedClusterSet";
+pub const BINDING: &str = "ManagedClusterSetBinding";
+pub const PLACEMENT: &str = "Placement";
 
 /// The API groups in which a hub may serve kinds.
 pub const HUB_GROUPS: [&str; 3] = [
@@ -31,6 +40,10 @@ pub fn of(group: &str, kind: &str) -> &'static dyn Kind {
     match (group, kind) {
         (roadstead_model::work::GROUP, WORK) => &work::Work,
         (roadstead_model::cluster::GROUP, CLUSTER) => &cluster::Cluster,
+        (roadstead_model::cluster::GROUP, CLUSTER_SET) => &placement::Set,
+        (roadstead_model::cluster::GROUP, BINDING) => &placement::Binding,
+        (roadstead_model::cluster::GROUP, PLACEMENT) => &placement::Placement,
+        (roadstead_model::work::GROUP, roadstead_model::rollout::KIND) => &replica_set::ReplicaSet,
         (meta::GROUP, "HealthProbe") => &HealthProbe,
         _ => &Other,
     }
@@ -113,6 +126,11 @@ pub trait Kind {
                 state if state.is_good() => Progress::Done,
                 _ => Progress::Waiting,
             })
+    }
+
+    /// What a wait says when it ends, where the verdict alone would not tell enough.
+    fn remarks(&self, _object: &Value) -> Vec<String> {
+        Vec::new()
     }
 
     /// What `describe` shows between metadata and conditions.

@@ -78,6 +78,13 @@ impl Kind for Work {
                 "is held: see `roadstead reclaim --cluster {namespace}`"
             ));
         }
+        if let Some(set) =
+            object["metadata"]["labels"][roadstead_model::rollout::label::SET].as_str()
+        {
+            cautions.push(format!(
+                "belongs to the replica set {set}, which keeps it equal to its template"
+            ));
+        }
         cautions
     }
 

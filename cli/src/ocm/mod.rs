@@ -7,15 +7,15 @@ mod tests;
 use roadstead_model::builtin::usual_plural;
 use roadstead_model::cluster;
 use roadstead_model::manifest::{Identity, items, text};
+use roadstead_model::rollout;
 use roadstead_model::work::{self, Finished, Outcome, ResourceIdentifier, WorkSpec};
 use serde_json::{Value, json};
 
-use crate::kinds;
+use crate::{kinds, target};
 use runs::{Export, Run};
 
 const ADD_ON_LABEL: &str = "open-cluster-management.io/addon-name";
 const KLUSTERLET_LABEL: &str = "import.open-cluster-management.io/klusterlet-works";
-const REPLICA_SET_LABEL: &str = "work.open-cluster-management.io/manifestworkreplicaset";
 /// OCM sets these from what its own agents report, so they would never change again.
 const STALE_LABEL_PREFIX: &str = "feature.open-cluster-management.io/";
 const STALE_TAINTS: [&str; 2] = [
@@ -49,6 +49,8 @@ pub fn convert(object: &mut Value, policy: Policy) -> Conversion {
     }
     let remarks = if object["kind"] == kinds::WORK {
         convert_work(object, policy)
+    } else if is_fleet_wide(object) {
+        Vec::new()
     } else {
         convert_cluster(object);
         Vec::new()
@@ -68,8 +70,10 @@ fn reason_to_skip(object: &Value) -> Option<&'static str> {
     let identity = Identity::of(object);
     let is_work = identity.is(work::GROUP, kinds::WORK);
     let owners = items(&object["metadata"]["ownerReferences"]);
-    if !is_work && !identity.is(cluster::GROUP, kinds::CLUSTER) {
-        Some("only works and clusters are imported")
+    if !is_work && !identity.is(cluster::GROUP, kinds::CLUSTER) && !is_fleet_wide(object) {
+        Some(
+            "only works, clusters, replica sets, Placements, cluster sets and bindings are imported",
+        )
     } else if kinds::is_deleting(object) {
         Some("it was being deleted")
     } else if has_label(object, ADD_ON_LABEL)
@@ -83,6 +87,21 @@ fn reason_to_skip(object: &Value) -> Option<&'static str> {
     } else {
         None
     }
+}
+
+/// The namespace and name of the replica set that made a work.
+pub fn set_of(work: &Value) -> Option<(&str, &str)> {
+    rollout::parse_set_label(work["metadata"]["labels"][rollout::label::SET].as_str()?)
+}
+
+/// Whether an object is a replica set, or chooses clusters for one.
+pub fn is_fleet_wide(object: &Value) -> bool {
+    let identity = Identity::of(object);
+    let choosers = [kinds::PLACEMENT, kinds::CLUSTER_SET, kinds::BINDING];
+    identity.is(work::GROUP, rollout::KIND)
+        || choosers
+            .iter()
+            .any(|kind| identity.is(cluster::GROUP, kind))
 }
 
 fn has_label(object: &Value, key: &str) -> bool {
@@ -100,10 +119,11 @@ fn convert_cluster(cluster: &mut Value) {
 
 fn convert_work(work: &mut Value, policy: Policy) -> Vec<Remark> {
     let mut remarks = Vec::new();
-    if has_label(work, REPLICA_SET_LABEL) {
-        remarks.push(Remark::Fact(
-            "a ManifestWorkReplicaSet made it; here it stands alone".to_owned(),
-        ));
+    if let Some((namespace, name)) = set_of(work) {
+        let set = target::label(rollout::KIND, namespace, name);
+        remarks.push(Remark::Fact(format!(
+            "{set} takes it over as it is, once that set is here"
+        )));
     }
     // A spec that cannot be read has no manifests here, and validation then says what is wrong.
     let mut spec = work["spec"].clone();

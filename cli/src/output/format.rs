@@ -39,7 +39,7 @@ impl Format {
         write_result(text.as_bytes())
     }
 
-    pub(super) fn render(self, value: &impl Serialize) -> anyhow::Result<String> {
+    pub fn render(self, value: &impl Serialize) -> anyhow::Result<String> {
         let json = || anyhow::Ok(escape_controls(&serde_json::to_string_pretty(value)?) + "\n");
         if self == Self::Json {
             return json();

@@ -120,6 +120,18 @@ impl Text {
         write_result(self.content.as_bytes())
     }
 
+    /// Prints this in place of the last `height` lines, or below them if there is no terminal.
+    /// Gives its own height.
+    pub fn print_over(&self, height: usize) -> anyhow::Result<usize> {
+        let start = match height {
+            0 => String::new(),
+            _ if self.screen.is_terminal() => format!("\x1b[{height}A\x1b[J"),
+            _ => "\n".to_owned(),
+        };
+        write_result((start + &self.content).as_bytes())?;
+        Ok(self.content.lines().count())
+    }
+
     /// Shows this as commentary rather than as a result.
     pub fn note(&self) {
         write_note(&self.content);

@@ -24,6 +24,7 @@ Examples:
   roadstead health
   roadstead health --cluster edge-1 --watch
   roadstead health shop --cluster edge-1
+  roadstead health manifestworkreplicaset/web
   roadstead health cluster/edge-1 -o json")]
 pub struct Args {
     /// One work, or an object of another kind

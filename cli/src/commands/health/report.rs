@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use roadstead_model::health::{Health, HealthState};
 use roadstead_model::manifest::{Identity, items, text};
 use roadstead_model::meta::is_default;
+use roadstead_model::rollout::Cause;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -33,6 +34,9 @@ pub struct Report {
     pub deleted: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub objects: Vec<Part>,
+    /// A replica set's clusters, by state and reason.
+    #[serde(skip_serializing_if = "is_default")]
+    pub causes: Vec<Cause>,
 }
 
 impl Report {
@@ -69,6 +73,7 @@ impl Report {
         let Identity { group, kind, .. } = Identity::of(object);
         Some(Self {
             objects: kinds::of(group, kind).parts(object),
+            causes: kinds::typed(&object["status"]["health"]["causes"]),
             ..Self::brief(object)?
         })
     }

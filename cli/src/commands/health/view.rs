@@ -42,6 +42,10 @@ pub fn explain(report: &Report, now: Timestamp, text: &mut Text) {
         fields.field("Since", format!("{} ago", output::age(*since, now)));
     }
     text.table(&fields);
+    if !report.causes.is_empty() {
+        text.blank();
+        text.table(&kinds::causes_table(&report.causes));
+    }
     if !report.objects.is_empty() {
         text.blank();
         text.table(&kinds::parts_table(&report.objects));

@@ -1,0 +1,283 @@
+//! `roadstead rollout`
+
+mod status;
+
+use anyhow::{anyhow, bail};
+use jiff::Timestamp;
+use roadstead_model::rollout::{self, annotation};
+use serde_json::Value;
+
+use crate::args::{self, Global, Scope, Usage};
+use crate::hub::{Answer, Hub};
+use crate::kinds::rollout_of;
+use crate::output::{self, Cell, Format, Table};
+use crate::target::Target;
+use crate::waiting::{self, Deadline};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Follow a rollout group by group, with the cause of its first failure
+    Status(status::Args),
+    /// List the revisions that are kept
+    #[command(after_help = "Examples:\n  roadstead rollout history web")]
+    History {
+        #[command(flatten)]
+        set: Set,
+        /// Instead of the table
+        #[arg(long, short, value_name = "FORMAT")]
+        output: Option<Format>,
+    },
+    /// Change and remove nothing more, until resumed
+    #[command(
+        after_help = "Applying the set again does not resume it.\n\nExamples:\n  roadstead rollout pause web"
+    )]
+    Pause(Set),
+    /// End a pause, or else try a failed revision again
+    #[command(after_help = "Examples:\n  roadstead rollout resume web")]
+    Resume(Set),
+    /// Put an earlier revision back into the spec. It rolls out as a new one, under the same gate
+    #[command(
+        after_help = "Examples:\n  roadstead rollout undo web\n  roadstead rollout undo web --to-revision 3"
+    )]
+    Undo {
+        #[command(flatten)]
+        set: Set,
+        /// The revision [default: the latest earlier one that completed]
+        #[arg(long, value_name = "NUMBER")]
+        to_revision: Option<u64>,
+    },
+    /// Let a held removal go ahead. It deletes the workload from those clusters
+    #[command(
+        after_help = "Examples:\n  roadstead rollout confirm web\n  roadstead rollout confirm web --id 5f3a9c0e12b47d68"
+    )]
+    Confirm {
+        #[command(flatten)]
+        set: Set,
+        /// Only if it is still the removal that `rollout status` showed with this ID
+        #[arg(long, value_name = "ID")]
+        id: Option<String>,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Set {
+    /// The ManifestWorkReplicaSet
+    #[arg(value_name = "NAME", value_parser = args::name)]
+    name: String,
+}
+
+impl Set {
+    /// The set, once its status follows its spec.
+    async fn find<'a>(&self, hub: &'a Hub, global: &Global) -> anyhow::Result<(Target<'a>, Value)> {
+        let word = match self.name.contains('/') {
+            true => self.name.clone(),
+            false => format!("{}/{}", rollout::KIND, self.name),
+        };
+        let scope = Scope {
+            cluster: None,
+            namespace: global.namespace.as_deref(),
+        };
+        let target = Target::parse_all(hub, &[word], scope)?
+            .pop()
+            .filter(|t| t.resource.kind == rollout::KIND);
+        let target =
+            target.ok_or_else(|| Usage(format!("{} is not a {}", self.name, rollout::KIND)))?;
+        let set = target.fetch(hub).await?;
+        let set = waiting::until_planned(
+            hub,
+            &target,
+            &set,
+            |_| true,
+            Deadline::after(global.request_timeout),
+        )
+        .await?;
+        Ok((target, set))
+    }
+}
+
+impl Command {
+    pub async fn run(self, global: &Global) -> anyhow::Result<()> {
+        let hub = &Hub::connect(global).await?;
+        let (Self::Status(status::Args { set, .. })
+        | Self::History { set, .. }
+        | Self::Pause(set)
+        | Self::Resume(set)
+        | Self::Undo { set, .. }
+        | Self::Confirm { set, .. }) = &self;
+        let (target, object) = set.find(hub, global).await?;
+        let request = Request {
+            hub,
+            target: &target,
+            set: &object,
+            deadline: Deadline::after(global.request_timeout),
+        };
+        let outcome = match self {
+            Self::Status(args) => return args.run(hub, &target, object).await,
+            Self::History { output, .. } => return history(&object, output),
+            Self::Pause(_) => request.pause().await?,
+            Self::Resume(_) => request.resume().await?,
+            Self::Undo { to_revision, .. } => request.undo(to_revision).await?,
+            Self::Confirm { id, .. } => request.confirm(id).await?,
+        };
+        output::line(&format!("{target} {outcome}"))
+    }
+}
+
+fn history(set: &Value, format: Option<Format>) -> anyhow::Result<()> {
+    let rollout = rollout_of(set);
+    if let Some(format) = format {
+        return format.print(&rollout.history);
+    }
+    let mut table = Table::new(["revision", "outcome", "standing", "age", "message"]);
+    for entry in &rollout.history {
+        table.row([
+            entry.revision.to_string().into(),
+            format!("{:?}", entry.outcome).into(),
+            Cell::or_dash(if entry.revision == rollout.standing_revision() {
+                "yes"
+            } else {
+                ""
+            }),
+            output::age(entry.created, Timestamp::now()).into(),
+            Cell::or_dash(&entry.message),
+        ]);
+    }
+    table.flush()
+}
+
+/// A change to one set. Each says what became of it.
+struct Request<'a> {
+    hub: &'a Hub,
+    target: &'a Target<'a>,
+    set: &'a Value,
+    deadline: Deadline,
+}
+
+impl Request<'_> {
+    /// Whether anything changed.
+    async fn edit(&self, change: impl Fn(&mut Value)) -> anyhow::Result<bool> {
+        let answer = self.hub.edit(&self.target.path(), change).await?;
+        Ok(answer.map(Answer::heeded).is_some())
+    }
+
+    /// Sets an annotation that answers `id`, and waits until the planner no longer asks for it.
+    async fn answer(&self, key: &str, id: &str, pointer: &str) -> anyhow::Result<()> {
+        self.edit(|set| set["metadata"]["annotations"][key] = id.into())
+            .await?;
+        let is_heard = |set: &Value| {
+            set["status"]["health"]["rollout"]
+                .pointer(pointer)
+                .is_none_or(|asked| asked != id)
+        };
+        waiting::until_planned(self.hub, self.target, self.set, is_heard, self.deadline)
+            .await
+            .map(drop)
+    }
+
+    async fn pause(&self) -> anyhow::Result<String> {
+        let changed = self
+            .edit(|set| set_extension(set, "paused", true.into()))
+            .await?;
+        Ok(if changed {
+            "paused"
+        } else {
+            "was paused already"
+        }
+        .into())
+    }
+
+    async fn resume(&self) -> anyhow::Result<String> {
+        let rollout = rollout_of(self.set);
+        if self.set["spec"]["roadstead"]["paused"] == true {
+            self.edit(|set| set_extension(set, "paused", Value::Null))
+                .await?;
+            return Ok("resumed".into());
+        }
+        let Some(failure) = rollout.failure else {
+            return Ok("was not paused".into());
+        };
+        self.answer(annotation::RETRY, &failure.id, "/failure/id")
+            .await?;
+        Ok(format!("tries revision {} again", rollout.revision))
+    }
+
+    async fn undo(&self, revision: Option<u64>) -> anyhow::Result<String> {
+        let (target, rollout) = (self.target, rollout_of(self.set));
+        let kept = || {
+            let numbers = rollout
+                .history
+                .iter()
+                .map(|entry| entry.revision.to_string());
+            numbers.collect::<Vec<_>>().join(", ")
+        };
+        let revision = revision.or(rollout.undo_revision);
+        let revision = revision.ok_or_else(|| {
+            anyhow!(
+                "no earlier revision of {target} completed; --to-revision takes one of {}",
+                kept()
+            )
+        })?;
+        let name = rollout::revision_name(&target.name, revision);
+        let stored = self
+            .hub
+            .get(
+                &self
+                    .hub
+                    .resource("RolloutRevision")?
+                    .path(&target.namespace, &name),
+            )
+            .await?;
+        let stored = stored
+            .ok_or_else(|| anyhow!("{target} has no revision {revision}; it has {}", kept()))?;
+        let content = &stored["spec"];
+        let restore = |set: &mut Value| {
+            set["spec"]["manifestWorkTemplate"] = content["manifestWorkTemplate"].clone();
+            for key in ["overrides", "substitute"] {
+                set_extension(set, key, content[key].clone());
+            }
+        };
+        Ok(match self.edit(restore).await? {
+            true if self.set["spec"]["roadstead"]["paused"] == true => {
+                format!("returns to the content of revision {revision} when it is resumed")
+            }
+            true => format!("returns to the content of revision {revision}"),
+            false => format!("has the content of revision {revision} already"),
+        })
+    }
+
+    async fn confirm(&self, id: Option<String>) -> anyhow::Result<String> {
+        let Some(removal) = rollout_of(self.set).removal.filter(|removal| removal.held) else {
+            bail!("{} holds no removal", self.target);
+        };
+        if id.is_some_and(|id| id != removal.id) {
+            bail!(
+                "the held removal has changed; it is now {}, of {}",
+                removal.id,
+                removal.clusters
+            );
+        }
+        self.answer(annotation::CONFIRM_REMOVAL, &removal.id, "/removal/id")
+            .await?;
+        Ok(format!("will be removed from {}", removal.clusters))
+    }
+}
+
+/// Null leaves no trace of the key, so that the set's file applies as unchanged afterwards.
+fn set_extension(set: &mut Value, key: &str, value: Value) {
+    let Some(spec) = set["spec"].as_object_mut() else {
+        return;
+    };
+    let mut extensions = spec
+        .get("roadstead")
+        .and_then(Value::as_object)
+        .cloned()
+        .unwrap_or_default();
+    match value {
+        Value::Null => extensions.remove(key),
+        value => extensions.insert(key.into(), value),
+    };
+    match extensions.is_empty() {
+        true => spec.remove("roadstead"),
+        false => spec.insert("roadstead".into(), extensions.into()),
+    };
+}

@@ -1,0 +1,335 @@
+//! ManifestWorkReplicaSet.
+
+use std::collections::BTreeMap;
+
+use roadstead_model::findings::Findings;
+use roadstead_model::health::HealthState;
+use roadstead_model::manifest::{Identity, items, text};
+use roadstead_model::rollout::{self, Cause, Phase, Progress as Counts, Rollout};
+use serde_json::Value;
+
+use super::{Kind, PLACEMENT, Progress, typed, validate_as};
+use crate::hub::Hub;
+use crate::output::{Table, Text};
+use crate::target::Target;
+
+pub(super) struct ReplicaSet;
+
+pub fn rollout_of(set: &Value) -> Rollout {
+    typed(&set["status"]["health"]["rollout"])
+}
+
+/// Whether the status speaks of the spec as it is now.
+pub fn is_planned(set: &Value) -> bool {
+    set["status"]["health"]["observedGeneration"] == set["metadata"]["generation"]
+}
+
+impl Kind for ReplicaSet {
+    fn nicknames(&self) -> &'static [&'static str] {
+        &["rollout", "rollouts"]
+    }
+
+    fn validate(&self, object: &Value) -> Option<Findings> {
+        let check = |set: &rollout::ReplicaSet| rollout::validate(&set.metadata, &set.spec);
+        Some(validate_as(object, rollout::API_VERSION, check))
+    }
+
+    /// A pipeline that applies during an incident must not resume the rollout.
+    fn carry_over(&self, live_spec: &Value, spec: &mut Value) {
+        let settings = &spec["roadstead"];
+        if live_spec["roadstead"]["paused"] == true
+            && (settings.is_null() || settings.is_object())
+            && settings["paused"].is_null()
+        {
+            spec["roadstead"]["paused"] = true.into();
+        }
+    }
+
+    fn cautions(&self, set: &Value) -> Vec<String> {
+        let name = Identity::of(set).name;
+        let rollout = rollout_of(set);
+        let paused = (set["spec"]["roadstead"]["paused"] == true)
+            .then(|| format!("is paused; `roadstead rollout resume {name}` lets it go on"));
+        let failed = (is_planned(set) && rollout.failure.is_some()).then(|| {
+            format!("has failed with this revision, and applying it again changes nothing; `roadstead rollout resume {name}` tries again")
+        });
+        paused.into_iter().chain(failed).collect()
+    }
+
+    fn progress(&self, set: &Value) -> Progress {
+        let rollout = rollout_of(set);
+        let at_rest = matches!(rollout.phase, Phase::Complete | Phase::Blocked);
+        let needs_someone =
+            !rollout.invalid.is_empty() || rollout.removal.is_some_and(|removal| removal.held);
+        let has_failed_since = !rollout.relapsed.is_empty()
+            && self
+                .health(set)
+                .is_some_and(|health| health.state == HealthState::Failed);
+        if !is_planned(set) {
+            Progress::Waiting
+        } else if rollout.failure.is_some() || (at_rest && (needs_someone || has_failed_since)) {
+            Progress::Failed
+        } else if rollout.phase == Phase::Complete && rollout.relapsed.is_empty() {
+            Progress::Done
+        } else {
+            Progress::Waiting
+        }
+    }
+
+    fn remarks(&self, set: &Value) -> Vec<String> {
+        let rollout = rollout_of(set);
+        let lists = exceptions(&rollout)
+            .into_iter()
+            .map(|(label, clusters)| format!("{label}: {clusters}"));
+        [rollout.message.clone()].into_iter().chain(lists).collect()
+    }
+
+    fn describe(&self, set: &Value, text: &mut Text) -> anyhow::Result<()> {
+        let rollout = rollout_of(set);
+        text.section("Rollout", &rollout_fields(&rollout));
+        text.section("Groups", &groups_table(&rollout));
+        text.section(
+            "Clusters",
+            &causes_table(&typed::<Vec<_>>(&set["status"]["health"]["causes"])),
+        );
+        let mut objects = Table::default();
+        for manifest in items(&set["spec"]["manifestWorkTemplate"]["workload"]["manifests"]) {
+            objects.row([Identity::of(manifest).to_string().into()]);
+        }
+        text.section("Manifests", &objects);
+        text.yaml_section("Settings", &set_settings(&set["spec"]))
+    }
+}
+
+/// A set's spec without the manifests and patches, which may hold Secrets.
+pub fn set_settings(spec: &Value) -> Value {
+    let mut settings = super::without(spec, &["manifestWorkTemplate"]);
+    if let Some(overrides) = settings
+        .pointer_mut("/roadstead/overrides")
+        .and_then(Value::as_array_mut)
+    {
+        overrides
+            .iter_mut()
+            .for_each(|entry| *entry = super::without(entry, &["patches"]));
+    }
+    settings
+}
+
+/// The clusters that the rollout has passed over, under a label that says why.
+fn exceptions(rollout: &Rollout) -> Vec<(&'static str, String)> {
+    let leaving = rollout.removal.clone().unwrap_or_default();
+    let lists = [
+        ("Deferred (unreachable)", &rollout.deferred),
+        ("Suspended", &rollout.suspended),
+        ("Failed", &rollout.failed),
+        ("No valid work", &rollout.invalid),
+        ("Unhealthy since", &rollout.relapsed),
+        ("Left as they are", &rollout.stranded),
+        (
+            if leaving.held {
+                "Removal held"
+            } else {
+                "To be removed"
+            },
+            &leaving.clusters,
+        ),
+    ];
+    let filled = lists
+        .into_iter()
+        .filter(|(_, clusters)| !clusters.is_empty());
+    filled
+        .map(|(label, clusters)| (label, clusters.to_string()))
+        .collect()
+}
+
+pub fn rollout_fields(rollout: &Rollout) -> Table {
+    let mut fields = Table::default();
+    let last_good = rollout
+        .last_good_revision
+        .filter(|good| *good != rollout.revision);
+    let last_good = last_good
+        .map(|good| format!(" (last good: {good})"))
+        .unwrap_or_default();
+    fields.field("Revision", format!("{}{last_good}", rollout.revision));
+    fields.field("Phase", rollout.phase.to_string());
+    fields.field("Message", rollout.message.as_str());
+    for (label, clusters) in exceptions(rollout) {
+        fields.field(label, clusters);
+    }
+    fields.field(
+        "Removal ID",
+        rollout.removal.as_ref().map_or("", |removal| &removal.id),
+    );
+    fields
+}
+
+pub fn groups_table(rollout: &Rollout) -> Table {
+    let mut table = Table::new([
+        "placement",
+        "group",
+        "clusters",
+        "succeeded",
+        "updating",
+        "pending",
+        "failed",
+        "deferred",
+    ]);
+    let mut row = |placement: &str, name: &str, counts: &Counts| {
+        let numbers = [
+            counts.total,
+            counts.succeeded,
+            counts.updating,
+            counts.pending,
+            counts.failed,
+            counts.deferred,
+        ];
+        table.row(
+            [placement.into(), name.into()]
+                .into_iter()
+                .chain(numbers.map(|n| n.to_string().into())),
+        );
+    };
+    for group in &rollout.groups {
+        let mandatory = if group.mandatory { " (mandatory)" } else { "" };
+        row(
+            &group.placement,
+            &format!("{}{mandatory}", group.name),
+            &group.progress,
+        );
+    }
+    if rollout.omitted_groups > 0 {
+        row(
+            "-",
+            &format!("total, with {} groups not shown", rollout.omitted_groups),
+            &rollout.progress,
+        );
+    }
+    table
+}
+
+/// A row for each state and reason, however many clusters there are.
+pub fn causes_table(causes: &[Cause]) -> Table {
+    let mut table = Table::new(["health", "reason", "count", "clusters", "message"]);
+    for Cause {
+        state,
+        reason,
+        message,
+        clusters,
+    } in causes
+    {
+        table.row([
+            (*state).into(),
+            reason.as_str().into(),
+            clusters.count.to_string().into(),
+            format!("{clusters:.3}").into(),
+            message.as_str().into(),
+        ]);
+    }
+    table
+}
+
+/// The generations of a set's Placements. A new selector leaves the set's own generation as it is,
+/// so only these tell a status that follows it from one that does not.
+#[derive(Default)]
+pub struct Basis(BTreeMap<String, i64>);
+
+impl Basis {
+    /// Empty for any other kind.
+    pub async fn fetch(hub: &Hub, target: &Target<'_>, object: &Value) -> anyhow::Result<Self> {
+        let mut basis = Self::default();
+        for reference in items(&object["spec"]["placementRefs"]) {
+            let name = text(&reference["name"]);
+            let placement = hub
+                .get(&hub.resource(PLACEMENT)?.path(&target.namespace, name))
+                .await?;
+            let generation =
+                placement.and_then(|placement| placement["metadata"]["generation"].as_i64());
+            basis
+                .0
+                .extend(generation.map(|generation| (name.to_owned(), generation)));
+        }
+        Ok(basis)
+    }
+
+    pub fn is_followed_by(&self, set: &Value) -> bool {
+        let followed = &set["status"]["health"]["rollout"]["placementGenerations"];
+        let mut references = items(&set["spec"]["placementRefs"])
+            .iter()
+            .map(|r| text(&r["name"]));
+        references.all(|name| followed[name].as_i64() >= self.0.get(name).copied())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_wait_ends_by_the_rollout_of_the_current_generation() {
+        let one = json!({"count": 1, "names": ["a"]});
+        for (observed, rollout, expected) in [
+            (
+                2,
+                json!({"phase": "Complete", "deferred": one}),
+                Progress::Done,
+            ),
+            (
+                2,
+                json!({"phase": "Complete", "failed": one}),
+                Progress::Done,
+            ),
+            (1, json!({"phase": "Complete"}), Progress::Waiting),
+            (
+                1,
+                json!({"phase": "RolledBack", "failure": {}}),
+                Progress::Waiting,
+            ),
+            (
+                2,
+                json!({"phase": "RollingBack", "failure": {}}),
+                Progress::Failed,
+            ),
+            (
+                2,
+                json!({"phase": "Complete", "relapsed": one}),
+                Progress::Waiting,
+            ),
+            (
+                2,
+                json!({"phase": "Complete", "invalid": one}),
+                Progress::Failed,
+            ),
+            (
+                2,
+                json!({"phase": "Progressing", "invalid": one}),
+                Progress::Waiting,
+            ),
+            (2, json!({"phase": "Blocked"}), Progress::Waiting),
+            (
+                2,
+                json!({"phase": "Blocked", "removal": {"held": true}}),
+                Progress::Failed,
+            ),
+        ] {
+            let set = json!({"metadata": {"generation": 2}, "status": {"health": {"observedGeneration": observed, "rollout": rollout}}});
+            assert_eq!(ReplicaSet.progress(&set), expected, "{set}");
+        }
+    }
+
+    #[test]
+    fn a_status_from_before_a_new_selector_does_not_count() {
+        let set = |followed| {
+            json!({
+                "spec": {"placementRefs": [{"name": "web"}]},
+                "status": {"health": {"rollout": {"placementGenerations": {"web": followed}}}},
+            })
+        };
+        let basis = Basis([("web".into(), 2)].into());
+        assert_eq!(
+            [1, 2, 3].map(|followed| basis.is_followed_by(&set(followed))),
+            [false, true, true]
+        );
+    }
+}
