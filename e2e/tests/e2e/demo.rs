@@ -44,6 +44,10 @@ fn the_tour_shows_each_state_in_turn() {
     for (table, word) in tables.iter().zip(expected) {
         assert!(table.contains(word), "expected {word} in:\n{table}");
     }
+    assert!(
+        output.contains("Revision 2 was rolled back to 1. It failed on canary: CrashLoopBackOff"),
+        "{output}"
+    );
     assert!(output.contains("simulated"), "{output}");
     assert_eq!(count_files(&dir), 0);
 }

@@ -7,6 +7,8 @@ use crate::stage::Stage;
 pub struct Fleet {
     pub east: Cluster,
     pub west: Cluster,
+    /// Takes part only in the rollout.
+    pub canary: Cluster,
     pub hub: Hub,
 }
 
@@ -32,14 +34,19 @@ impl Fleet {
         ));
         stage.say(&environment(&hub));
 
-        stage.step("Start two clusters and join them");
+        stage.step("Start three clusters and join them");
         stage.say(
             "Each is a real etcd, kube-apiserver and kube-controller-manager. Its node is simulated:\n\
              pods go through their phases, but no container runs.",
         );
-        let [east, west] = ["east", "west"].map(|name| Cluster::join(&hub, name));
+        let [east, west, canary] = ["east", "west", "canary"].map(|name| Cluster::join(&hub, name));
         stage.roadstead(&hub, "get managedclusters");
-        Self { east, west, hub }
+        Self {
+            east,
+            west,
+            canary,
+            hub,
+        }
     }
 
     pub fn clusters(&self) -> [&Cluster; 2] {
@@ -49,7 +56,7 @@ impl Fleet {
     pub fn describe(&self, stage: &Stage) {
         stage.step("Explore");
         stage.say(&environment(&self.hub));
-        stage.say("\n  roadstead describe manifestwork web --cluster east\n  kubectl get manifestworks -A");
+        stage.say("\n  roadstead describe manifestwork web --cluster east\n  roadstead describe placement shop\n  kubectl get manifestworks -A");
         for cluster in self.clusters() {
             let kubeconfig = cluster.plane.kubeconfig.display();
             stage.say(&format!(

@@ -40,11 +40,15 @@ impl Stage {
 
     /// Shows a `roadstead` command, runs it, and shows what it printed.
     pub fn roadstead(&self, hub: &Hub, arguments: &str) {
+        self.roadstead_exiting(0, hub, arguments);
+    }
+
+    pub fn roadstead_exiting(&self, code: i32, hub: &Hub, arguments: &str) {
         println!("\n$ roadstead {arguments}");
         let output = hub
             .roadstead(arguments)
             .current_dir(repository(""))
-            .exits(0);
-        print!("{}{}", output.stderr, output.stdout);
+            .exits(code);
+        print!("{}{}", output.stdout, output.stderr);
     }
 }

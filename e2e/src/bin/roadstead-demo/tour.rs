@@ -2,7 +2,11 @@
 
 use std::fs;
 
-use roadstead_e2e::{OrFail, image, manifests::work, repository, scratch_file};
+use roadstead_e2e::{
+    OrFail, image,
+    manifests::{object, work},
+    repository, scratch_file,
+};
 
 use crate::{
     fleet::{Cluster, Fleet},
@@ -17,6 +21,16 @@ pub fn run(stage: &Stage, fleet: &Fleet) {
     tour.deliver();
     tour.break_an_update();
     tour.lose_a_cluster();
+    tour.roll_out();
+}
+
+fn broken_application() -> String {
+    let good =
+        fs::read_to_string(repository(APPLICATION)).or_fail(format_args!("read {APPLICATION}"));
+    scratch_file(
+        "broken.yaml",
+        good.replace(APPLICATION_IMAGE, image::CRASH_LOOPS),
+    )
 }
 
 struct Tour<'a> {
@@ -55,15 +69,7 @@ impl Tour<'_> {
         self.stage.step("Update east to an image that crashes");
         self.stage
             .say("The old pods keep serving, but they do not hide the broken update.");
-        let good =
-            fs::read_to_string(repository(APPLICATION)).or_fail(format_args!("read {APPLICATION}"));
-        self.apply(
-            east,
-            &scratch_file(
-                "broken.yaml",
-                good.replace(APPLICATION_IMAGE, image::CRASH_LOOPS),
-            ),
-        );
+        self.apply(east, &broken_application());
         self.show(&[east], "Degraded");
 
         self.stage.step("Go back to the good image");
@@ -81,6 +87,51 @@ impl Tour<'_> {
         self.stage.step("Restore the network");
         west.link.restore();
         self.show(&[west], "Healthy");
+    }
+
+    fn roll_out(&self) {
+        let Fleet {
+            east,
+            west,
+            canary,
+            hub,
+        } = self.fleet;
+        let release = |file: &str| {
+            format!(
+                "apply -f {file} --name shop --target-namespace shop --cluster-selector env=prod \
+                 --canary ring=0 --max-concurrency 1 --rollback --wait"
+            )
+        };
+        self.stage
+            .step("Roll an application out to the whole fleet");
+        self.stage
+            .say("The clusters are labelled env=prod, and the canary also ring=0.");
+        for (cluster, ring) in [(canary, 0), (east, 1), (west, 1)] {
+            hub.kubectl(&format!(
+                "label managedcluster {} env=prod ring={ring}",
+                cluster.name
+            ))
+            .ok();
+        }
+        self.stage.roadstead(hub, &release(APPLICATION));
+
+        self.stage.step("Release an image that crashes");
+        self.stage
+            .say("It stops at the canary, never reaches east or west, and is rolled back.");
+        self.stage
+            .roadstead_exiting(1, hub, &release(&broken_application()));
+        let set = object(
+            "work.open-cluster-management.io/v1alpha1",
+            "ManifestWorkReplicaSet",
+            "default",
+            "shop",
+        );
+        hub.wait(&set, |set| {
+            set["status"]["health"]["rollout"]["phase"] == "RolledBack"
+        });
+        self.stage
+            .roadstead(hub, "rollout status shop --watch=false");
+        self.stage.roadstead(hub, "rollout history shop");
     }
 
     fn apply(&self, cluster: &Cluster, file: &str) {

@@ -1,0 +1,168 @@
+use roadstead_e2e::prelude::*;
+
+use super::fleet::*;
+use crate::placement::{label, placement};
+
+#[test]
+fn diff_apply_pause_history_and_undo() {
+    let t = Fleet::start("abc", "");
+    label(&t.hub, "c", json!({"env": "test"}));
+    let files = |version: &str| {
+        let secret = secret(&t.ns, "key-${cluster.name}", &format!("hunter-{version}"));
+        json!({"apiVersion": "v1", "kind": "List", "items": [config_map(&t.ns, "on-${cluster.name}", version), secret]}).to_string()
+    };
+    let run = |command: &str, selector: &str, version: &str| {
+        t.hub
+            .roadstead(&format!(
+                "{command} -f - --name web --max-concurrency 1 --cluster-selector"
+            ))
+            .arg(selector)
+            .stdin(files(version))
+    };
+    // The agents share an API server, so their objects need names of their own.
+    let none = "env=none";
+    run("apply", none, "v0").ok();
+    t.hub.patch(
+        &address("web"),
+        json!({"spec": {"roadstead": {"substitute": true}}}),
+    );
+    let first = run("diff", "env=prod", "v1").exits(1).stdout;
+    assert!(
+        first.contains("would be added to 1 cluster: a") && first.contains("First: a"),
+        "{first}"
+    );
+    assert_eq!(t.versions(), "- - -");
+    run("apply --wait", "env=prod", "v1").ok();
+    assert_eq!(t.versions(), "v1 v1 -");
+    assert_eq!(run("diff", "env=prod", "v1").ok(), "");
+    assert!(
+        run("apply", "env=prod", "v1")
+            .ok()
+            .lines()
+            .all(|line| line.ends_with("unchanged"))
+    );
+
+    let diff = run("diff", "name in (b,c)", "v2").exits(1).stdout;
+    for expected in [
+        "added to 1 cluster: c",
+        "changed on 1 cluster: b",
+        "removed from 1 cluster: a",
+        "-  key: v1",
+        "+  key: v2",
+        "*** (after)",
+    ] {
+        assert!(diff.contains(expected), "no {expected:?} in {diff}");
+    }
+    assert!(
+        !diff.contains("hunter") && !first.contains("hunter"),
+        "{diff}"
+    );
+    t.hub.roadstead("diff -f absent.yaml").exits(2);
+
+    t.hub.roadstead("rollout pause web").ok();
+    assert!(
+        run("apply", "env=prod", "v2")
+            .exits(0)
+            .stderr
+            .contains("is paused")
+    );
+    assert!(
+        t.hub
+            .roadstead("rollout status web")
+            .exits(1)
+            .stdout
+            .contains("Paused")
+    );
+    assert_eq!(t.versions(), "v1 v1 -");
+    t.hub.roadstead("rollout resume web").ok();
+    assert!(
+        t.hub
+            .roadstead("rollout status web")
+            .ok()
+            .contains("Complete")
+    );
+    assert_eq!(t.versions(), "v2 v2 -");
+
+    assert!(
+        t.hub
+            .roadstead("rollout undo web --to-revision 9")
+            .fails()
+            .contains("no revision 9")
+    );
+    t.hub.roadstead("rollout undo web").ok();
+    t.hub.roadstead("wait manifestworkreplicaset/web").ok();
+    assert_eq!(t.versions(), "v1 v1 -");
+    let history = t.hub.roadstead("rollout history web -o json").json();
+    let outcomes: Vec<_> = history
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|entry| entry.text("/outcome"))
+        .collect();
+    assert!(
+        outcomes.ends_with(&["Superseded", "Complete", "Complete", "Complete"]),
+        "{history}"
+    );
+    assert!(
+        !t.hub
+            .roadstead("describe rollout web")
+            .ok()
+            .contains("hunter")
+    );
+
+    // Only the selector changes, so the set's own generation does not.
+    run("apply --wait", "env", "v1").ok();
+    assert_eq!(t.versions(), "v1 v1 v1");
+    t.hub.roadstead("delete manifestworkreplicaset/web").ok();
+    t.expect("- - -");
+    assert_eq!(t.hub.find(&placement("default", "web", json!({}))), None);
+}
+
+#[test]
+fn bad_input_changes_nothing_and_health_fits_a_screen() {
+    let hub = Hub::start("");
+    let apply = |flags: &str, manifest: Value| {
+        hub.roadstead(&format!("apply -f - --name web {flags}"))
+            .stdin(manifest.to_string())
+    };
+    let good = config_map("shop", "app", "v1");
+    for flags in [
+        "--cluster-selector=",
+        "--cluster-selector a --cluster b",
+        "--canary a",
+        "--cluster-selector a --max-concurrency 0",
+        "--cluster-selector a --soak 5",
+    ] {
+        apply(flags, good.clone()).exits(2);
+    }
+    let error = apply("--cluster-selector env", good.with("/metadata/name", "a/b")).fails();
+    assert!(
+        error.contains("ConfigMap shop/a/b") && error.contains("nothing was changed"),
+        "{error}"
+    );
+    let own = placement("default", "web", json!({}));
+    hub.create(&own);
+    assert!(
+        apply("--cluster-selector env", good.clone())
+            .fails()
+            .contains("choose another --name")
+    );
+    hub.delete(&own);
+    assert_eq!(hub.find(&address("web")), None);
+
+    for number in 0..150 {
+        hub.create(
+            &managed_cluster(&format!("edge-{number:03}")).with("/metadata/labels/env", "prod"),
+        );
+    }
+    let error = apply("--cluster-selector env --wait --timeout 1s", good).fails();
+    assert!(error.contains("timed out"), "{error}");
+    hub.wait(&address("web"), |set| {
+        set["status"]["health"]["rollout"]["deferred"]["count"] == 150
+    });
+    let health = hub.roadstead("health manifestworkreplicaset/web").ok();
+    assert!(
+        health.contains("edge-000, edge-001, edge-002 and 147 more") && health.lines().count() < 12,
+        "{health}"
+    );
+}
