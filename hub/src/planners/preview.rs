@@ -20,7 +20,7 @@ use serde_json::Value;
 use super::{Planners, picture::Picture, works::SetWorks};
 use crate::{
     api::Subresource,
-    auth::{Access, Caller, Verb, authorize},
+    auth::{Access, Caller, Permit, Verb},
     clock,
     kinds::{Bindings, ClusterSets, Clusters, Kind, Object, Placements, ReplicaSets, Works},
     registry::{Error, not_found},
@@ -30,15 +30,16 @@ use crate::{
 /// With substitution every cluster has its own difference. Past this many, clusters are only named.
 const MOST_DIFFERENT_CHANGES: usize = 20;
 
-fn may<K: Kind>(caller: &Caller, verb: Verb, namespace: &str, name: &str) -> Result<(), Error> {
-    let access = Access {
-        verb,
-        resource: K::RESOURCE,
-        subresource: "",
-        namespace,
-        name,
-    };
-    authorize(caller, &access).map_err(|denied| Error::Forbidden(denied.to_string()))
+async fn may<K: Kind>(
+    caller: &Caller,
+    verb: Verb,
+    namespace: &str,
+    name: &str,
+) -> Result<Permit, Error> {
+    let permit = caller
+        .authorize(&Access::new(verb, K::RESOURCE, namespace, name))
+        .await;
+    permit.map_err(|denied| Error::Forbidden(denied.to_string()))
 }
 
 /// A Placement's `explanation`: why each cluster is or is not chosen.
@@ -47,6 +48,7 @@ pub struct Explain(pub Arc<Planners>);
 #[async_trait]
 impl Subresource for Explain {
     async fn post(&self, caller: &Caller, key: Key, _: Value) -> Result<Value, Error> {
+        let permit = may::<Clusters>(caller, Verb::List, "", "").await;
         let picture = self.0.picture();
         let name = (key.namespace, key.name);
         let record = picture
@@ -63,7 +65,9 @@ impl Subresource for Explain {
         clusters.retain(|verdict| {
             let labels = &picture.fleet.clusters[&verdict.name].metadata.labels;
             bound.iter().any(|(name, set)| set.contains(name, labels))
-                || may::<Clusters>(caller, Verb::Get, "", &verdict.name).is_ok()
+                || permit
+                    .as_ref()
+                    .is_ok_and(|permit| permit.covers_cluster(&verdict.name))
         });
         Ok(canonical::to_value(&Explanation { clusters }))
     }
@@ -100,7 +104,7 @@ impl Subresource for PreviewSet {
             Some(record) => store.status::<ReplicaSets>(record).await?,
             None => Default::default(),
         };
-        let mut proposed = suppose(&mut picture, request.with, caller, &key.namespace)?;
+        let mut proposed = suppose(&mut picture, request.with, caller, &key.namespace).await?;
         let selections = spec.placement_refs.iter().filter_map(|reference| {
             let name = (key.namespace.clone(), reference.name.clone());
             let stored = || {
@@ -176,7 +180,7 @@ fn read<K: Kind>(
 
 /// Puts clusters, sets and bindings into the picture, and gives the Placements. A caller may suppose only
 /// what it could write, or a tenant could look into sets that are not bound to it.
-fn suppose(
+async fn suppose(
     picture: &mut Picture,
     objects: Vec<Value>,
     caller: &Caller,
@@ -193,14 +197,14 @@ fn suppose(
                 read::<Placements>(object, |p| placement::validate(&p.metadata, &p.spec))?.spec,
             );
         } else if kind == Bindings::NAMES.kind {
-            may::<Bindings>(caller, Verb::Create, namespace, &name)?;
+            may::<Bindings>(caller, Verb::Create, namespace, &name).await?;
             fleet
                 .bindings
                 .entry(namespace.into())
                 .or_default()
                 .insert(name);
         } else if kind == ClusterSets::NAMES.kind {
-            may::<ClusterSets>(caller, Verb::Update, "", &name)?;
+            may::<ClusterSets>(caller, Verb::Update, "", &name).await?;
             fleet.sets.insert(
                 name,
                 read::<ClusterSets>(object, |set| {
@@ -209,7 +213,7 @@ fn suppose(
                 .spec,
             );
         } else if kind == Clusters::NAMES.kind {
-            may::<Clusters>(caller, Verb::Update, "", &name)?;
+            may::<Clusters>(caller, Verb::Update, "", &name).await?;
             let mut cluster = read::<Clusters>(object, |_| Findings::default())?;
             cluster.status = fleet
                 .clusters

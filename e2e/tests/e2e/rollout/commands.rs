@@ -1,7 +1,7 @@
 use roadstead_e2e::prelude::*;
 
 use super::fleet::*;
-use crate::placement::{label, placement};
+use crate::placement::{binding, cluster_set, label, placement};
 
 #[test]
 fn diff_apply_pause_history_and_undo() {
@@ -116,6 +116,52 @@ fn diff_apply_pause_history_and_undo() {
     t.hub.roadstead("delete manifestworkreplicaset/web").ok();
     t.expect("- - -");
     assert_eq!(t.hub.find(&placement("default", "web", json!({}))), None);
+}
+
+#[test]
+fn a_tenant_reaches_and_learns_of_only_the_clusters_bound_to_it() {
+    let t = Fleet::start("ab", "");
+    label(
+        &t.hub,
+        "a",
+        json!({"cluster.open-cluster-management.io/clusterset": "shop"}),
+    );
+    let token = t
+        .hub
+        .roadstead("token create shop --role editor --tenant shop -o kubeconfig")
+        .ok();
+    let tenant = Client::from_kubeconfig(scratch_file("tenant.kubeconfig", token)).unwrap();
+    let app = config_map(&t.ns, "on-a", "v1");
+    let apply = || {
+        tenant
+            .roadstead("apply -n shop -f - --name web --cluster-selector env=prod --wait")
+            .stdin(app.to_string())
+    };
+    assert!(apply().fails().contains("managedclustersetbinding/global"));
+
+    t.hub.create(&cluster_set("shop"));
+    t.hub.create(&binding("shop", "shop"));
+    apply().ok();
+    assert!(t.hub.find(&work("a", "shop.web", [])).is_some());
+    assert_eq!(t.hub.find(&work("b", "shop.web", [])), None);
+    tenant.roadstead("rollout status web -n shop").ok();
+    let described = tenant.roadstead("describe placement web -n shop").ok();
+    assert!(
+        described.contains("from set shop") && !described.contains("NotInBoundSet"),
+        "{described}"
+    );
+    let preview = format!(
+        "{}/preview",
+        t.hub
+            .path(&address("web").with("/metadata/namespace", "shop"))
+    );
+    tenant
+        .request(
+            "POST",
+            &preview,
+            &json!({"with": [binding("shop", "global")]}),
+        )
+        .refused(403);
 }
 
 #[test]
