@@ -34,11 +34,11 @@ fn the_tour_shows_each_state_in_turn() {
     let expected = [
         "NoProbeResult",
         "Progressing",
-        "Healthy",
+        "2 Healthy",
         "CrashLoopBackOff",
-        "Healthy",
+        "2 Healthy",
         "ClusterUnreachable",
-        "Healthy",
+        "2 Healthy",
     ];
     assert!(tables.len() >= expected.len(), "{output}");
     for (table, word) in tables.iter().zip(expected) {

@@ -27,7 +27,7 @@ impl Fleet {
             tool.path();
         }
         stage.step("Start a hub");
-        let hub = Hub::start("--unreachable-after 8s");
+        let hub = Hub::start("--unreachable-after 10s");
         stage.say(&format!(
             "It listens on {}. To look around from another terminal:\n",
             hub.url
