@@ -44,10 +44,16 @@ tlsRoute:
 tls:
   # A kubernetes.io/tls Secret with your own certificate for the API. Agents go on using the hub's CA.
   existingSecret: ""
+  # Kubeconfigs trust that Secret's `ca.crt`, in place of the system's CAs.
+  privateCa: false
 
 encryption:
-  # A Secret whose entry `key` encrypts manifests at rest. If empty, the hub makes a key on its volume.
+  # A Secret whose entry `key` encrypts the database; docs/access.md shows how to make one. If
+  # empty, the hub makes a key on its volume.
   existingSecret: ""
+
+# Where the audit log goes: "-" for the pod's standard output, or a file under /data.
+auditLog: "-"
 
 # The database, the CA and the keys. The claim outlives `helm uninstall`.
 persistence:

@@ -12,7 +12,7 @@ use roadstead_model::{
 
 const EVERY_HUB_OPTION: &str = "apiUrl=https://api.example.com,agentUrl=https://agents.example.com,\
     extraNames={192.0.2.1},service.type=LoadBalancer,ingress.enabled=true,ingress.className=nginx,\
-    tls.existingSecret=tls,encryption.existingSecret=key,aggregation.enabled=true,\
+    tls.existingSecret=tls,tls.privateCa=true,encryption.existingSecret=key,aggregation.enabled=true,\
     persistence.storageClass=fast,nodeSelector.kubernetes\\.io/os=linux,podLabels.team=a,podAnnotations.note=b";
 const EVERY_AGENT_OPTION: &str = "token=secret,replicas=2,onlyNamespaces={default},\
     proxy.httpsProxy=http://proxy.example.com:3128,proxy.noProxy={.example.org},\

@@ -26,6 +26,7 @@ spec:
           args:
             - --listen=0.0.0.0:7443
             - --agent-listen=0.0.0.0:7444
+            - {{ printf "--audit-log=%s" .Values.auditLog | quote }}
             {{- with .Values.apiUrl }}
             - {{ printf "--advertise-url=%s" . | quote }}
             {{- end }}
@@ -36,6 +37,9 @@ spec:
             {{- if .Values.tls.existingSecret }}
             - --tls-cert-file=/etc/roadstead/tls/tls.crt
             - --tls-key-file=/etc/roadstead/tls/tls.key
+            {{- if .Values.tls.privateCa }}
+            - --tls-ca-file=/etc/roadstead/tls/ca.crt
+            {{- end }}
             {{- end }}
             {{- if .Values.encryption.existingSecret }}
             - --encryption-key-file=/etc/roadstead/encryption/key

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, os::unix::fs::chown, thread, time::Instant};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use roadstead_e2e::{Invocation, OrFail, PATIENCE, prelude::*};
 
 use crate::{
@@ -35,11 +36,13 @@ pub fn run() {
 
     step("install the hub, and fetch its kubeconfig");
     provide_volume(&management);
+    provide_key(&management);
     let address = management.node_address;
     let agent_url = format!("https://{address}:{AGENT_NODE_PORT}");
     let hub_values = format!(
         "service.type=NodePort,service.apiNodePort={API_NODE_PORT},service.agentNodePort={AGENT_NODE_PORT},\
-         apiUrl=https://{address}:{API_NODE_PORT},agentUrl={agent_url},aggregation.enabled=true"
+         apiUrl=https://{address}:{API_NODE_PORT},agentUrl={agent_url},aggregation.enabled=true,\
+         encryption.existingSecret=database-key"
     );
     HUB.install(&management, &hub_values);
     let kubeconfig = management
@@ -181,6 +184,12 @@ fn provide_volume(cluster: &Cluster) {
     chown(&dir, Some(65532), Some(65532)).or_fail("hand the volume to the hub's user");
     let spec = json!({"capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": dir}});
     cluster.create(&object("v1", "PersistentVolume", "", "hub").with("/spec", spec));
+}
+
+fn provide_key(cluster: &Cluster) {
+    let key = json!({"formatVersion": 1, "key": BASE64_STANDARD.encode([7; 32])});
+    cluster.create(&namespace(HUB.namespace));
+    cluster.create(&secret(HUB.namespace, "database-key", &key.to_string()));
 }
 
 /// kube-proxy and the aggregator follow a new pod a moment after it is ready.
