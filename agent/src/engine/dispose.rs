@@ -1,11 +1,11 @@
 //! Removes the objects that a work has dropped, or all of them when it ends.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use futures::{StreamExt, stream};
 use roadstead_model::{
     health::{Health, HealthState},
-    manifest::{SUSPEND_ANNOTATION, items, text},
+    manifest::{Identity, SUSPEND_ANNOTATION, items, text},
     work::ResourceIdentifier,
 };
 use serde_json::{Value, json};
@@ -30,6 +30,16 @@ pub struct Remaining {
     pub id: ResourceIdentifier,
     pub item: Item,
     pub health: Health,
+}
+
+pub fn identity<'a>(id: &'a ResourceIdentifier, item: &'a Item) -> Identity<'a> {
+    Identity {
+        group: &id.group,
+        version: &item.version,
+        kind: &item.kind,
+        namespace: &id.namespace,
+        name: &id.name,
+    }
 }
 
 struct Leaving {
@@ -60,7 +70,15 @@ fn removing(message: impl Into<String>) -> Health {
 
 impl Disposer {
     /// Disposes of every claim that is no longer wanted. With a `holdup`, only lists them.
-    pub async fn run(&mut self, pass: &Pass<'_>, mut holdup: Option<Health>) -> Vec<Remaining> {
+    ///
+    /// `unborn` names the manifests that have never been applied. An object of such a name stays,
+    /// since the manifest may be its own, with a mistyped kind, group or namespace.
+    pub async fn run(
+        &mut self,
+        pass: &Pass<'_>,
+        mut holdup: Option<Health>,
+        unborn: &HashSet<&str>,
+    ) -> Vec<Remaining> {
         let unwanted = || {
             pass.shared.ledger.read(|books| {
                 let claims = books
@@ -89,6 +107,12 @@ impl Disposer {
         }
         let mut ranks: BTreeMap<Rank, Vec<_>> = BTreeMap::new();
         for (id, leaving) in &mut self.leaving {
+            if unborn.contains(id.name.as_str()) {
+                leaving.holdup = Some(removing(
+                    "it stays until the manifest of the same name is applied",
+                ));
+                continue;
+            }
             ranks
                 .entry(Rank::of(&id.group, &claims[id].kind))
                 .or_default()
@@ -113,7 +137,8 @@ impl Disposer {
             if rank == Rank::OTHER
                 && let Some((id, _)) = objects.iter().find(|(_, leaving)| leaving.holdup.is_some())
             {
-                holdup = Some(removing(format!("waiting for {id} to go first")));
+                let first = identity(id, &claims[*id]);
+                holdup = Some(removing(format!("waiting for {first} to go first")));
             }
         }
         let claims = unwanted();
@@ -265,8 +290,12 @@ pub async fn find(
     match answer {
         Ok(reply) => Ok(Some((reply.object, version))),
         Err(error) if error.is_object_missing() => Ok(None),
-        // The name or namespace is one that no object can have.
-        Err(error) if error.code() == Some(400) && pass.item(id).uid.is_none() => Ok(None),
+        // No write is known to have succeeded, and one that we may not even read is why.
+        Err(error)
+            if matches!(error.code(), Some(400 | 403..=405)) && pass.item(id).uid.is_none() =>
+        {
+            Ok(None)
+        }
         Err(error) => Err(failure(error)),
     }
 }

@@ -192,7 +192,7 @@ impl Plan {
     /// Marks each earlier claim as still wanted or dropped, and notes what must outlive it.
     ///
     /// This goes by kind and name and not by discovery, so an object is never pruned because its
-    /// group is down or its manifest has a mistake.
+    /// group is down or its manifest has lost its namespace.
     pub fn review_claims(&self, books: &mut Books, ending: Option<Ending>) {
         let mut by_name: HashMap<_, Vec<&Value>> = HashMap::new();
         for manifest in self.manifests() {

@@ -1,13 +1,17 @@
 //! One task for each work. Whenever anything changes, it makes one pass from the latest state:
 //! place, claim, store the intent, apply, prune, report.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use futures::{StreamExt, stream};
 use roadstead_model::{
     health::{Health, HealthState},
-    helm::HookPhase,
+    helm::{Hook, HookPhase},
     link::Report,
+    manifest::Identity,
     meta::Condition,
     work::{self, ManifestStatus, ResourceMeta, WorkStatus, condition},
 };
@@ -18,7 +22,7 @@ use tokio::{
 
 use super::{
     Shared,
-    dispose::{Disposer, Remaining},
+    dispose::{self, Disposer, Remaining},
     hooks::Hooks,
     pass::{OBJECTS_AT_ONCE, Pass},
     place::{self, Slot},
@@ -175,7 +179,8 @@ impl State {
             gate = Gate::Hooks;
         }
         self.converge(pass, &gate, false).await;
-        let remaining = self.disposer.run(pass, holdup(&gate)).await;
+        let unborn = self.unborn(pass);
+        let remaining = self.disposer.run(pass, holdup(&gate), &unborn).await;
         let is_applied = |(ordinal, slot): (usize, &mut Slot)| {
             pass.plan.hook(ordinal).is_some()
                 || slot.tracked().is_some_and(|tracked| {
@@ -205,6 +210,19 @@ impl State {
             };
         }
         Some(status)
+    }
+
+    /// The names of the manifests that have failed, or waited, from the start.
+    fn unborn<'a>(&mut self, pass: &Pass<'a>) -> HashSet<&'a str> {
+        let manifests = self.slots.iter_mut().zip(pass.plan.manifests());
+        let unborn = manifests.filter_map(|(slot, manifest)| {
+            let is_born = slot.tracked().is_some_and(|tracked| {
+                matches!(tracked.progress, Progress::Settled | Progress::Finished)
+                    || pass.item(&tracked.target.id).uid.is_some()
+            });
+            (!is_born && Hook::of(manifest).is_none()).then(|| Identity::of(manifest).name)
+        });
+        unborn.collect()
     }
 
     /// Either the Namespaces and CRDs or the rest, hooks aside, rank by rank.
@@ -284,7 +302,10 @@ impl State {
             .filter_map(Slot::tracked)
             .for_each(|tracked| tracked.evidence.clear());
         let gate = self.gate(pass).await;
-        let remaining = self.disposer.run(pass, holdup(&gate)).await;
+        let remaining = self
+            .disposer
+            .run(pass, holdup(&gate), &HashSet::new())
+            .await;
         if ledger.edit(|books| books.forget(&version.name, &version.uid)) {
             // If this fails, the work comes back after a crash, already ending, and goes again.
             let _ = pass.store().await;
@@ -332,7 +353,8 @@ fn work_health(remaining: &[Remaining], worst: &Remaining, generation: i64) -> H
     };
     let message = format!(
         "{} is not removed yet: {}{others}",
-        worst.id, worst.health.message
+        dispose::identity(&worst.id, &worst.item),
+        worst.health.message
     );
     Health {
         message,

@@ -3,6 +3,7 @@
 use roadstead_model::{
     ignore,
     path::Path,
+    secrets,
     work::{IgnoreCondition, ResourceIdentifier, StrategyType},
 };
 use serde_json::{Value, json};
@@ -79,7 +80,15 @@ impl Writer<'_> {
     }
 
     fn failure(&self, error: &ApiError) -> Failure {
-        Failure::of_call(&self.target.id, error)
+        match secrets::malformed_value(self.manifest())
+            .filter(|_| matches!(error.code(), Some(400 | 500)))
+        {
+            Some((field, fault)) => Failure {
+                lasting: true,
+                ..Failure::new(format!("{field}: {fault}"))
+            },
+            None => Failure::of_call(&self.target.id, error),
+        }
     }
 
     async fn send(&self, verb: Verb<'_>) -> Result<Reply, ApiError> {

@@ -89,6 +89,9 @@ impl Args {
             } else {
                 output::line(&format!("{target} is being deleted"))?;
             }
+            if target.resource.kind == kinds::CLUSTER {
+                output::note("The hub has forgotten its works. Their objects stay on the cluster.");
+            }
         }
         Ok(())
     }

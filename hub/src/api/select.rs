@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use roadstead_model::{selector::FieldTerm, work::Reachability};
+use roadstead_model::{health::HealthState, selector::FieldTerm, work::Reachability};
 
 use super::{Call, Failure};
 use crate::{
-    kinds::{Field, Row},
+    kinds::{Field, Row, STATE_FIELD},
     store::{Cache, Expired, Key, Record, Revision},
 };
 
@@ -75,6 +75,11 @@ impl Selection {
                         paths.join(", ")
                     ))
                 })?;
+            // A mistyped state would match nothing, and a monitor would see all well.
+            if field.path == STATE_FIELD {
+                let state = term.value.parse::<HealthState>();
+                state.map_err(|error| Failure::bad_request(format!("{STATE_FIELD}: {error}")))?;
+            }
             Ok((*field, term.clone()))
         });
         let terms = terms.collect::<Result<_, Failure>>()?;

@@ -45,7 +45,7 @@ impl Kind for Clusters {
     ];
 
     const FIELDS: &[Field] = &[
-        Field::new("status.health.state", |row| {
+        Field::new(super::STATE_FIELD, |row| {
             read(row, |status| status.health.state.to_string())
         }),
         Field::new("status.health.reason", |row| {

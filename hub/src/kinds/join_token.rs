@@ -7,6 +7,7 @@ use roadstead_model::{
     findings::Fault,
     join_token::{self, DEFAULT_TTL_SECONDS, JoinTokenSpec, JoinTokenStatus, Token},
     meta,
+    work::Reachability,
 };
 
 use super::{Admission, Column, Field, Kind, Names};
@@ -72,6 +73,13 @@ impl Kind for JoinTokens {
         }
         let (name, spec) = (&admission.object.metadata.name, &admission.object.spec);
         join_token::validate(spec, findings);
+        let cluster = &spec.cluster_name;
+        if !spec.replace && admission.store.view().reachability(cluster) != Reachability::NotJoined
+        {
+            findings.warnings.push(format!(
+                "{cluster} has joined before, so another agent needs a token made with --replace"
+            ));
+        }
         let token = Token {
             name: name.clone(),
             secret: hex::encode(random::bytes::<32>()),

@@ -219,6 +219,9 @@ pub struct Deletion {
     pub fences: Vec<Write>,
 }
 
+/// Selects by health, on every kind that has one.
+pub const STATE_FIELD: &str = "status.health.state";
+
 /// The kinds of one hub.
 #[derive(Clone, Default)]
 pub struct Kinds(Vec<Arc<dyn AnyKind>>);

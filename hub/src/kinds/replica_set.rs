@@ -46,7 +46,7 @@ impl Kind for ReplicaSets {
     ];
 
     const FIELDS: &[Field] = &[
-        Field::new("status.health.state", state),
+        Field::new(super::STATE_FIELD, state),
         Field::new("status.health.reason", |row| {
             planned(row, "/reason", unknown::NOT_APPLIED)
         }),

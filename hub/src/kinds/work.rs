@@ -8,10 +8,9 @@ use roadstead_model::{
 };
 use serde_json::{Value, json};
 
-use super::{Admission, Column, Deletion, Field, Kind, Names, Propagation, Row};
+use super::{Admission, Column, Deletion, Field, Kind, Names, Propagation, Row, STATE_FIELD};
 use crate::store::{CLUSTERS, Cache, Key, Record, Summary, WORKS, WorkSummary, Write};
 
-const STATE_FIELD: &str = "status.health.state";
 /// A warning is an HTTP header, and must stay short.
 const OBJECTS_IN_A_WARNING: usize = 20;
 
@@ -58,7 +57,7 @@ impl Kind for Works {
         let cluster = &metadata.namespace;
         if admission.store.view().reachability(cluster) == Reachability::NotJoined {
             let detail = format!("no cluster named {cluster:?} has joined; the work waits for it");
-            admission.findings.warn("metadata.namespace", detail);
+            admission.findings.warnings.push(detail);
         }
     }
 

@@ -4,6 +4,10 @@
 
 use std::collections::BTreeSet;
 
+use base64::{
+    Engine,
+    engine::{GeneralPurpose, general_purpose::PAD},
+};
 use serde_json::Value;
 
 use crate::{
@@ -13,6 +17,11 @@ use crate::{
 
 /// Stands for a value.
 pub const HIDDEN: &str = "(hidden)";
+
+const LENIENT_BASE64: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    PAD.with_decode_allow_trailing_bits(true),
+);
 
 /// Where works, replica sets and revisions keep manifests, and the patches to them.
 const MANIFESTS: [&str; 2] = [
@@ -33,6 +42,35 @@ fn is_secret(value: &Value) -> bool {
         && ["metadata", "data", "stringData", "items"]
             .into_iter()
             .any(has)
+}
+
+/// The field of a Secret that no cluster will take, and why. The cluster's own answer cannot be
+/// shown, because it quotes the value.
+pub fn malformed_value(manifest: &Value) -> Option<(String, &'static str)> {
+    if !Identity::of(manifest).is("", "Secret") {
+        return None;
+    }
+    // Kubernetes skips line breaks in base64.
+    let is_base64 = |text: &str| {
+        LENIENT_BASE64
+            .decode(text.replace(['\r', '\n'], ""))
+            .is_ok()
+    };
+    ["data", "stringData"].into_iter().find_map(|section| {
+        manifest[section]
+            .as_object()?
+            .iter()
+            .find_map(|(key, value)| {
+                let fault = match value {
+                    Value::String(text) if section == "data" && !is_base64(text) => {
+                        "is not base64; plain text belongs in stringData"
+                    }
+                    Value::String(_) | Value::Null => return None,
+                    _ => "must be a string: put it in quotes",
+                };
+                Some((format!("{section}.{key}"), fault))
+            })
+    })
 }
 
 /// Whether a text is JSON that holds a Secret, as the copies are that tools keep in annotations.

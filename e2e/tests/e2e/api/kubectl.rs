@@ -35,7 +35,7 @@ fn apply_get_label_patch_edit_and_delete() {
     assert_says(&created.stdout, "web created");
     assert_says(
         &created.stderr,
-        "Warning: metadata.namespace: no cluster named \"c1\" has joined",
+        "Warning: no cluster named \"c1\" has joined",
     );
     assert_says(&hub.kubectl("apply -f -").stdin(WORK).ok(), "web unchanged");
     let changed = WORK.replace("key: one", "key: two");

@@ -215,15 +215,19 @@ fn a_refused_secret_is_never_quoted() {
     let malformed = secret(&t.ns, "malformed", "")
         .with("/type", "kubernetes.io/dockerconfigjson")
         .with("/stringData", json!({".dockerconfigjson": "hunter2"}));
+    let unencoded = object("v1", "Secret", &t.ns, "unencoded").with("/data/key", "hunter2");
     let live = t.deliver(
-        &t.work("app", [&checked, &mistyped, &malformed]),
+        &t.work("app", [&checked, &mistyped, &malformed, &unencoded]),
         "Degraded/ApplyFailed",
     );
-    for name in ["checked", "mistyped", "malformed"] {
+    for (name, cause) in [
+        ("checked", "withheld"),
+        ("malformed", "withheld"),
+        ("mistyped", "stringData.key: must be a string"),
+        ("unencoded", "data.key: is not base64"),
+    ] {
         assert!(
-            live.entry(name)
-                .text("/health/message")
-                .contains("withheld"),
+            live.entry(name).text("/health/message").contains(cause),
             "{}",
             live["status"]
         );
@@ -277,7 +281,7 @@ fn a_broken_api_group_delays_no_other_and_proves_nothing_gone() {
     let custom = t.work("custom", [&instance]);
     wait_message(&t, &custom, "discovery of example.com/v1 failed");
     t.hub.delete(&custom);
-    wait_message(&t, &custom, "widgets.example.com");
+    wait_message(&t, &custom, "widget is not removed yet");
     t.remove(&plain);
     assert!(t.hub.find(&custom).is_some());
 
@@ -305,4 +309,44 @@ fn a_workload_can_leave_the_default_update_strategy() {
     t.deliver(&t.work("app", &edited), "Healthy");
     assert_eq!(t.cluster.get(&web)["spec"]["strategy"], recreate);
     assert_eq!(t.cluster.get(&db)["spec"]["updateStrategy"], on_delete);
+}
+
+#[test]
+fn a_mistyped_kind_group_or_namespace_does_not_prune_the_running_object() {
+    let t = World::start();
+    let web = deployment(&t.ns, "web", image::RUNS);
+    t.deliver(&t.work("app", [&web]), "Healthy");
+    let uid = t.cluster.uid(&web);
+    for (field, typo) in [
+        ("/apiVersion", "app/v1"),
+        ("/kind", "Deploymen"),
+        ("/metadata/namespace", "nowhere"),
+    ] {
+        t.deliver(
+            &t.work("app", [&web.with(field, typo)]),
+            "Degraded/ApplyFailed",
+        );
+        assert_eq!(t.cluster.uid(&web), uid, "{field}");
+    }
+    t.deliver(
+        &t.work("app", [&stateful_set(&t.ns, "web", image::RUNS)]),
+        "Healthy",
+    );
+    assert_eq!(t.cluster.find(&web), None);
+}
+
+#[test]
+fn a_write_that_was_always_refused_leaves_nothing_booked() {
+    let t = World::start();
+    // This kind can be created, but neither applied nor read.
+    let (settings, unreadable) = (
+        config_map(&t.ns, "settings", "1"),
+        object("v1", "Binding", &t.ns, "binding"),
+    );
+    let work = t.work("app", [&settings, &unreadable]);
+    t.deliver(&work, "Degraded/ApplyFailed");
+    t.deliver(&t.work("app", [&settings]), "Healthy");
+    t.deliver(&work, "Degraded/ApplyFailed");
+    t.remove(&work);
+    assert_eq!(t.cluster.find(&settings), None);
 }

@@ -34,6 +34,9 @@ pub(super) fn check(manifests: &[Value], findings: &mut Findings) {
                 format!("{identity} is a viewer's copy, with its values hidden; use the original");
             findings.error(Fault::Invalid, &field, detail);
         }
+        if let Some((place, fault)) = secrets::malformed_value(manifest) {
+            findings.warn(format!("{field}.{place}"), fault);
+        }
         if Hook::of(manifest).is_some_and(|hook| !hook.ever_runs()) {
             let detail =
                 format!("{identity} is never created: only install and upgrade hooks are run");
