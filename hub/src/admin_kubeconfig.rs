@@ -6,6 +6,7 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -19,6 +20,7 @@ use roadstead_model::{
 use serde_json::Value;
 
 use crate::{
+    auth::Gate,
     data_dir::{self, DataDir},
     kinds::{AccessTokens, Kind},
     options::https_url,
@@ -118,7 +120,12 @@ fn mint(dir: &Path, own_ca: &str) -> Result<(), Error> {
 
 /// Points the file at the hub, making it and a new token if it is missing. Call it before anything
 /// else writes to the store.
-pub async fn refresh(dir: &Path, address: &AccessTokens, registry: &Registry) -> Result<(), Error> {
+pub async fn refresh(
+    dir: &Path,
+    address: &AccessTokens,
+    registry: &Registry,
+    gate: &Gate,
+) -> Result<(), Error> {
     let existing = File::read(dir)?;
     // In a database that has been used, a missing token is a revoked one.
     if existing.is_none() || registry.store().view().revision() == 0 {
@@ -136,28 +143,28 @@ pub async fn refresh(dir: &Path, address: &AccessTokens, registry: &Registry) ->
     if before != Some(file.text()) {
         file.write()?;
     }
-    adopt_if_marked(dir, registry).await
+    adopt_if_marked(dir, registry, gate).await
 }
 
 /// Runs until dropped.
-pub async fn follow(dir: PathBuf, registry: Registry) {
+pub async fn follow(dir: PathBuf, registry: Registry, gate: Arc<Gate>) {
     loop {
         tokio::time::sleep(MARKER_PERIOD).await;
-        if let Err(error) = adopt_if_marked(&dir, &registry).await {
+        if let Err(error) = adopt_if_marked(&dir, &registry, &gate).await {
             tracing::error!("{:#}", anyhow::Error::from(error));
             tokio::time::sleep(ADOPTION_DEADLINE).await;
         }
     }
 }
 
-async fn adopt_if_marked(dir: &Path, registry: &Registry) -> Result<(), Error> {
+async fn adopt_if_marked(dir: &Path, registry: &Registry, gate: &Gate) -> Result<(), Error> {
     let marker = dir.join(MARKER);
     if !marker.exists() {
         return Ok(());
     }
     let mut file = File::read(dir)?.ok_or_else(|| Error::Missing(dir.join(FILE_NAME)))?;
     adopt(&file.bearer()?, registry).await?;
-    tracing::info!("took the admin token from {FILE_NAME}");
+    gate.audit_minted(ADMIN);
     fs::remove_file(&marker).map_err(|error| Error::File(marker, error))
 }
 

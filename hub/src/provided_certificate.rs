@@ -100,7 +100,7 @@ impl Options {
             Some(path) => {
                 read_certificates(path).context("cannot use --tls-ca-file")?;
                 format!(
-                    "{}\n{own_ca}",
+                    "{own_ca}{}\n",
                     certificates_only(&fs::read_to_string(path)?)
                 )
             }

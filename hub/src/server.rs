@@ -79,13 +79,14 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
     };
 
     let registry = Registry::new(store.clone(), kinds.with(access_tokens.clone()));
-    admin_kubeconfig::refresh(dir, &access_tokens, &registry).await?;
+
     let gate = Gate::new(
         store.clone(),
         audit,
         aggregation.clone(),
         options.max_watches,
     );
+    admin_kubeconfig::refresh(dir, &access_tokens, &registry, &gate).await?;
     let agents = Agents::start(
         registry.clone(),
         authority,
@@ -96,7 +97,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
     let planners = Planners::new(registry.clone(), agents.clone());
     let health = health_service::router(store.clone(), shutdown.clone())?;
     let guard = axum::middleware::from_fn_with_state(gate.clone(), auth::guard_grpc);
-    let api = Api::new(registry.clone(), gate, shutdown.clone())
+    let api = Api::new(registry.clone(), gate.clone(), shutdown.clone())
         .subresource::<Clusters>("reclaim", agents.clone())
         .subresource::<Placements>("explanation", Arc::new(Explain(planners.clone())))
         .subresource::<ReplicaSets>("preview", Arc::new(PreviewSet(planners.clone())))
@@ -107,7 +108,11 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
     // Each of these runs for as long as the hub does.
     let mut tasks = JoinSet::new();
     tasks.spawn(republish::run(store.clone()));
-    tasks.spawn(admin_kubeconfig::follow(dir.to_owned(), registry.clone()));
+    tasks.spawn(admin_kubeconfig::follow(
+        dir.to_owned(),
+        registry.clone(),
+        gate,
+    ));
     if let Some(aggregation) = aggregation {
         tasks.spawn(aggregation.run(ca_pem));
     }

@@ -19,9 +19,14 @@ use crate::{
     store::Record,
 };
 
+/// For each caller. More wait, so that one caller cannot fill the store's queue.
+pub(super) const WRITES_AT_ONCE: usize = 512;
+
 /// In a task of its own, because a commit goes on when its client hangs up, and so must its record.
 pub(super) async fn write(call: Arc<Call>, body: Body) -> Result<Response, Failure> {
+    let turn = call.api.writes.of(&call.caller.name).acquire_owned().await;
     let task = tokio::spawn(async move {
+        let _turn = turn;
         let response = act(call.clone(), body).await.into_response();
         let outcome = match response.status() {
             http::StatusCode::FORBIDDEN if !call.subresource.is_empty() => Outcome::Forbidden,

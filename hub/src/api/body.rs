@@ -131,7 +131,7 @@ pub(super) async fn read(call: &Call, body: Body) -> Result<Received, Failure> {
 }
 
 /// A client that is cut off while it sends sees a broken pipe, and never the reason.
-async fn discard(mut body: Body) {
+pub(super) async fn discard(mut body: Body) {
     let drained = async { while let Some(Ok(_)) = body.frame().await {} };
     timeout(Duration::from_secs(2), drained).await.ok();
 }

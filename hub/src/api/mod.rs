@@ -16,7 +16,7 @@ mod select;
 mod watch;
 mod write;
 
-use std::sync::Arc;
+use std::{mem::take, sync::Arc};
 
 use async_trait::async_trait;
 use axum::{
@@ -26,7 +26,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use http::{HeaderMap, Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode, request::Parts};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
@@ -36,7 +36,7 @@ use self::{
     route::{Route, Target},
 };
 use crate::{
-    auth::{Access, Caller, Gate, Permit, Verb},
+    auth::{Access, Caller, Gate, Permit, Quota, Verb},
     kinds::{AnyKind, Form, Kind},
     registry::{self, Registry},
     store::{Key, Store},
@@ -55,6 +55,7 @@ pub struct Api {
     endpoints: Vec<Endpoint>,
     bodies: body::Budget,
     turns: write::Turns,
+    writes: Quota,
 
     shutdown: CancellationToken,
 }
@@ -122,6 +123,7 @@ impl Api {
             gate,
             bodies: body::Budget::default(),
             turns: write::Turns::default(),
+            writes: Quota::new(audited::WRITES_AT_ONCE),
 
             shutdown,
         }
@@ -163,13 +165,15 @@ async fn ready(State(api): State<Arc<Api>>) -> (StatusCode, &'static str) {
 
 async fn serve(State(api): State<Arc<Api>>, request: Request) -> Response {
     let (method, uri) = (request.method().clone(), request.uri().clone());
-    let response = dispatch(api, request).await.into_response();
+    let (parts, mut body) = request.into_parts();
+    let response = dispatch(api, parts, &mut body).await.into_response();
+    // What a refusal left unread.
+    body::discard(body).await;
     tracing::debug!(%method, path = uri.path(), status = response.status().as_u16(), "request");
     response
 }
 
-async fn dispatch(api: Arc<Api>, request: Request) -> Result<Response, Failure> {
-    let (parts, body) = request.into_parts();
+async fn dispatch(api: Arc<Api>, parts: Parts, body: &mut Body) -> Result<Response, Failure> {
     let caller = api.gate.authenticate(&parts).await?;
     let segments = route::segments(parts.uri.path());
     let (endpoints, headers) = (&api.endpoints, &parts.headers);
@@ -211,8 +215,8 @@ async fn dispatch(api: Arc<Api>, request: Request) -> Result<Response, Failure> 
                 headers: parts.headers,
             };
             return match verb.writes() {
-                true => audited::write(Arc::new(call), body).await,
-                false => act(Arc::new(call), body).await,
+                true => audited::write(Arc::new(call), take(body)).await,
+                false => act(Arc::new(call), take(body)).await,
             };
         }
         (Some(Route::WhoAmI), Method::POST) => Some(answer::json(
@@ -220,10 +224,10 @@ async fn dispatch(api: Arc<Api>, request: Request) -> Result<Response, Failure> 
             &discovery::self_review(&caller),
         )),
         (Some(Route::CanI), Method::POST) => {
-            Some(can_i::access(&caller, endpoints, headers, body).await?)
+            Some(can_i::access(&caller, endpoints, headers, take(body)).await?)
         }
         (Some(Route::WhatCanI), Method::POST) => {
-            Some(can_i::rules(&caller, endpoints, headers, body).await?)
+            Some(can_i::rules(&caller, endpoints, headers, take(body)).await?)
         }
         (Some(Route::Groups { core }), Method::GET) => {
             Some(discovery::groups(endpoints, core, headers))

@@ -136,6 +136,17 @@ impl Gate {
         Ok(token)
     }
 
+    /// For a token that came through the data directory.
+    pub fn audit_minted(&self, name: &str) {
+        self.audit.write(Entry {
+            via: "dataDirectory",
+            verb: "create",
+            resource: AccessTokens::RESOURCE,
+            name,
+            ..Entry::new(Outcome::Done, None)
+        });
+    }
+
     pub fn audit_join(&self, address: Option<IpAddr>, cluster: &str, token: &str) {
         self.audit.write(Entry {
             user: token,

@@ -124,8 +124,6 @@ pub fn hide(object: &mut Value) {
             }
         }
     }
-    // Whoever sees the rest of a template could test guesses at a Secret against its digest.
-    each(object, "/status/health/rollout/history").for_each(|entry| hide_at(entry, "/digest"));
     hide_within(object);
 }
 

@@ -45,7 +45,6 @@ fn a_value_is_hidden_wherever_it_is() {
             json!({"target": {"name": "db"}, "json": [{"op": "add", "path": "/data/a", "value": VALUE}]}),
         ),
         json!({"spec": {"overrides": [{"patches": [{"merge": {"data": {"a": VALUE}}}]}]}}),
-        json!({"status": {"health": {"rollout": {"history": [{"digest": VALUE}]}}}}),
     ] {
         hide(&mut object);
         let shown = object.to_string();
