@@ -37,6 +37,7 @@ pub struct ControlPlane {
     client: Client,
     dir: PathBuf,
     authority: Authority,
+    front_proxy_authority: Authority,
     controllers: Controllers,
     address: Ipv4Addr,
     api_port: Port,
@@ -82,9 +83,11 @@ impl ControlPlane {
 
         let dir = scratch_dir("cluster");
         let authority = Authority::new("kubernetes");
+        let front_proxy_authority = Authority::new("front-proxy");
         let api_port = Port::reserve();
         let token = hex::encode(Sha256::digest(pki::new_key().serialize_der()));
-        write_files(&dir, &authority, address, &token).or_fail("write the control plane's keys");
+        write_files(&dir, &authority, &front_proxy_authority, address, &token)
+            .or_fail("write the control plane's keys");
         let config = kubeconfig(
             &format!("https://{address}:{}", api_port.address().port()),
             &authority,
@@ -100,6 +103,7 @@ impl ControlPlane {
             address,
             dir,
             authority,
+            front_proxy_authority,
             controllers,
             api_port,
             etcd_ports,
@@ -168,6 +172,11 @@ impl ControlPlane {
             "client-key-data": BASE64_STANDARD.encode(issued.key),
         });
         kubeconfig(url, &self.authority, credentials)
+    }
+
+    /// Signs the certificate that the API server shows to aggregated APIs.
+    pub fn front_proxy_authority(&self) -> &Authority {
+        &self.front_proxy_authority
     }
 
     pub fn port(&self) -> &Port {
@@ -244,12 +253,12 @@ fn etcd(dir: &Path, [client, peer]: &[Port; 2]) -> Invocation {
 fn write_files(
     dir: &Path,
     authority: &Authority,
+    front_proxy_authority: &Authority,
     address: Ipv4Addr,
     token: &str,
 ) -> std::io::Result<()> {
     let server = authority.server(&[&address.to_string(), "localhost", "10.96.0.1"]);
     let accounts = pki::new_key();
-    let front_proxy_authority = Authority::new("front-proxy");
     let front_proxy = front_proxy_authority.client("front-proxy-client", None);
     [
         ("ca.crt", authority.certificate()),

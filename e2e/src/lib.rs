@@ -32,7 +32,7 @@ pub use guard::{clean_up, scratch_dir, scratch_file, unique};
 pub use hub::Hub;
 pub use invocation::{Invocation, Output};
 pub use node::image;
-pub use pki::{Authority, Issued};
+pub use pki::{Authority, Issued, provider};
 pub use ports::Port;
 pub use process::Process;
 pub use proxy::Proxy;

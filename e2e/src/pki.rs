@@ -77,6 +77,6 @@ fn subject(name: &str, hosts: &[&str]) -> CertificateParams {
 }
 
 #[expect(deprecated, reason = "ring is the workspace's only provider")]
-pub(crate) fn provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+pub fn provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }

@@ -5,6 +5,7 @@
 // Clippy allows `unwrap` in test functions, but not in their helpers.
 #![allow(clippy::unwrap_used)]
 
+mod access;
 mod agent_flags;
 mod api;
 mod charts;
