@@ -146,7 +146,7 @@ fn both_charts_install_under_the_restricted_profile_and_the_claim_outlives_the_h
     cluster
         .helm(&format!("uninstall roadstead-hub --namespace {ns}"))
         .ok();
-    install("hub", "service.type=NodePort");
+    install("hub", "service.type=NodePort,persistence.storageClass=fast");
     let live = cluster.get(&claim);
     assert_eq!(
         (
