@@ -93,7 +93,13 @@ impl ApiError {
 
     /// The same request is unlikely to do better soon.
     pub fn is_invalid(&self) -> bool {
-        matches!(self.code(), Some(400 | 413 | 422))
+        // An apply answers 500 to a manifest that does not fit its schema.
+        let misfits = |refusal: &Refusal| {
+            refusal
+                .message
+                .starts_with("failed to create typed patch object")
+        };
+        matches!(self.code(), Some(400 | 413 | 422)) || self.refusal().is_some_and(misfits)
     }
 
     fn causes(&self) -> &[Cause] {

@@ -85,6 +85,20 @@ impl Standing<'_> {
             .filter(move |claim| claim.item.managers.iter().any(|theirs| theirs == manager))
     }
 
+    /// Another work whose different manifest stands under our own field manager.
+    pub fn twin(&self) -> Option<&str> {
+        let differs = |claim: &&Claim| {
+            claim.item.is_current()
+                && claim
+                    .item
+                    .written
+                    .as_ref()
+                    .is_some_and(|theirs| theirs.manifest != self.target.manifest_digest)
+        };
+        let twin = self.claims_by(&self.target.manager).find(differs)?;
+        (self.target.strategy != StrategyType::CreateOnly).then_some(&twin.work)
+    }
+
     /// A manager that wrote for a work, here or under Open Cluster Management.
     fn wrote_for_a_work(&self, manager: &str) -> bool {
         is_ocm(manager)
@@ -113,8 +127,10 @@ impl Standing<'_> {
     fn is_predecessor(&self, manager: Manager, ours: Manager, first_apply: bool) -> bool {
         let name = manager.name();
         let installed_it = first_apply
-            && self.target.strategy == StrategyType::Update
-            && (is_install_tool(name) || manager.shares_a_field_with(ours));
+            && match self.target.strategy {
+                StrategyType::Update => is_install_tool(name) || manager.shares_a_field_with(ours),
+                _ => is_install_tool(name) && manager.shares_a_field_with(ours),
+            };
         manager.subresource().is_empty()
             && !manager.is_apply_by(ours.name())
             && self.claims_by(name).next().is_none()

@@ -37,6 +37,7 @@ fn written(digest: &str, run: &str) -> Item {
         manifest: String::new(),
         run: run.into(),
         fingerprint: "print".into(),
+        replicas: None,
     };
     Item {
         uid: Some("uid".into()),

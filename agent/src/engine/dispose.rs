@@ -1,6 +1,6 @@
 //! Removes the objects that a work has dropped, or all of them when it ends.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use futures::{StreamExt, stream};
 use roadstead_model::{
@@ -11,7 +11,7 @@ use roadstead_model::{
 use serde_json::{Value, json};
 
 use super::{
-    body::AGENT_LABEL,
+    body::{AGENT_LABEL, JOB_TTL},
     decide::{self, Disposal, is_terminating, uid_of},
     fields,
     order::Rank,
@@ -20,8 +20,8 @@ use super::{
 };
 use crate::{
     backoff::Retry,
-    cluster::{ApiError, Verb},
-    ledger::{Claim, Ending, Item, contains},
+    cluster::{ApiError, Query, Verb},
+    ledger::{Claim, Ending, Item, contains, is_container},
     observe::{ObjectWatch, Seen},
 };
 
@@ -71,13 +71,13 @@ fn removing(message: impl Into<String>) -> Health {
 impl Disposer {
     /// Disposes of every claim that is no longer wanted. With a `holdup`, only lists them.
     ///
-    /// `unborn` names the manifests that have never been applied. An object of such a name stays,
-    /// since the manifest may be its own, with a mistyped kind, group or namespace.
+    /// `unborn` are the manifests that have never been applied. An object stays while one of them
+    /// may be its own: renamed, or with a mistyped kind, group or namespace.
     pub async fn run(
         &mut self,
         pass: &Pass<'_>,
         mut holdup: Option<Health>,
-        unborn: &HashSet<&str>,
+        unborn: &[Identity<'_>],
     ) -> Vec<Remaining> {
         let unwanted = || {
             pass.shared.ledger.read(|books| {
@@ -107,10 +107,18 @@ impl Disposer {
         }
         let mut ranks: BTreeMap<Rank, Vec<_>> = BTreeMap::new();
         for (id, leaving) in &mut self.leaving {
-            if unborn.contains(id.name.as_str()) {
-                leaving.holdup = Some(removing(
-                    "it stays until the manifest of the same name is applied",
-                ));
+            let object = identity(id, &claims[id]);
+            let may_replace = |manifest: &&Identity| {
+                manifest.name == object.name
+                    || (manifest.is(object.group, object.kind)
+                        && manifest.namespace == object.namespace)
+            };
+            if let Some(successor) = unborn
+                .iter()
+                .find(may_replace)
+                .filter(|_| claims[id].uid.is_some())
+            {
+                leaving.holdup = Some(removing(format!("it stays until {successor} is applied")));
                 continue;
             }
             ranks
@@ -229,6 +237,9 @@ async fn dispose(
             }
             Disposal::AwaitDeletion => return waiting(awaiting_deletion(&object), watched),
             Disposal::Delete if bequeath(pass, id, &item, &object).await? => {}
+            Disposal::Delete if defines_strangers(pass, id, &object).await? => {
+                orphan(pass, id, &version, &object, &item, &others).await?;
+            }
             Disposal::Delete => {
                 if let Some(terminating) = delete(pass, id, &version, &object).await? {
                     let health = awaiting_deletion(&terminating);
@@ -361,7 +372,10 @@ async fn orphan(
     {
         return Ok(());
     }
-    let body = json!({"metadata": {"uid": uid_of(object), "labels": {AGENT_LABEL: null}}});
+    let mut body = json!({"metadata": {"uid": uid_of(object), "labels": {AGENT_LABEL: null}}});
+    if let Some(ttl) = item.withheld_ttl {
+        body["spec"][JOB_TTL] = ttl.into();
+    }
     match pass
         .send_as_agent(
             id,
@@ -452,4 +466,29 @@ async fn bequeath(
     });
     store(pass, heir.as_slice()).await?;
     Ok(heir.is_some())
+}
+
+/// Whether this is a CRD whose deletion would destroy custom resources that no work wrote.
+async fn defines_strangers(
+    pass: &Pass<'_>,
+    id: &ResourceIdentifier,
+    crd: &Value,
+) -> Result<bool, Failure> {
+    let served = items(&crd["spec"]["versions"])
+        .iter()
+        .find(|version| version["served"] == true);
+    let Some(version) = served.filter(|_| is_container(id)) else {
+        return Ok(false);
+    };
+    let instances = Query {
+        group: text(&crd["spec"]["group"]).into(),
+        version: text(&version["name"]).into(),
+        resource: text(&crd["spec"]["names"]["plural"]).into(),
+        ..Query::default()
+    };
+    match pass.shared.cluster.list(&instances, "").await {
+        Ok(page) => Ok(!page.items.iter().all(is_terminating)),
+        Err(error) if error.is_not_found() => Ok(false),
+        Err(error) => Err(Failure::of_call(id, &error)),
+    }
 }

@@ -149,6 +149,17 @@ fn draw(
         custom,
     };
     let assessment = assess::assess(&subject, &pass.plan.settings(target));
+    // A user's probe that never says "ended" must not make a finished Job run again.
+    let built_in_end = || {
+        Some(probe::judge(&Subject {
+            custom: None,
+            ..subject
+        }))
+        .filter(|health| health.state.is_outcome())
+    };
+    let built_in_end = (target.runs_once && custom.is_some())
+        .then(built_in_end)
+        .flatten();
     let can_end = target.runs_once || custom.is_some_and(|probe| probe.succeeded.is_some());
     let complete_by_rule =
         find_condition(&assessment.conditions, condition::COMPLETE).is_some_and(Condition::is_true);
@@ -161,7 +172,8 @@ fn draw(
         // From the probe alone: empty feedback must not make a finished Job run again.
         outcome: (can_end || complete_by_rule)
             .then(|| decide::outcome(can_end, &probe::judge(&subject), complete_by_rule))
-            .flatten(),
+            .flatten()
+            .or(built_in_end),
         assessment,
     }
 }

@@ -4,7 +4,7 @@ use roadstead_model::{
     canonical,
     health::{Health, HealthState},
     helm::{Hook, HookPhase},
-    manifest::Identity,
+    manifest::{Identity, annotation},
 };
 
 use super::{
@@ -18,14 +18,20 @@ use super::{
 };
 use crate::{
     backoff::Retry,
+    cluster::Verb,
     ledger::{HookLog, is_container},
     observe::Seen,
 };
+
+const APPLIED: &str = "HookApplied";
+/// Helm marks every object of a release, so a few tell.
+const OBJECTS_ASKED: usize = 5;
 
 pub struct Hooks {
     /// With their positions in the spec, in the order in which they run.
     hooks: Vec<(usize, Hook)>,
     log: HookLog,
+    asked_about_release: bool,
 }
 
 fn key(phase: HookPhase, ordinal: usize) -> String {
@@ -61,7 +67,11 @@ impl Hooks {
                 runs: Default::default(),
             };
         }
-        Self { hooks, log }
+        Self {
+            hooks,
+            log,
+            asked_about_release: false,
+        }
     }
 
     fn save(&self, pass: &Pass) {
@@ -84,6 +94,14 @@ impl Hooks {
         slots: &mut [Slot],
         gate: &Gate,
     ) -> bool {
+        if phase == HookPhase::Before
+            && !self.log.upgrade
+            && self.log.runs.is_empty()
+            && self.hooks.iter().any(|(_, hook)| hook.ever_runs())
+            && !std::mem::replace(&mut self.asked_about_release, true)
+        {
+            self.log.upgrade = adopts_a_release(pass, slots).await;
+        }
         let due = self
             .hooks
             .iter()
@@ -167,7 +185,7 @@ impl Hooks {
         let result = match (&tracked.progress, pass.item(&id).outcome) {
             (Progress::Settled | Progress::Finished, Some(outcome)) => outcome.health,
             (Progress::Settled, None) if !tracked.target.runs_once => {
-                Health::new(HealthState::Healthy, "HookApplied", "the hook was applied")
+                Health::new(HealthState::Healthy, APPLIED, "the hook was applied")
             }
             _ => return None,
         };
@@ -193,6 +211,15 @@ impl Hooks {
             .filter(|phase| hook.runs_in(*phase, self.log.upgrade))
         {
             health = match (self.log.runs.get(&key(phase, ordinal)), slot) {
+                (Some(Some(result)), Slot::Placed(tracked))
+                    if result.reason == APPLIED
+                        && !hook.delete_when_succeeded
+                        && matches!(tracked.watch.seen(), Seen::Absent { .. }) =>
+                {
+                    Health::no_probe_result(
+                        "the hook's object has been deleted, and is made again only when the hook next runs",
+                    )
+                }
                 (Some(Some(result)), _) if result.state.is_good() => result.clone(),
                 (Some(Some(result)), _) => return Some(result.clone()),
                 (None, Slot::Placed(tracked))
@@ -205,6 +232,27 @@ impl Hooks {
         }
         Some(health)
     }
+}
+
+/// Whether Helm has installed these manifests before. Its install hooks have then run, and running
+/// them again could replace a generated password.
+async fn adopts_a_release(pass: &Pass<'_>, slots: &mut [Slot]) -> bool {
+    let targets = slots
+        .iter_mut()
+        .filter_map(Slot::tracked)
+        .map(|tracked| &tracked.target);
+    let ordinary = targets
+        .filter(|target| pass.plan.hook(target.ordinal).is_none() && !is_container(&target.id));
+    for target in ordinary.take(OBJECTS_ASKED).collect::<Vec<_>>() {
+        let found = pass
+            .send_as_agent(&target.id, &target.version, Verb::Get)
+            .await;
+        if found.is_ok_and(|found| annotation(&found.object, "meta.helm.sh/release-name").is_some())
+        {
+            return true;
+        }
+    }
+    false
 }
 
 /// Deletes a hook's object if it is ours alone. Returns whether it is out of the way.

@@ -10,11 +10,12 @@ use roadstead_model::{
 use serde_json::Value;
 
 use super::fields;
+use crate::ledger::Written;
 
 /// Returns whether `body` now depends on `live`, and so needs its revision as a precondition.
 pub fn leave_alone(body: &mut Value, live: &Value, manager: &str, ignored: &[Path]) -> bool {
     let mut paths = ignored.to_vec();
-    paths.extend(replicas_to_leave(body, live, manager));
+
     paths.retain(|path| !is_identity(path));
     paths.sort();
     paths.dedup();
@@ -58,12 +59,32 @@ fn is_identity(path: &[Step]) -> bool {
     }
 }
 
-/// An autoscaler keeps the count that it set. A count that the manifest drops stays where it is
-/// until one takes over, and does not fall to the default of 1. `kubectl scale` is drift.
-fn replicas_to_leave(body: &Value, live: &Value, manager: &str) -> Option<Path> {
+/// Where the ignored fields that only `live` has would stand in `body`. They must be sent too,
+/// since a list that is one unit is replaced whole.
+pub fn only_in_live(in_live: &[Path], body: &Value, live: &Value) -> Vec<Path> {
+    let place = |path: &Path| {
+        let (last @ Step::Key(_), parent) = path.split_last()? else {
+            return None;
+        };
+        let mut in_body = corresponding(parent, live, body)?;
+        in_body.push(last.clone());
+        path::get(body, &in_body).is_none().then_some(in_body)
+    };
+    in_live.iter().filter_map(place).collect()
+}
+
+/// An autoscaler keeps the count that it set, until the manifest names another. A count that the
+/// manifest drops stays where it is, and does not fall to the default of 1. `kubectl scale` is drift.
+pub fn replicas(
+    body: &Value,
+    live: &Value,
+    manager: &str,
+    written: Option<&Written>,
+) -> Option<Path> {
     let path = vec![Step::Key("spec".into()), Step::Key("replicas".into())];
     let mut owners = fields::managers(live).filter(|owner| owner.owns(live, &path));
     let leave = match path::get(body, &path) {
+        Some(count) if written.is_some_and(|written| written.replicas != count.as_i64()) => false,
         Some(_) => owners
             .any(|owner| owner.subresource() == "scale" && !owner.name().starts_with("kubectl")),
         None => owners.any(|owner| owner.is_apply_by(manager)),
@@ -174,7 +195,8 @@ mod tests {
             ),
         ] {
             let mut body = json!({"spec": wanted});
-            leave_alone(&mut body, &live, "ours", &[]);
+            let left = Vec::from_iter(replicas(&body, &live, "ours", None));
+            leave_alone(&mut body, &live, "ours", &left);
             assert_eq!(body["spec"], expected, "{wanted} on {live}");
         }
     }
@@ -192,6 +214,22 @@ mod tests {
         assert_eq!(
             body,
             json!({"containers": [{"name": "app", "image": "local"}]})
+        );
+    }
+
+    #[test]
+    fn an_ignored_field_that_only_the_live_object_has_is_sent_back() {
+        let mut body = json!({"routes": [{"name": "a", "host": "new"}]});
+        let live = json!({"routes": [{"name": "gone", "weight": 1}, {"name": "a", "weight": 50}]});
+        let left = only_in_live(
+            &[at("routes.0.weight"), at("routes.1.weight")],
+            &body,
+            &live,
+        );
+        leave_alone(&mut body, &live, "ours", &left);
+        assert_eq!(
+            body,
+            json!({"routes": [{"name": "a", "host": "new", "weight": 50}]})
         );
     }
 

@@ -8,6 +8,7 @@
 
 mod adopt;
 mod body;
+mod clearance;
 mod decide;
 mod dispose;
 mod evidence;
@@ -170,10 +171,14 @@ impl Engine {
         })
     }
 
+    /// `None` for a work that is being removed, which the hub must not take back as wanted.
     pub fn fetch(&self, name: &str) -> Option<Delivery> {
-        self.shared
-            .ledger
-            .read(|books| books.record(name).map(Record::delivery))
+        self.shared.ledger.read(|books| {
+            books
+                .record(name)
+                .filter(|record| record.ending.is_none())
+                .map(Record::delivery)
+        })
     }
 
     /// A stale delivery is ignored. One that cannot be read is reported, and the last good one stays.

@@ -97,6 +97,30 @@ impl Outbox {
         }
     }
 
+    /// Stands in for a report on this version, unless there is one.
+    pub fn report_delay(&self, version: &WorkVersion, health: Health) {
+        let mut state = self.state.lock();
+        if state
+            .reports
+            .get(&version.name)
+            .is_none_or(|last| last.version != *version)
+        {
+            let health = Health {
+                observed_generation: version.generation,
+                ..health
+            };
+            let report = Report {
+                version: version.clone(),
+                status: WorkStatus {
+                    health,
+                    ..WorkStatus::default()
+                },
+            };
+            state.enqueue(&version.name);
+            state.reports.insert(version.name.clone(), Arc::new(report));
+        }
+    }
+
     pub fn refuse(&self, version: WorkVersion, cause: &Unusable) {
         tracing::warn!(work = version.name, generation = version.generation, %cause, "refusing a spec");
         let observed_generation = version.generation;

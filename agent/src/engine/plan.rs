@@ -13,7 +13,7 @@ use roadstead_model::{
 };
 use serde_json::{Value, json};
 
-use super::order::Rank;
+use super::{body, order::Rank};
 use crate::{
     cluster::{ResourceType, core_id},
     ledger::{Books, Ending},
@@ -231,17 +231,17 @@ impl Plan {
         }
     }
 
-    /// Records the intent to write `target`.
+    /// Records the intent to write `target`. A `ReadOnly` claim has no field manager, so it never
+    /// owns the object, and only keeps its Namespace and CRD in use.
     pub fn claim(&self, books: &mut Books, target: &Target) {
-        if target.strategy == StrategyType::ReadOnly {
-            return;
-        }
         books.claim(self.work(), &target.id, |item| {
             item.version.clone_from(&target.version);
             item.kind.clone_from(&target.kind);
             item.wanted = Some(target.digest.clone());
             item.keep = target.keep || (item.keep && self.executor.is_some());
-            if !item.managers.contains(&target.manager) {
+            item.withheld_ttl = body::withheld_ttl(&self.manifests()[target.ordinal]);
+            if target.strategy != StrategyType::ReadOnly && !item.managers.contains(&target.manager)
+            {
                 item.managers.push(target.manager.clone());
             }
         });

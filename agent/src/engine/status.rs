@@ -1,7 +1,7 @@
 //! Says how each manifest is doing, in Open Cluster Management's conditions and our health.
 
 use roadstead_model::{
-    health::{Health, HealthState},
+    health::{Health, HealthState, unknown},
     manifest::{Identity, SUSPEND_ANNOTATION},
     meta::{Condition, ConditionStatus, find_condition},
     work::{ConditionRule, ManifestStatus, ResourceMeta, StatusFeedback, StrategyType, condition},
@@ -9,6 +9,7 @@ use roadstead_model::{
 use tokio::time::Instant;
 
 use super::{
+    fight::Fight,
     pass::Pass,
     place::{Problem, Slot},
     tracked::{Progress, Tracked},
@@ -47,6 +48,10 @@ pub fn of_idle_hook(
     }
 }
 
+pub fn not_yet_applied(cause: &str) -> Health {
+    Health::new(HealthState::Unknown, unknown::NOT_APPLIED, cause)
+}
+
 pub fn waiting_for_hooks() -> Health {
     Health::new(
         HealthState::Progressing,
@@ -71,10 +76,12 @@ fn resource_meta(pass: &Pass, ordinal: usize, slot: &mut Slot) -> ResourceMeta {
 
 fn not_applied(failure: &Failure) -> (Condition, Health) {
     let applied = Condition::new(condition::APPLIED, false, failure.reason, &failure.message);
-    (
-        applied,
-        Health::new(HealthState::Degraded, "ApplyFailed", &failure.message),
-    )
+    // An API server that is restarting says nothing about the workload.
+    let health = match failure.unanswered {
+        true => not_yet_applied(&failure.message),
+        false => Health::new(HealthState::Degraded, "ApplyFailed", &failure.message),
+    };
+    (applied, health)
 }
 
 fn missing() -> Condition {
@@ -147,7 +154,13 @@ fn of_tracked(pass: &Pass, tracked: &mut Tracked) -> Option<ManifestStatus> {
     let (seen, verdict) = tracked.look(pass);
     let item = pass.item(&tracked.target.id);
     let is_read_only = tracked.target.strategy == StrategyType::ReadOnly;
-    let progress = &tracked.progress;
+    let is_cleared = tracked.clearance.covers(pass, &tracked.target, &seen);
+    let progress = &match (&tracked.progress, &tracked.clearance.denial) {
+        (Progress::Failed(failure), _) | (_, Some(failure)) => Progress::Failed(failure.clone()),
+        // It has just changed, and the next pass asks again.
+        _ if !is_cleared => return None,
+        (progress, None) => progress.clone(),
+    };
     let is_applied = match progress {
         Progress::Unobserved => return None,
         Progress::Settled | Progress::Finished => true,
@@ -181,13 +194,9 @@ fn of_tracked(pass: &Pass, tracked: &mut Tracked) -> Option<ManifestStatus> {
             "Resource is available",
         ),
     };
-    // An executor sees only objects that it could write, or read.
-    let may_see = pass.plan.executor.is_none()
-        || if is_read_only {
-            is_applied
-        } else {
-            item.written.is_some()
-        };
+    // Under an executor, an object that the work could not write is someone else's.
+    let may_see =
+        is_cleared && (pass.plan.executor.is_none() || is_read_only || item.written.is_some());
     let verdict = verdict.filter(|_| may_see);
     let outcome = item
         .outcome
@@ -213,7 +222,7 @@ fn of_tracked(pass: &Pass, tracked: &mut Tracked) -> Option<ManifestStatus> {
     };
     let has_outcome =
         verdict.is_none() && outcome.is_some_and(|outcome| outcome.health.state.is_outcome());
-    let health = health(pass, tracked, observed);
+    let health = health(pass, progress, &tracked.fight, observed);
     let applied = match progress {
         Progress::Failed(failure) => not_applied(failure).0,
         _ if is_applied => Condition::new(
@@ -259,10 +268,10 @@ fn of_tracked(pass: &Pass, tracked: &mut Tracked) -> Option<ManifestStatus> {
 }
 
 /// What the probe `observed` counts only when the object is as the work wants it.
-fn health(pass: &Pass, tracked: &Tracked, observed: Health) -> Health {
-    let fight_ends = tracked.fight.lasts_until(Instant::now());
+fn health(pass: &Pass, progress: &Progress, fight: &Fight, observed: Health) -> Health {
+    let fight_ends = fight.lasts_until(Instant::now());
     pass.come_back_at(fight_ends);
-    match &tracked.progress {
+    match progress {
         Progress::Failed(failure) => not_applied(failure).1,
         Progress::Terminating => Health::new(
             HealthState::Progressing,
@@ -277,7 +286,7 @@ fn health(pass: &Pass, tracked: &Tracked, observed: Health) -> Health {
             "the object differs from its manifest, and writes to it are suspended",
         ),
         Progress::Settled if fight_ends.is_some() => {
-            let cause = match &tracked.fight.rival {
+            let cause = match &fight.rival {
                 Some(rival) => format!("the field manager {rival:?} keeps reverting it"),
                 None => "something keeps deleting it".into(),
             };

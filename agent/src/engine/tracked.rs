@@ -7,6 +7,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
+    clearance::Clearance,
     decide::{self, Sight, Step},
     evidence::{Evidence, Verdict},
     fields,
@@ -53,6 +54,7 @@ pub struct Tracked {
     pub retry: Retry,
     pub fight: Fight,
     pub evidence: Evidence,
+    pub clearance: Clearance,
 }
 
 impl Tracked {
@@ -83,6 +85,7 @@ impl Tracked {
             retry: Retry::default(),
             fight: Fight::default(),
             evidence: Evidence::default(),
+            clearance: Clearance::default(),
             target,
         }
     }
@@ -120,9 +123,18 @@ impl Tracked {
     }
 
     pub async fn converge(&mut self, pass: &Pass<'_>, gate: &Gate) {
-        if self.target.strategy == StrategyType::ReadOnly {
-            return self.check_readable(pass).await;
+        match self.target.strategy {
+            StrategyType::ReadOnly => self.progress = Progress::Settled,
+            _ => self.keep_as_wanted(pass, gate).await,
         }
+        if !matches!(self.progress, Progress::Failed(_)) {
+            self.clearance
+                .renew(pass, &self.target, &self.watch.seen())
+                .await;
+        }
+    }
+
+    async fn keep_as_wanted(&mut self, pass: &Pass<'_>, gate: &Gate) {
         let (seen, verdict) = self.look(pass);
         let item = pass.item(&self.target.id);
         let sight = match (&seen, &verdict) {
@@ -219,20 +231,6 @@ impl Tracked {
             pass.store().await.map_err(Failure::new)?;
         }
         Ok(Progress::Settled)
-    }
-
-    /// An executor must not read, through feedback, what it could not read by itself.
-    async fn check_readable(&mut self, pass: &Pass<'_>) {
-        if self.progress == Progress::Settled || !self.retry.is_due() {
-            return pass.come_back_at(self.retry.at);
-        }
-        let allowed = pass.check_executor_may("get", &self.target.id).await;
-        self.settle(
-            pass,
-            allowed
-                .map(|()| Progress::Settled)
-                .map_err(|cause| Failure::new(cause).into()),
-        );
     }
 
     pub fn settle(&mut self, pass: &Pass, result: Result<Progress, NotWritten>) {

@@ -1,10 +1,7 @@
 //! One task for each work. Whenever anything changes, it makes one pass from the latest state:
 //! place, claim, store the intent, apply, prune, report.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use roadstead_model::{
@@ -17,7 +14,7 @@ use roadstead_model::{
 };
 use tokio::{
     sync::{Notify, OnceCell},
-    time::{Instant, timeout_at},
+    time::{Instant, timeout, timeout_at},
 };
 
 use super::{
@@ -34,6 +31,10 @@ use crate::{
     backoff::Retry,
     ledger::{Ending, is_container},
 };
+
+/// The hub waits for a first report on every work before it trusts the cluster again, so one work
+/// behind a slow webhook must not keep silent.
+const SLOW_PASS: Duration = Duration::from_secs(3);
 
 pub async fn run(shared: Arc<Shared>, work: String, wake: Arc<Notify>) {
     shared.begun.cancelled().await;
@@ -81,7 +82,15 @@ pub async fn run(shared: Arc<Shared>, work: String, wake: Arc<Notify>) {
                 next: Default::default(),
             };
             // Boxed, so that a work at rest does not hold the memory of a pass.
-            Box::pin(state.pass(&pass)).await;
+            let mut passing = Box::pin(state.pass(&pass));
+            if timeout(SLOW_PASS, &mut passing).await.is_err() {
+                shared.outbox.report_delay(
+                    &plan.version,
+                    status::not_yet_applied("the agent is still applying it"),
+                );
+                (&mut passing).await;
+            }
+            drop(passing);
             next = pass.next.into_inner();
         }
         drop(previous);
@@ -206,21 +215,24 @@ impl State {
         if let Gate::Unstored(cause) = gate {
             status.health = Health {
                 observed_generation: pass.plan.version.generation,
-                ..Health::new(HealthState::Degraded, "LedgerNotStored", cause)
+                ..match pass.shared.ledger.is_cut_off() {
+                    true => status::not_yet_applied(&cause),
+                    false => Health::new(HealthState::Degraded, "LedgerNotStored", cause),
+                }
             };
         }
         Some(status)
     }
 
-    /// The names of the manifests that have failed, or waited, from the start.
-    fn unborn<'a>(&mut self, pass: &Pass<'a>) -> HashSet<&'a str> {
+    /// The manifests that have failed, or waited, from the start.
+    fn unborn<'a>(&mut self, pass: &Pass<'a>) -> Vec<Identity<'a>> {
         let manifests = self.slots.iter_mut().zip(pass.plan.manifests());
         let unborn = manifests.filter_map(|(slot, manifest)| {
             let is_born = slot.tracked().is_some_and(|tracked| {
                 matches!(tracked.progress, Progress::Settled | Progress::Finished)
                     || pass.item(&tracked.target.id).uid.is_some()
             });
-            (!is_born && Hook::of(manifest).is_none()).then(|| Identity::of(manifest).name)
+            (!is_born && Hook::of(manifest).is_none()).then(|| Identity::of(manifest))
         });
         unborn.collect()
     }
@@ -302,10 +314,7 @@ impl State {
             .filter_map(Slot::tracked)
             .for_each(|tracked| tracked.evidence.clear());
         let gate = self.gate(pass).await;
-        let remaining = self
-            .disposer
-            .run(pass, holdup(&gate), &HashSet::new())
-            .await;
+        let remaining = self.disposer.run(pass, holdup(&gate), &[]).await;
         if ledger.edit(|books| books.forget(&version.name, &version.uid)) {
             // If this fails, the work comes back after a crash, already ending, and goes again.
             let _ = pass.store().await;

@@ -4,7 +4,7 @@ use roadstead_model::{
     ignore,
     path::Path,
     secrets,
-    work::{IgnoreCondition, ResourceIdentifier, StrategyType},
+    work::{IgnoreCondition, IgnoreFields, ResourceIdentifier, StrategyType},
 };
 use serde_json::{Value, json};
 
@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     cluster::{ApiError, Reply, Verb},
-    ledger::{Written, is_container},
+    ledger::{Item, Written, is_container},
 };
 
 /// Bounds the rounds of reading an object and finding that it has changed again.
@@ -38,6 +38,8 @@ pub struct Failure {
     pub message: String,
     /// Trying again soon is unlikely to help.
     pub lasting: bool,
+    /// The API server could not be reached.
+    pub unanswered: bool,
 }
 
 impl Failure {
@@ -46,6 +48,7 @@ impl Failure {
             reason: "AppliedManifestFailed",
             message: message.into(),
             lasting: false,
+            unanswered: false,
         }
     }
 
@@ -58,6 +61,7 @@ impl Failure {
         };
         Self {
             lasting: error.is_invalid(),
+            unanswered: matches!(error, ApiError::Transport(_)),
             ..Self::new(message)
         }
     }
@@ -67,6 +71,18 @@ impl From<Failure> for NotWritten {
     fn from(failure: Failure) -> Self {
         Self::Failed(failure)
     }
+}
+
+fn locate(rules: &[&IgnoreFields], object: &Value) -> Result<Vec<Path>, Failure> {
+    let mut paths = Vec::new();
+    for rule in rules {
+        paths.extend(ignore::locate(rule, object).map_err(|error| Failure {
+            reason: "AppliedManifestSSAIgnoreFieldError",
+            lasting: true,
+            ..Failure::new(format!("ignoreFields: {error}"))
+        })?);
+    }
+    Ok(paths)
 }
 
 pub struct Writer<'a> {
@@ -124,12 +140,20 @@ impl Writer<'_> {
             others: &others,
         };
         let body = body::prepare(self.manifest(), &target.id.namespace, pass.agent());
-        let ignored = self.ignored_paths(&standing, &body)?;
+        let rules = self.ignore_rules(&item);
+        let ignored = locate(&rules, &body)?;
+        if let Some(twin) = standing.twin() {
+            let cause = format!(
+                "work {twin} writes it as the field manager {:?} too, and each would remove the other's fields; give each its own fieldManager",
+                target.manager
+            );
+            return Err(Failure::new(cause).into());
+        }
         let mut namespace = Ok(());
         if live.is_none() {
             namespace = pass.make_namespace().await;
             if item.uid.is_some()
-                || !ignored.is_empty()
+                || !rules.is_empty()
                 || target.strategy == StrategyType::CreateOnly
             {
                 live = self.get().await?;
@@ -174,31 +198,27 @@ impl Writer<'_> {
                 manifest: target.manifest_digest.clone(),
                 run: target.run_digest.clone(),
                 fingerprint: fields::fingerprint(&object, &target.manager),
+                replicas: body["spec"]["replicas"].as_i64(),
             });
         });
         Ok(object)
     }
 
-    fn ignored_paths(&self, standing: &Standing, body: &Value) -> Result<Vec<Path>, Failure> {
+    fn ignore_rules(&self, item: &Item) -> Vec<&IgnoreFields> {
         let options = self.pass.plan.settings(self.target).server_side_apply;
-        let written = standing.item.written.as_ref();
         // Adoption is no change of manifest, so local values survive it.
-        let manifest_changed =
-            written.is_some_and(|written| written.manifest != self.target.manifest_digest);
+        let manifest_changed = item
+            .written
+            .as_ref()
+            .is_some_and(|written| written.manifest != self.target.manifest_digest);
         let rules = options
             .into_iter()
             .flat_map(|options| &options.ignore_fields);
-        let mut paths = Vec::new();
-        for rule in rules.filter(|rule| {
-            !(manifest_changed && rule.condition == Some(IgnoreCondition::OnSpokeChange))
-        }) {
-            paths.extend(ignore::locate(rule, body).map_err(|error| Failure {
-                reason: "AppliedManifestSSAIgnoreFieldError",
-                message: format!("ignoreFields: {error}"),
-                lasting: true,
-            })?);
-        }
-        Ok(paths)
+        rules
+            .filter(|rule| {
+                !(manifest_changed && rule.condition == Some(IgnoreCondition::OnSpokeChange))
+            })
+            .collect()
     }
 
     async fn put(
@@ -248,7 +268,16 @@ impl Writer<'_> {
                 }
                 (Some(live), strategy) => {
                     let mut body = wanted.clone();
-                    if leave::leave_alone(&mut body, live, manager, ignored) {
+                    let in_live = locate(&self.ignore_rules(standing.item), live)?;
+                    let mut left = leave::only_in_live(&in_live, wanted, live);
+                    left.extend_from_slice(ignored);
+                    left.extend(leave::replicas(
+                        wanted,
+                        live,
+                        manager,
+                        standing.item.written.as_ref(),
+                    ));
+                    if leave::leave_alone(&mut body, live, manager, &left) {
                         body["metadata"]["resourceVersion"] =
                             live["metadata"]["resourceVersion"].clone();
                     }

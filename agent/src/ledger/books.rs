@@ -182,7 +182,7 @@ impl Books {
         let claim = |other: &String| {
             Some(Claim {
                 work: other.clone(),
-                item: self.item(other, id)?.clone(),
+                item: self.item(other, id).filter(|item| item.may_own())?.clone(),
             })
         };
         others.filter_map(claim).collect()

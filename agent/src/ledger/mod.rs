@@ -139,6 +139,14 @@ impl Ledger {
             .map_or(Ok(()), Err)
     }
 
+    /// Whether the last attempt to store failed because the API server could not be reached.
+    pub fn is_cut_off(&self) -> bool {
+        matches!(
+            self.progress.borrow().error,
+            Some(Error::Cluster(ApiError::Transport(_)))
+        )
+    }
+
     /// Resolves when the ledger can never be stored again.
     pub async fn failure(&self) -> Error {
         let fatal =

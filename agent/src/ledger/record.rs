@@ -51,6 +51,9 @@ pub struct Item {
     /// The digest of what should be written. `None` once the work has dropped the object.
     #[serde(skip_serializing_if = "is_default")]
     pub wanted: Option<String>,
+    /// A Job's time to live, which it gets if it is orphaned before it ends.
+    #[serde(skip_serializing_if = "is_default")]
+    pub withheld_ttl: Option<u64>,
     /// The object outlives the claim.
     #[serde(skip_serializing_if = "is_default")]
     pub keep: bool,
@@ -81,6 +84,9 @@ pub struct Written {
     pub run: String,
     /// Of our fields as the server answered, after its defaults and normalisation.
     pub fingerprint: String,
+    /// The count that the manifest named.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replicas: Option<i64>,
 }
 
 /// How a run ended. It outlives the object, so that nothing runs twice.
@@ -107,6 +113,11 @@ pub struct HookLog {
 }
 
 impl Item {
+    /// False for a claim that only reads.
+    pub fn may_own(&self) -> bool {
+        !self.managers.is_empty() || self.uid.is_some()
+    }
+
     /// What the object holds from this work is what the work wants now.
     pub fn is_current(&self) -> bool {
         self.written

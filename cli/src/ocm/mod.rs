@@ -47,7 +47,8 @@ pub fn convert(object: &mut Value, policy: Policy) -> Conversion {
     if let Some(reason) = reason_to_skip(object) {
         return Conversion::Skipped(reason);
     }
-    let remarks = if object["kind"] == kinds::WORK {
+    let hooks = disarm_hooks(object);
+    let mut remarks = if object["kind"] == kinds::WORK {
         convert_work(object, policy)
     } else if is_fleet_wide(object) {
         Vec::new()
@@ -55,6 +56,7 @@ pub fn convert(object: &mut Value, policy: Policy) -> Conversion {
         convert_cluster(object);
         Vec::new()
     };
+    remarks.extend(hooks);
     // Even from an export whose server fields were edited out.
     if let Some(object) = object.as_object_mut() {
         object.remove("status");
@@ -106,6 +108,33 @@ pub fn is_fleet_wide(object: &Value) -> bool {
 
 fn has_label(object: &Value, key: &str) -> bool {
     !object["metadata"]["labels"][key].is_null()
+}
+
+/// OCM runs a Helm hook as an ordinary object. As a hook it could be deleted, or never adopted.
+fn disarm_hooks(object: &mut Value) -> Vec<Remark> {
+    let mut remarks = Vec::new();
+    for pointer in [
+        "/spec/workload/manifests",
+        "/spec/manifestWorkTemplate/workload/manifests",
+    ] {
+        for manifest in object
+            .pointer_mut(pointer)
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+        {
+            let annotations = manifest
+                .pointer_mut("/metadata/annotations")
+                .and_then(Value::as_object_mut);
+            if annotations
+                .and_then(|annotations| annotations.remove("helm.sh/hook"))
+                .is_some()
+            {
+                remarks.push(Remark::Fact(format!("{} stays an ordinary object, as under OCM: its helm.sh/hook annotation is dropped", Identity::of(manifest))));
+            }
+        }
+    }
+    remarks
 }
 
 fn convert_cluster(cluster: &mut Value) {

@@ -111,7 +111,7 @@ impl Case<'_> {
         let fetched = self.session.fetch(name).await.map_err(unavailable)?;
         let fetched = fetched.ok_or_else(|| {
             Error::Conflict(format!(
-                "cluster {cluster} no longer has work {name:?}, so there is nothing to take"
+                "cluster {cluster} has removed work {name:?} or is removing it, so there is nothing to take"
             ))
         })?;
         let delivery = Delivery::try_from(fetched)

@@ -312,7 +312,7 @@ fn a_workload_can_leave_the_default_update_strategy() {
 }
 
 #[test]
-fn a_mistyped_kind_group_or_namespace_does_not_prune_the_running_object() {
+fn a_mistyped_manifest_does_not_prune_the_running_object() {
     let t = World::start();
     let web = deployment(&t.ns, "web", image::RUNS);
     t.deliver(&t.work("app", [&web]), "Healthy");
@@ -321,6 +321,7 @@ fn a_mistyped_kind_group_or_namespace_does_not_prune_the_running_object() {
         ("/apiVersion", "app/v1"),
         ("/kind", "Deploymen"),
         ("/metadata/namespace", "nowhere"),
+        ("/metadata/name", "Not_A_Name"),
     ] {
         t.deliver(
             &t.work("app", [&web.with(field, typo)]),
@@ -349,4 +350,59 @@ fn a_write_that_was_always_refused_leaves_nothing_booked() {
     t.deliver(&work, "Degraded/ApplyFailed");
     t.remove(&work);
     assert_eq!(t.cluster.find(&settings), None);
+}
+
+#[test]
+fn a_revision_that_is_too_large_is_refused_and_the_last_good_one_stays() {
+    let t = World::start();
+    let settings = config_map(&t.ns, "settings", "1");
+    let live = t.deliver(&t.work("app", [&settings]), "Healthy");
+    let too_many: Value = (0..5001)
+        .map(|index| config_map(&t.ns, &format!("c{index}"), "1"))
+        .collect();
+    assert!(
+        t.hub
+            .request("PUT", &t.hub.path(&live), &live.with(MANIFESTS, too_many))
+            .refused(422)
+            .contains("5000")
+    );
+    assert_eq!(t.hub.get(&live), live);
+    assert_alive(&t, &settings);
+}
+
+#[test]
+fn a_work_behind_a_silent_webhook_does_not_hide_the_others_after_a_restart() {
+    let mut t = World::start();
+    let silent = Proxy::to(t.cluster.port());
+    silent.silence();
+    let webhook = json!({
+        "name": "silent.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"], "timeoutSeconds": 30,
+        "clientConfig": {"url": silent.url()},
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": t.ns}},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["secrets"]}],
+    });
+    let configuration = object(
+        "admissionregistration.k8s.io/v1",
+        "ValidatingWebhookConfiguration",
+        "",
+        &t.ns,
+    )
+    .with("/webhooks", json!([webhook]));
+    t.cluster.create(&configuration);
+    let quick = t.work("quick", [&config_map(&t.ns, "settings", "1")]);
+    t.deliver(&quick, "Healthy");
+    let passwords: Vec<_> = (0..80)
+        .map(|index| secret(&t.ns, &format!("s{index}"), "1"))
+        .collect();
+    let slow = t.work("slow", &passwords);
+    t.hub.apply(&slow);
+    wait_message(&t, &slow, "still applying");
+
+    t.agent.process().kill();
+    t.hub.flags = "--unreachable-after 3s".into();
+    t.hub.restart();
+    t.hub.wait_health(&quick, "Unknown/ClusterUnreachable");
+    t.agent.start();
+    t.hub.wait_health(&quick, "Healthy");
+    t.cluster.delete(&configuration);
 }

@@ -120,6 +120,14 @@ fn replicas_are_left_to_an_autoscaler_and_never_dip() {
         (&json!(3), &json!(2))
     );
     assert_eq!(handed_over["metadata"]["generation"], 1);
+
+    let stopped = deployment(&t.ns, "scaled", image::RUNS).with("/spec/replicas", 0);
+    t.deliver(&t.work("app", [&stopped]), "Healthy");
+    assert_eq!(
+        t.cluster.get(&stopped)["spec"]["replicas"],
+        0,
+        "a new count in the manifest wins"
+    );
 }
 
 #[test]

@@ -148,3 +148,34 @@ fn an_executor_gains_no_rights_through_roles_or_feedback() {
     grant(&t, &["roles", "rolebindings", "clusterroles"], &["*"]);
     t.hub.wait_health(&escalating, "Healthy");
 }
+
+#[test]
+fn feedback_stops_when_the_right_to_read_is_revoked() {
+    let t = World::start();
+    let password = secret(&t.ns, "password", "old");
+    t.cluster.create(&password);
+    grant(&t, &["secrets"], &["get"]);
+    let work = with_strategy(
+        &as_executor(&t, t.work("app", [&password])),
+        &password,
+        "secrets",
+        json!({"type": "ReadOnly"}),
+    )
+    .with(
+        "/spec/manifestConfigs/0/feedbackRules",
+        json!([{"type": "JSONPaths", "jsonPaths": [{"name": "key", "path": ".data.key"}]}]),
+    );
+    assert_eq!(
+        t.deliver(&work, "Healthy")
+            .entry("password")
+            .text("/statusFeedback/values/0/fieldValue/string"),
+        "b2xk"
+    );
+    grant(&t, &["configmaps"], &["get"]);
+    t.cluster
+        .patch(&password, json!({"stringData": {"key": "new"}}));
+    assert_eq!(
+        t.hub.wait_health(&work, "Degraded").entry("password")["statusFeedback"],
+        json!({})
+    );
+}

@@ -166,3 +166,24 @@ fn a_failed_hook_stops_the_upgrade_until_the_chart_is_mended() {
     );
     assert_eq!(t.cluster.get(&main)["data"]["key"], "2");
 }
+
+#[test]
+fn adopting_a_release_does_not_run_its_install_hooks_again() {
+    let t = World::start();
+    let objects = |password| {
+        [
+            config_map("", "main", "1"),
+            hook(config_map("", "password", password), "pre-install", 0, None),
+        ]
+    };
+    t.cluster
+        .helm(&format!("install test -n {}", t.ns))
+        .arg(chart(&objects("first")))
+        .ok();
+    t.hub
+        .wait_health(&release(&t, &objects("second")), "Healthy");
+    assert_eq!(
+        t.cluster.get(&config_map(&t.ns, "password", ""))["data"]["key"],
+        "first"
+    );
+}

@@ -163,3 +163,38 @@ fn a_job_exported_from_another_cluster_runs_and_a_manual_selector_stays() {
     );
     assert_eq!(t.cluster.get(&manual)["spec"]["selector"], selector);
 }
+
+#[test]
+fn a_jobs_ttl_holds_under_a_probe_of_its_own_and_after_it_is_orphaned() {
+    let t = World::start();
+    let [probed, orphaned] = ["probed", "orphaned"]
+        .map(|name| long_job(&t, name).with("/spec/ttlSecondsAfterFinished", 0));
+    let probe = json!([{"resourceIdentifier": resource_identifier(&probed, "jobs"), "probe": {"existenceIsEnough": true}}]);
+    let work = orphaning(&t.work("app", [&probed, &orphaned]), &orphaned, "jobs")
+        .with("/spec/roadstead/objects", probe);
+    t.deliver(&work, "Progressing");
+    finish(&t, &probed);
+    t.cluster.wait_gone(&probed);
+    assert_eq!(creations(&t, &probed), 1);
+    t.remove(&work);
+    finish(&t, &orphaned);
+    t.cluster.wait_gone(&orphaned);
+}
+
+#[test]
+fn a_work_is_deleted_by_its_ttl_once_its_job_is_complete() {
+    let t = World::start();
+    let once = long_job(&t, "once");
+    let complete = json!([{"resourceIdentifier": resource_identifier(&once, "jobs"), "conditionRules": [{"type": "WellKnownConditions", "condition": "Complete"}]}]);
+    let work = t
+        .work("app", [&once])
+        .with("/spec/manifestConfigs", complete)
+        .with("/spec/deleteOption/ttlSecondsAfterFinished", 1);
+    assert_eq!(
+        t.deliver(&work, "Progressing").condition("Complete")["status"],
+        "False"
+    );
+    finish(&t, &once);
+    t.hub.wait_gone(&work);
+    assert_eq!(t.cluster.find(&once), None);
+}

@@ -132,3 +132,51 @@ fn a_namespace_stays_if_it_holds_an_orphan_or_was_there_first() {
         assert_alive(&t, object);
     }
 }
+
+#[test]
+fn a_crd_with_others_objects_and_a_namespace_that_a_work_reads_from_stay() {
+    let t = World::start();
+    let (name, group) = (format!("{}-own", t.ns), format!("{}.example.com", t.ns));
+    let (own, crd) = (namespace(&name), widget_crd(&group));
+    let platform = t.work("platform", [&own, &crd]);
+    t.deliver(&platform, "Healthy");
+    let (read, theirs) = (
+        config_map(&name, "read", "1"),
+        widget(&group, &t.ns, "theirs"),
+    );
+    t.cluster.create(&read);
+    t.cluster.create(&theirs);
+    t.deliver(
+        &with_strategy(
+            &t.work("reader", [&read]),
+            &read,
+            "configmaps",
+            json!({"type": "ReadOnly"}),
+        ),
+        "Healthy",
+    );
+    t.remove(&platform);
+    for object in [&own, &crd, &read, &theirs] {
+        assert_alive(&t, object);
+    }
+}
+
+#[test]
+fn works_under_one_field_manager_do_not_erase_each_others_fields() {
+    let t = World::start();
+    let part = |name: &str| {
+        let shared = object("v1", "ConfigMap", &t.ns, "shared").with(&format!("/data/{name}"), "1");
+        with_strategy(
+            &t.work(name, [&shared]),
+            &shared,
+            "configmaps",
+            server_side_apply(json!({"fieldManager": "work-agent"})),
+        )
+    };
+    t.deliver(&part("one"), "Healthy");
+    assert!(health_message(&t.deliver(&part("two"), "Degraded/ApplyFailed")).contains("work one"));
+    assert_eq!(
+        t.cluster.get(&config_map(&t.ns, "shared", ""))["data"],
+        json!({"one": "1"})
+    );
+}
