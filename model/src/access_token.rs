@@ -53,31 +53,34 @@ impl fmt::Display for Role {
 
 /// A role, over the whole hub or over what the three lists name. It cannot be changed once made.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
+// A misspelt scope that was dropped would leave a token for the whole hub.
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct AccessTokenSpec {
     /// viewer, editor or admin.
     pub role: Option<Role>,
     /// Rights over these clusters and their works.
-    #[serde(
-        skip_serializing_if = "is_default",
-        deserialize_with = "null_as_default"
-    )]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "scope")]
     pub clusters: BTreeSet<String>,
     /// Rights over the clusters that are in these ManagedClusterSets at the time of a request.
-    #[serde(
-        skip_serializing_if = "is_default",
-        deserialize_with = "null_as_default"
-    )]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "scope")]
     pub cluster_sets: BTreeSet<String>,
     /// Rights over the placements and replica sets in these namespaces.
-    #[serde(
-        skip_serializing_if = "is_default",
-        deserialize_with = "null_as_default"
-    )]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "scope")]
     pub tenants: BTreeSet<String>,
     /// How long the token is valid. Without it, until it is deleted.
     #[serde(skip_serializing_if = "is_default")]
     pub ttl_seconds: Option<u64>,
+}
+
+/// A list that a script left empty must not mean the whole hub.
+fn scope<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<BTreeSet<String>, D::Error> {
+    let names: BTreeSet<String> = null_as_default(deserializer)?;
+    if names.is_empty() {
+        return Err(serde::de::Error::custom(
+            "must name something, or be left out",
+        ));
+    }
+    Ok(names)
 }
 
 impl AccessTokenSpec {

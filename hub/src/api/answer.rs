@@ -156,6 +156,7 @@ impl From<Unauthenticated> for Failure {
     fn from(error: Unauthenticated) -> Self {
         match error {
             Unauthenticated::TooOften => Self::too_many(error),
+            Unauthenticated::Impersonation => Self::new(StatusCode::FORBIDDEN, "Forbidden", error),
             _ => Self::new(StatusCode::UNAUTHORIZED, "Unauthorized", error),
         }
     }

@@ -34,6 +34,8 @@ pub enum Unauthenticated {
     NoToken,
     #[error("this hub does not know the bearer token; it is mistyped or revoked")]
     UnknownToken,
+    #[error("this hub does not support impersonation (--as); use that caller's own token")]
+    Impersonation,
     #[error(transparent)]
     Lapsed(#[from] Lapse),
     #[error("{TOO_MANY_FAILURES}")]
@@ -95,6 +97,15 @@ impl Gate {
             ));
         }
         let error = match self.find_token(&request.headers) {
+            // Ignoring it would run a request with more rights than its sender meant.
+            Ok(_)
+                if request
+                    .headers
+                    .keys()
+                    .any(|name| name.as_str().starts_with("impersonate-")) =>
+            {
+                return Err(Unauthenticated::Impersonation);
+            }
             Ok(token) => {
                 let groups = token
                     .spec

@@ -177,3 +177,23 @@ fn stall(hub: &Hub, token: &str, path: &str) -> impl Sized + use<> {
     stream.read_exact(&mut [0]).unwrap();
     stream
 }
+
+#[test]
+fn nothing_that_asks_for_fewer_rights_is_read_as_asking_for_all() {
+    let hub = Hub::start("");
+    let token =
+        object("roadstead.dev/v1alpha1", "AccessToken", "", "ci").with("/spec/role", "editor");
+    for (field, value) in [("clusters", json!([])), ("cluster", json!(["c1"]))] {
+        assert!(
+            hub.try_create(&token.with(&format!("/spec/{field}"), value))
+                .refused(422)
+                .contains("cluster")
+        );
+    }
+    hub.create(&small_work("c1", "web"));
+    let said = hub
+        .kubectl("delete manifestwork web -n c1 --as viewer")
+        .fails();
+    assert!(said.contains("impersonation"), "{said}");
+    assert!(hub.find(&small_work("c1", "web")).is_some());
+}
