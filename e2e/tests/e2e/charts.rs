@@ -84,6 +84,8 @@ fn a_mistake_in_the_values_is_refused_by_name() {
             "different hosts",
         ),
         ("hub", "tlsRoute.enabled=true", "parentRefs"),
+        ("hub", "tls.privateCa=true", "needs tls.existingSecret"),
+        ("hub", "auditLog=/var/log/audit", "auditLog"),
         ("agent", "clusterName=Edge_1", "clusterName"),
         ("agent", "token=a,existingSecret=b", "not both"),
     ] {
@@ -209,6 +211,21 @@ fn agent_manifest_prints_what_the_chart_renders() {
         "{}",
         offline.stderr
     );
+}
+
+#[test]
+fn agent_manifest_warns_where_a_reinstall_could_leave_too_many_rights() {
+    let upgrade = "agent manifest --cluster edge --no-token --hub https://hub.example.com";
+    for (flags, warning) in [
+        ("", "binds the agent to cluster-admin"),
+        (
+            "--only-namespaces a",
+            "ClusterRoleBinding roadstead-agent:roadstead-agent",
+        ),
+    ] {
+        let stderr = Tool::Roadstead.run(upgrade).words(flags).exits(0).stderr;
+        assert!(stderr.contains(warning), "{stderr}");
+    }
 }
 
 fn token_in(objects: &[Value]) -> Vec<u8> {

@@ -74,10 +74,29 @@ impl Command {
                  --agent-advertise-url"
             ));
         }
+        if let Some(caution) = manifest.caution() {
+            output::warning(&caution);
+        }
         let objects = objects::render(&manifest, &hub, token.as_deref());
         objects
             .iter()
             .try_for_each(|object| Format::Yaml.print_item(object))
+    }
+}
+
+impl Manifest {
+    /// Applying over an earlier install can leave the agent with more rights than its user means.
+    fn caution(&self) -> Option<String> {
+        if self.only_namespaces.is_empty() {
+            let text = "this binds the agent to cluster-admin; if it was installed with \
+                        --only-namespaces, give that flag again";
+            return (self.no_token || self.replace).then(|| text.to_owned());
+        }
+        let name = objects::grant_name(&self.agent_namespace);
+        Some(format!(
+            "applying this takes no right away; if the agent was installed with more, delete the \
+             ClusterRoleBinding {name}, or the RoleBindings of that name in dropped namespaces"
+        ))
     }
 }
 

@@ -37,8 +37,13 @@ fn metadata(namespace: &str, name: &str) -> Value {
     json!({"name": name, "namespace": namespace, "labels": labels()})
 }
 
+/// The name of the roles and bindings of the agent in `home`.
+pub fn grant_name(home: &str) -> String {
+    format!("{NAME}:{home}")
+}
+
 fn rights(home: &str, only_namespaces: &[String]) -> Vec<Value> {
-    let name = format!("{NAME}:{home}");
+    let name = grant_name(home);
     let binding = |kind: &str, metadata: Value, role: &str| {
         json!({
             "apiVersion": RBAC_VERSION,

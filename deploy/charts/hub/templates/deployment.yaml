@@ -1,3 +1,4 @@
+{{- if and .Values.tls.privateCa (not .Values.tls.existingSecret) }}{{ fail "tls.privateCa needs tls.existingSecret" }}{{ end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "hub.metadata" . | nindent 2 }}
