@@ -67,7 +67,10 @@ impl Kind for ReplicaSet {
                 .is_some_and(|health| health.state == HealthState::Failed);
         if !is_planned(set) {
             Progress::Waiting
-        } else if rollout.failure.is_some() || (at_rest && (needs_someone || has_failed_since)) {
+        } else if rollout.failure.is_some()
+            || rollout.max_failures_exceeded
+            || (at_rest && (needs_someone || has_failed_since))
+        {
             Progress::Failed
         } else if rollout.phase == Phase::Complete && rollout.relapsed.is_empty() {
             Progress::Done
@@ -307,6 +310,11 @@ mod tests {
                 Progress::Waiting,
             ),
             (2, json!({"phase": "Blocked"}), Progress::Waiting),
+            (
+                2,
+                json!({"phase": "Blocked", "failed": one, "maxFailuresExceeded": true}),
+                Progress::Failed,
+            ),
             (
                 2,
                 json!({"phase": "Blocked", "removal": {"held": true}}),

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{GateResult, Mark, Period, Work, condition};
+use super::{GateResult, Mark, Period, Work, condition, member::PATIENCE};
 use crate::{
     builtin,
     health::HealthState,
@@ -155,8 +155,13 @@ impl Gate {
         };
         let passed = mark.result == Some(GateResult::Passed);
         let health = &work.health;
+        let reading = self.judge.read(work);
+        // Kubernetes sets no deadline for a workload that loses its pods after it has rolled out.
+        let relapsed =
+            passed && reading == Reading::Waiting && health.state == HealthState::Progressing;
         let deadline = self
             .deadline
+            .or(relapsed.then_some(PATIENCE))
             .map(|d| d.after(from(health.since.filter(|_| passed))));
         let in_time = deadline.filter(|deadline| now < *deadline);
         let trouble = |reason: &str, message: String, since, holds_slot| Trouble {
@@ -166,7 +171,6 @@ impl Gate {
             holds_slot,
         };
 
-        let reading = self.judge.read(work);
         let clock = match reading {
             Reading::Good(since) => Some(self.soak.after(from(since))),
             Reading::Degraded(since) | Reading::DegradedByRule(since) => {

@@ -7,8 +7,9 @@ use jiff::Timestamp;
 use super::{
     Failure, Intent, Mark, Observation, ReplicaSetStatus, RollbackPolicy, Rollout, Work,
     annotation,
+    gate::Trouble,
     lane::Lane,
-    member::{Goal, Link, PATIENCE, State},
+    member::{Goal, Link, Member, PATIENCE, State},
     removal, report,
 };
 use crate::meta::Labels;
@@ -85,31 +86,6 @@ pub fn plan<'a>(
     rollout.record_outcome();
     let outlook = survey.outlook();
 
-    let leaving: Vec<_> = survey.leaving.iter().map(|(cluster, _)| *cluster).collect();
-    let live = seen
-        .works
-        .values()
-        .filter(|work| work.deletion_time.is_none())
-        .count();
-    let staying = survey
-        .lanes
-        .iter()
-        .flat_map(Lane::members)
-        .map(|member| member.name);
-    let earlier = rollout.removal.take();
-    rollout.removal = removal::review(
-        &leaving,
-        live - survey.stranded.len(),
-        staying,
-        earlier.as_ref(),
-        intent,
-        seen.now,
-    );
-    // A broken Placement hides the removal for now, and must not make it look new afterwards.
-    if !survey.faults.is_empty() {
-        rollout.removal = earlier;
-    }
-
     let mut actions = Vec::new();
     if intent.meta.deletion_timestamp.is_some() {
         let present = seen
@@ -121,19 +97,15 @@ pub fn plan<'a>(
         }));
     } else if survey.held.is_none() {
         actions = survey.update(&rollout, intent, seen);
-        if !intent.settings.paused
-            && rollout
-                .removal
-                .as_ref()
-                .is_some_and(|removal| !removal.held)
-        {
+        if !intent.settings.paused && removal::may_proceed(&rollout, &survey) {
             actions.extend(survey.remove(seen));
         }
     }
     let members = survey.lanes.iter().flat_map(Lane::members);
     let wake_times = members
         .filter_map(|member| member.wake_at)
-        .chain(survey.wake_times.iter().copied());
+        .chain(survey.wake_times.iter().copied())
+        .chain(removal::window_end(&rollout).filter(|end| seen.now < *end));
     Plan {
         wake_at: wake_times.min(),
         status: report::status(rollout, &survey, intent, before, seen),
@@ -163,15 +135,20 @@ fn decide<'a>(rollout: &mut Rollout, intent: &Intent<'a>, seen: &Observation<'a>
         rolling_back: true,
         ..forward
     });
-    if let Some(back) = way_back.filter(|_| rollout.standing_revision() != rollout.revision) {
-        return Survey::new(back, intent, seen);
-    }
-    let mut survey = Survey::new(forward, intent, seen);
-    if survey.held.is_some() || forward.is_proven() || intent.meta.deletion_timestamp.is_some() {
+    let rolled_back = way_back.filter(|_| rollout.standing_revision() != rollout.revision);
+    let mut survey = Survey::new(rolled_back.unwrap_or(forward), intent, seen);
+    removal::review(rollout, &survey, intent, seen);
+    if survey.held.is_some() || survey.goal.is_proven() || intent.meta.deletion_timestamp.is_some()
+    {
         return survey;
     }
-    let breach = survey.lanes.iter().find_map(|lane| lane.breach(&forward));
-    if breach.is_none() && survey.has_arrived() {
+    let breach = survey.breach();
+    // While a removal is held, the clusters that are chosen may be the wrong ones to ask.
+    if breach.is_none()
+        && survey.has_arrived()
+        && !removal::is_held(rollout)
+        && survey.is_tried(intent, seen)
+    {
         rollout.failure = None;
         rollout.last_good_revision = Some(rollout.revision);
         survey.goal.last_good = rollout.revision;
@@ -278,13 +255,31 @@ impl<'a> Survey<'a> {
         }
     }
 
+    pub fn members(&self) -> impl Iterator<Item = &Member<'a>> + Clone {
+        self.lanes.iter().flat_map(Lane::members)
+    }
+
+    /// The first lane's earliest failure, of the lanes with more failures than they tolerate.
+    pub fn breach(&self) -> Option<(&'a str, &Trouble)> {
+        self.lanes.iter().find_map(|lane| lane.breach(&self.goal))
+    }
+
+    /// Whether the goal has succeeded where it differs from the last good revision, if it differs
+    /// anywhere. A cluster that gets the same work from both says nothing about the new one.
+    fn is_tried(&self, intent: &Intent, seen: &Observation) -> bool {
+        let differs = |member: &&Member| {
+            let cluster = seen.fleet.clusters.get(member.name);
+            cluster.zip(intent.last_good).is_none_or(|(cluster, good)| {
+                good.spec_digest(cluster).ok() != self.goal.renderer.spec_digest(cluster).ok()
+            })
+        };
+        let mut changed = self.members().filter(differs).peekable();
+        changed.peek().is_none() || changed.any(|member| member.state == State::Succeeded)
+    }
+
     /// Whether every cluster that can have the goal has it, and at least one did well with it.
     pub fn has_arrived(&self) -> bool {
-        let mut states = self
-            .lanes
-            .iter()
-            .flat_map(Lane::members)
-            .map(|member| &member.state);
+        let mut states = self.members().map(|member| &member.state);
         self.faults.is_empty()
             && self
                 .lanes
@@ -295,8 +290,9 @@ impl<'a> Survey<'a> {
     }
 
     fn update(&mut self, rollout: &Rollout, intent: &Intent, seen: &Observation) -> Vec<Action> {
-        let stopped =
-            intent.settings.paused || (rollout.failure.is_some() && !self.goal.rolling_back);
+        let stopped = intent.settings.paused
+            || (rollout.failure.is_some() && !self.goal.rolling_back)
+            || (removal::is_held(rollout) && !self.goal.is_proven());
         let (mut relabels, mut writes) = (Vec::new(), Vec::new());
         for lane in &mut self.lanes {
             let started = if stopped {
@@ -332,7 +328,7 @@ impl<'a> Survey<'a> {
         relabels
     }
 
-    /// Removals get the slots that updates leave.
+    /// Removals take slots as updates do.
     fn remove(&self, seen: &Observation) -> Vec<Action> {
         let mut free: Vec<_> = self.lanes.iter().map(Lane::free_slots).collect();
         let due = self.leaving.iter().filter(|(cluster, work)| {

@@ -92,12 +92,12 @@ pub fn differences(before: Option<&WorkSpec>, after: Option<&WorkSpec>) -> Vec<D
     let changed = pairs
         .into_iter()
         .filter(|(_, [before, after])| before != after);
-    let hidden = changed.map(|((object, _), [mut before, mut after])| {
-        if [&before, &after]
-            .iter()
-            .any(|side| Identity::of(side).is("", "Secret"))
-        {
-            hide_values(&mut before, &mut after);
+    let shown = changed.map(|((object, _), [mut before, mut after])| {
+        if may_be_secret(&before) || may_be_secret(&after) {
+            (before, after) = (
+                hidden(&before, &after, "*** (before)"),
+                hidden(&after, &before, "*** (after)"),
+            );
         }
         Difference {
             object,
@@ -105,36 +105,39 @@ pub fn differences(before: Option<&WorkSpec>, after: Option<&WorkSpec>) -> Vec<D
             after,
         }
     });
-    hidden.collect()
+    shown.collect()
 }
 
-fn hide_values(before: &mut Value, after: &mut Value) {
-    // An annotation may hold a copy of the whole Secret, as kubectl's does.
-    for place in ["/data", "/stringData", "/metadata/annotations"] {
-        let (old, new) = (
-            before.pointer(place).cloned(),
-            after.pointer(place).cloned(),
+/// Generous, because a diff is run to find typos, and a mistyped Secret holds the same values.
+fn may_be_secret(manifest: &Value) -> bool {
+    let kind = Identity::of(manifest).kind.to_lowercase();
+    let mut fields = manifest.as_object().into_iter().flat_map(|m| m.keys());
+    matches!(kind.as_str(), "secret" | "secrets")
+        || fields.any(|field| field.eq_ignore_ascii_case("stringData"))
+}
+
+/// A Secret with a mark for every value but those that name it: `changed` where `other` has
+/// another value. Annotations are hidden too, since kubectl's holds a copy of the whole Secret.
+fn hidden(secret: &Value, other: &Value, changed: &str) -> Value {
+    fn hide<'a>(value: &'a Value, other: &Value, path: &[&'a str], changed: &str) -> Value {
+        let is_public = matches!(
+            path,
+            [] | ["apiVersion" | "kind" | "type" | "immutable"]
+                | ["metadata", "name" | "namespace"]
+                | ["metadata", "labels", _]
         );
-        for (side, other, changed) in [
-            (&mut *before, new, "*** (before)"),
-            (&mut *after, old, "*** (after)"),
-        ] {
-            let hide = |value: &mut Value, other: Option<&Value>| {
-                *value = json!(if other.is_some_and(|other| other != value) {
-                    changed
-                } else {
-                    "***"
+        match value {
+            Value::Object(fields) => {
+                let fields = fields.iter().map(|(key, value)| {
+                    let path = [path, &[key.as_str()]].concat();
+                    (key.clone(), hide(value, &other[key], &path, changed))
                 });
-            };
-            match side.pointer_mut(place) {
-                Some(Value::Object(values)) => {
-                    values.iter_mut().for_each(|(key, value)| {
-                        hide(value, other.as_ref().and_then(|o| o.get(key)))
-                    });
-                }
-                Some(malformed) => hide(malformed, other.as_ref()),
-                None => {}
+                Value::Object(fields.collect())
             }
+            _ if is_public && !value.is_array() => value.clone(),
+            _ if other.is_null() || other == value => json!("***"),
+            _ => json!(changed),
         }
     }
+    hide(secret, other, &[], changed)
 }

@@ -6,7 +6,7 @@ use super::{
     Cause, Clusters, GroupProgress, Intent, Observation, Phase, PlacementSummary, Progress,
     ReplicaSetStatus, Rollout, SetHealth, Summary, condition,
     gate::Reading,
-    lane::Lane,
+    lane::{Lane, Wave},
     member::{Link, Member, Shape, State},
     plan::Survey,
 };
@@ -37,6 +37,7 @@ pub(super) fn status(
     list_clusters(&mut rollout, survey, seen);
     list_groups(&mut rollout, survey);
     rollout.progress = progress(members.clone());
+    rollout.max_failures_exceeded = survey.breach().is_some();
     let followed = intent.placement_refs.iter().filter_map(|reference| {
         Some((
             reference.name.clone(),
@@ -185,13 +186,27 @@ fn phase(
     let removals = survey.removing + survey.leaving.iter().filter(removable).count();
     let counted = format!("Revision {revision} has succeeded on {succeeded} of {total} clusters");
     let obstacle = obstacle(rollout, survey);
+    let complete = survey.has_arrived() && removals == 0 && !rollout.max_failures_exceeded;
     match (held_removal, obstacle) {
-        (None, _) if survey.has_arrived() && removals == 0 => (Phase::Complete, counted),
+        (None, _) if complete && survey.goal.is_proven() => (Phase::Complete, counted),
+        (None, _) if complete => (
+            Phase::Complete,
+            format!("{counted}, and stays on trial until a cluster that it changes succeeds"),
+        ),
         _ if intent.settings.paused => (Phase::Paused, format!("Paused. {counted}")),
         (Some(removal), _) if updating == 0 && survey.faults.is_empty() => {
             let (clusters, out_of) = (&removal.clusters, removal.out_of);
+            let recent = rollout
+                .recent_removals
+                .as_ref()
+                .map_or(String::new(), |recent| {
+                    format!(
+                        "; {} of {} lost it shortly before",
+                        recent.count, recent.out_of
+                    )
+                });
             let message = format!(
-                "Removing the work from {} of {out_of} clusters ({clusters:.5}) needs `roadstead rollout confirm`",
+                "Removing the work from {} of {out_of} clusters ({clusters:.5}) needs `roadstead rollout confirm`{recent}",
                 clusters.count
             );
             (Phase::Blocked, message)
@@ -223,20 +238,13 @@ fn obstacle(rollout: &Rollout, survey: &Survey) -> Option<String> {
         .lanes
         .iter()
         .find_map(|lane| lane.waves.get(lane.blocked_wave(&survey.goal)?));
-    let breach = survey
-        .lanes
-        .iter()
-        .find_map(|lane| lane.breach(&survey.goal));
     Some(if let Some(fault) = survey.faults.first() {
         format!("{}; its works stay as they are", fault_message(fault))
     } else if progress.total == 0 {
         "No cluster is chosen; `roadstead describe placement` says why".into()
     } else if let Some(wave) = unvouched {
-        format!(
-            "The mandatory group {} has no reachable cluster that can take the revision",
-            wave.name
-        )
-    } else if let Some((cluster, trouble)) = breach {
+        cut(&format!("The mandatory group {} {}", wave.name, lack(wave)))
+    } else if let Some((cluster, trouble)) = survey.breach() {
         cut(&format!(
             "Further updates wait for {cluster}: {}: {}",
             trouble.reason, trouble.message
@@ -246,6 +254,19 @@ fn obstacle(rollout: &Rollout, survey: &Survey) -> Option<String> {
     } else {
         return None;
     })
+}
+
+/// Why no cluster of a mandatory wave can vouch for a revision.
+fn lack(wave: &Wave) -> String {
+    let invalid = wave.members.iter().find_map(|member| match &member.state {
+        State::Invalid(why) => Some(format!("has no valid work for {}: {why}", member.name)),
+        _ => None,
+    });
+    match invalid {
+        Some(invalid) => invalid,
+        None if wave.members.is_empty() => "matches none of the chosen clusters".into(),
+        None => "has no reachable cluster that can take the revision".into(),
+    }
 }
 
 fn fault_message((placement, fault): &(&str, Option<&str>)) -> String {

@@ -179,6 +179,9 @@ pub struct Rollout {
     /// Clusters that failed or timed out.
     #[serde(skip_serializing_if = "is_default")]
     pub failed: Clusters,
+    /// More have failed than `maxFailures` or a mandatory group tolerates.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_failures_exceeded: bool,
     /// Clusters for which no work can be made, as when a label to substitute is missing.
     #[serde(skip_serializing_if = "is_default")]
     pub invalid: Clusters,
@@ -191,6 +194,9 @@ pub struct Rollout {
     /// Clusters that are no longer chosen, and still have the work.
     #[serde(skip_serializing_if = "is_default")]
     pub removal: Option<Removal>,
+    /// Removals that count toward the limit of the next one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub recent_removals: Option<RecentRemovals>,
     /// Oldest first. Each has a RolloutRevision that holds its content.
     #[serde(
         skip_serializing_if = "is_default",
@@ -274,6 +280,8 @@ pub struct Removal {
     pub clusters: Clusters,
     /// How many clusters had the work when the removal began.
     pub out_of: usize,
+    /// How many have it now.
+    pub present: usize,
     /// Nothing is removed until the annotation `roadstead.dev/confirm-removal` has `id`.
     pub held: bool,
     /// Stands for exactly these clusters, at this time.
@@ -286,6 +294,19 @@ pub struct Removal {
     /// Once confirmed, a digest of the clusters that stay. The confirmation lapses if they change.
     #[serde(skip_serializing_if = "is_default")]
     pub confirmed_for: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RecentRemovals {
+    /// How many clusters have lost the work.
+    pub count: usize,
+    /// How many had it before the first of them.
+    pub out_of: usize,
+    /// When the latest lost it.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<String>")]
+    pub last_time: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

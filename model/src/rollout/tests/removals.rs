@@ -138,7 +138,9 @@ fn losing_one_of_two_bindings_strands_its_clusters_but_leaving_a_set_removes() {
         .insert("team".into(), ["default".into()].into());
     world.label("b", CLUSTER_SET, "elsewhere");
     world.release("2");
-    assert_eq!(world.step(), "c2 d2 -b");
+    assert_eq!(world.step(), "c2 d2");
+    world.succeed("cd");
+    assert_eq!(world.step(), "-b");
     assert_eq!(world.rollout().stranded.names, ["a"]);
 }
 
@@ -160,4 +162,119 @@ fn deleting_the_set_removes_every_work() {
     world.meta.deletion_timestamp = Some(world.now);
     assert_eq!(world.step(), "-a -b -c");
     assert_eq!(world.idle(), Phase::Deleting);
+}
+
+#[test]
+fn a_mistyped_selector_neither_spreads_nor_proves_a_release() {
+    // The mistake comes with the release, or once the wrong cluster has it.
+    for has_it in [false, true] {
+        let mut world = World::settled("ab", progressive(json!({"maxConcurrency": 1})));
+        world.roll_back_automatically();
+        world.release("2");
+        world.join("0");
+        if has_it {
+            assert_eq!(world.step(), "02");
+            world.succeed("0");
+        }
+        deselect(&mut world, "ab");
+        assert_eq!(world.idle(), Phase::Blocked);
+        assert_eq!(world.rollout().last_good_revision, Some(1));
+
+        world.label("a", "env", "prod");
+        world.label("b", "env", "prod");
+        if !has_it {
+            assert_eq!(world.step(), "02");
+            world.succeed("0");
+        }
+        assert_eq!(world.step(), "a2");
+        world.fail("a");
+        assert_eq!(world.step(), "a1");
+    }
+}
+
+#[test]
+fn clusters_that_leave_one_by_one_add_up() {
+    for (names, seconds_between, expected) in [
+        ("abc", 1, vec!["-a", "", ""]),
+        ("abcd", 500, vec!["-a", "-b", "", ""]),
+        ("abc", 601, vec!["-a", "-b", ""]),
+    ] {
+        let mut world = World::settled(names, json!({}));
+        let steps = names.chars().map(|name| {
+            deselect(&mut world, &name.to_string());
+            let step = world.step();
+            world.works.retain(|_, work| work.deletion_time.is_none());
+            world.idle();
+            world.restart();
+            world.pass(seconds_between);
+            step
+        });
+        assert_eq!(
+            steps.collect::<Vec<_>>(),
+            expected,
+            "{names} {seconds_between}"
+        );
+    }
+}
+
+#[test]
+fn a_removal_held_for_earlier_ones_ends_by_confirmation_and_not_by_waiting() {
+    let mut world = World::settled("abc", json!({}));
+    deselect(&mut world, "a");
+    // A removal that is planned and not carried out is not counted.
+    let (status, _) = world.propose();
+    world.commit(status, &[]);
+    assert_eq!(world.step(), "-a");
+    deselect(&mut world, "b");
+    assert_eq!(world.idle(), Phase::Blocked);
+    assert!(
+        world
+            .rollout()
+            .message
+            .ends_with("1 of 3 lost it shortly before")
+    );
+    world.pass(86_400);
+    assert_eq!((world.idle(), world.wake_at), (Phase::Blocked, None));
+    world.confirm();
+    assert_eq!(world.step(), "-b");
+    world.settle();
+    assert_eq!(world.rollout().recent_removals, None);
+}
+
+#[test]
+fn a_cluster_keeps_its_work_until_the_others_are_well() {
+    // What the canary b and the new cluster c report in turn, and the step that follows each.
+    type Report = fn(&mut World, &str);
+    let (good, bad): (Report, Report) = (World::succeed, World::fail);
+    for (rollback, turns) in [
+        (false, vec![(good, "b", "c2"), (good, "c", "-a")]),
+        (false, vec![(bad, "b", ""), (good, "b", "")]),
+        (false, vec![(good, "b", "c2"), (bad, "c", "")]),
+        (
+            true,
+            vec![(bad, "b", "b1"), (good, "b", "c1"), (good, "c", "-a")],
+        ),
+        (
+            true,
+            vec![(bad, "b", "b1"), (good, "b", "c1"), (bad, "c", "")],
+        ),
+    ] {
+        let canary = json!({"mandatoryDecisionGroups": [{"groupName": "canary"}]});
+        let mut world = World::settled("aB", progressive(canary));
+        if rollback {
+            world.roll_back_automatically();
+        }
+        world.release("2");
+        deselect(&mut world, "a");
+        world.join("c");
+        world.label("b", "canary", "false");
+        assert_eq!(world.idle(), Phase::Blocked);
+        assert!(world.rollout().message.contains("canary matches none"));
+        world.label("b", "canary", "true");
+        assert_eq!(world.step(), "b2");
+        for (report, name, expected) in turns {
+            report(&mut world, name);
+            assert_eq!(world.step(), expected, "{rollback} {name}");
+        }
+    }
 }

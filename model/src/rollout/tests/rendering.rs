@@ -148,6 +148,35 @@ fn a_diff_shows_that_a_secret_changes_and_never_how() {
 }
 
 #[test]
+fn a_diff_hides_the_values_of_a_mistyped_secret() {
+    for (api_version, kind, field, value) in [
+        ("v1", "Secret", "stringdata", json!({"p": "hunter"})),
+        ("v1", "Secret", "x", json!([{"p": "hunter"}])),
+        ("v1", "Secret", "type", json!({"p": "hunter"})),
+        ("v1", "secret", "data", json!({"p": "hunter"})),
+        ("core/v1", "Secret", "data", json!("hunter")),
+        ("v1", "Secert", "stringData", json!({"p": "hunter"})),
+    ] {
+        let metadata = json!({"name": "db", "labels": {"app": "shop"}});
+        let secret =
+            json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, field: value});
+        let spec = typed(json!({"workload": {"manifests": [secret]}}));
+        let (added, removed) = (
+            differences(None, Some(&spec)),
+            differences(Some(&spec), None),
+        );
+        assert_eq!(
+            (&added[0].before, &added[0].after["metadata"]),
+            (&Value::Null, &metadata)
+        );
+        assert!(
+            !json!([added, removed]).to_string().contains("hunter"),
+            "{kind} {field}"
+        );
+    }
+}
+
+#[test]
 fn validation_names_the_field() {
     let strategy =
         |strategy: Value| json!({"placementRefs": [{"name": "p", "rolloutStrategy": strategy}]});

@@ -146,3 +146,58 @@ fn history_is_bounded_and_keeps_the_last_good_revision() {
         (vec![1, 7, 8, 9], Some(1))
     );
 }
+
+#[test]
+fn a_revision_is_proven_only_by_a_cluster_that_it_changes() {
+    for (verdict, step, last_good) in [(Failed, "c1", 1), (Healthy, "", 2)] {
+        let mut world = World::settled("Abc", canary_first());
+        world.roll_back_automatically();
+        world.label("c", "size", "big");
+        world.set_reachable("c", false);
+        world.spec.roadstead.overrides = typed(json!([{
+            "clusterSelector": {"labelSelector": {"matchLabels": {"size": "big"}}},
+            "patches": [{"merge": {"data": {"replicas": "9"}}}],
+        }]));
+        world.join("d");
+        world.settle();
+        assert_eq!(
+            (world.rollout().phase, world.rollout().last_good_revision),
+            (Phase::Complete, Some(1))
+        );
+        world.set_reachable("c", true);
+        assert_eq!(world.step(), "c2");
+        world.report("c", verdict, "Reason");
+        assert_eq!(world.step(), step);
+        assert_eq!(world.rollout().last_good_revision, Some(last_good));
+    }
+}
+
+#[test]
+fn a_late_failure_past_the_limit_is_not_complete() {
+    for (limit, phase, exceeded) in [(0, Phase::Blocked, true), (1, Phase::Complete, false)] {
+        let mut world = World::settled("a", progressive(json!({"maxFailures": limit})));
+        world.join("b");
+        assert_eq!(world.step(), "b1");
+        world.fail("b");
+        assert_eq!(
+            (world.idle(), world.rollout().max_failures_exceeded),
+            (phase, exceeded)
+        );
+    }
+}
+
+#[test]
+fn a_canary_that_loses_its_pods_for_no_named_cause_fails_in_the_end() {
+    for (state, expected) in [(Progressing, "a1"), (Unknown, "")] {
+        let mut world = World::settled("Abc", canary_first());
+        world.roll_back_automatically();
+        world.release("2");
+        world.step();
+        world.succeed("a");
+        assert_eq!(world.step(), "b2");
+        world.succeed("b");
+        world.report("a", state, "PodsNotAvailable");
+        assert_eq!(world.step_after(600), "");
+        assert_eq!(world.step_after(1), expected, "{state}");
+    }
+}

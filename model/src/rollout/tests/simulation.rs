@@ -242,6 +242,13 @@ impl Simulation {
                 Action::Remove { cluster } => {
                     assert!(unchosen.contains(cluster), "{cluster} is wanted");
                     assert!(
+                        rollout
+                            .failure
+                            .as_ref()
+                            .is_none_or(|f| f.rolled_back_to.is_some()),
+                        "{cluster} lost its work to a failed rollout"
+                    );
+                    assert!(
                         unchosen.len() * 2 <= live || self.confirmed.contains(cluster),
                         "an unconfirmed mass removal"
                     );
