@@ -151,7 +151,11 @@ pub fn published_health(reported: &Health, circumstances: &Circumstances) -> Hea
         Reachability::Unreachable { last_contact, .. } => last_contact,
         Reachability::NotJoined => None,
     };
-    let message = outage(last_contact);
+    let message = format!(
+        "{}; last known to be {}",
+        outage(last_contact),
+        standing.state
+    );
     let since = reachability.since().or(standing.since);
     Health {
         last_known: Some(LastKnown {
