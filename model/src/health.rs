@@ -6,7 +6,10 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::meta::{ConditionStatus, is_default};
+use crate::{
+    batch::JobReport,
+    meta::{ConditionStatus, is_default},
+};
 
 /// The reasons for [`HealthState::Unknown`].
 pub mod unknown {
@@ -128,6 +131,9 @@ pub struct Health {
     /// While the cluster is unreachable, the verdict that stood before.
     #[serde(skip_serializing_if = "is_default")]
     pub last_known: Option<LastKnown>,
+    /// On a work with `spec.roadstead.job`: how the job is going.
+    #[serde(skip_serializing_if = "is_default")]
+    pub job: Option<Box<JobReport>>,
 }
 
 /// The verdict that stood when a cluster was lost.

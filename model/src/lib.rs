@@ -5,6 +5,7 @@
 
 pub mod access_token;
 pub mod assess;
+pub mod batch;
 pub mod budget;
 pub mod builtin;
 pub mod canonical;

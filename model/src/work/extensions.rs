@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ResourceIdentifier;
 use crate::{
+    batch::JobRun,
     health::HealthState,
     health_probe::Probe,
     meta::{is_default, null_as_default},
@@ -25,6 +26,9 @@ pub struct WorkExtensions {
         deserialize_with = "null_as_default"
     )]
     pub objects: Vec<ObjectConfig>,
+    /// Set by the hub on the works that it makes for AppWrappers.
+    #[serde(skip_serializing_if = "is_default")]
+    pub job: Option<JobRun>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

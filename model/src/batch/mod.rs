@@ -1,0 +1,74 @@
+//! Queueing batch jobs across clusters.
+//!
+//! ```text
+//! AppWrapper ─▶ Terms ─▶ Planner ─▶ Step ─▶ a work with a JobRun ─▶ agent
+//!        Queue, Capacity ──▲ ▲────────────────── JobReport ◀──────────┘
+//! ```
+//!
+//! A wrapper's status is the only record of its booking, and it is written in one commit with the
+//! work. Each admission makes a work of its own, which creates its objects at most once.
+
+mod capacity;
+mod constraints;
+mod demand;
+pub mod forms;
+mod lifecycle;
+mod planner;
+mod policy;
+mod queue;
+pub mod render;
+mod resources;
+mod room;
+mod run;
+mod status;
+mod templates;
+mod terms;
+#[cfg(test)]
+mod tests;
+mod validate;
+mod wrapper;
+
+use jiff::{SignedDuration, Timestamp};
+
+pub use self::{
+    capacity::*,
+    demand::pod_request,
+    lifecycle::{Action, Contact, Job, WorkView},
+    planner::{Id, Planner, Step, Watches},
+    policy::Policy,
+    queue::*,
+    resources::Resources,
+    run::*,
+    status::*,
+    terms::{KindName, Needs, Terms},
+    validate::{validate, validate_queue},
+    wrapper::*,
+};
+use crate::meta::Resource;
+
+pub type AppWrapper = Resource<WrapperSpec, WrapperStatus>;
+pub type Queue = Resource<QueueSpec, QueueStatus>;
+
+pub const KIND: &str = "AppWrapper";
+pub const MCAD_GROUP: &str = "mcad.ibm.com";
+pub const CODEFLARE_GROUP: &str = "workload.codeflare.dev";
+
+/// On a wrapper: the queue that it asks for.
+pub const QUEUE_LABEL: &str = "roadstead.dev/queue";
+/// On a job's pods: the attempt that they belong to.
+pub const JOB_LABEL: &str = "roadstead.dev/job";
+/// On a wrapper: the number of the attempt to give up for one on another cluster.
+pub const MOVE_ANNOTATION: &str = "roadstead.dev/move-attempt";
+/// Keeps a deleted wrapper, and so its booking, until its pods are gone.
+pub const FINALIZER: &str = "roadstead.dev/job-cleanup";
+
+fn after(time: Timestamp, seconds: u32) -> Timestamp {
+    let later = time.checked_add(SignedDuration::from_secs(seconds.into()));
+    later.unwrap_or(Timestamp::MAX)
+}
+
+/// `first`, then twice as much for each further time, up to `most`.
+fn doubled(first: u32, times: u32, most: u32) -> u32 {
+    let factor = 2_u32.saturating_pow(times.saturating_sub(1));
+    first.saturating_mul(factor).min(most)
+}
