@@ -1,6 +1,7 @@
 //! The Roadstead agent.
 
 mod backoff;
+mod capacity;
 pub mod cluster;
 pub mod complaint;
 pub mod daemon;

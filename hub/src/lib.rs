@@ -16,6 +16,7 @@ pub mod options;
 pub mod pki;
 pub mod planners;
 pub mod provided_certificate;
+mod queueing;
 pub mod random;
 pub mod registry;
 pub mod republish;

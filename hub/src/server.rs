@@ -22,6 +22,7 @@ use crate::{
     options::{Options, public_url},
     pki::{self, Authority},
     planners::{Explain, Planners, PreviewSet},
+    queueing,
     registry::Registry,
     republish,
     store::{KEY_FILE, Store},
@@ -118,6 +119,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
     }
     tasks.spawn(expiry::run(registry.clone()));
     tasks.spawn(planners.run());
+    tasks.spawn(queueing::run(registry.clone(), agents.clone()));
     tasks.spawn(events::run(registry));
 
     let kubeconfig = dir.join(admin_kubeconfig::FILE_NAME);

@@ -57,7 +57,7 @@ fn identifier(text: String, field: &'static str) -> Result<String, Error> {
 }
 
 /// Keeps only the place, because serde's message can quote a value.
-fn json_error(field: &'static str, error: &serde_json::Error) -> Error {
+pub(crate) fn json_error(field: &'static str, error: &serde_json::Error) -> Error {
     Error::Json {
         field,
         line: error.line(),

@@ -1,6 +1,7 @@
 //! Roadstead's gRPC protocols, and their conversions to and from the model.
 
 pub mod agent;
+mod capacity;
 pub mod health;
 mod time;
 

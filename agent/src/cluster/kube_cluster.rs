@@ -165,6 +165,10 @@ impl Cluster for KubeCluster {
                     Some(("application/merge-patch+json", body)),
                 )
             }
+            Verb::DeleteNow { uid } => {
+                delete_options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
+                (Method::DELETE, object, Some((JSON, &delete_options)))
+            }
             Verb::Delete { uid } => {
                 delete_options =
                     json!({"propagationPolicy": "Background", "preconditions": {"uid": uid}});

@@ -68,6 +68,10 @@ pub enum Verb<'a> {
     Delete {
         uid: &'a str,
     },
+    /// With no grace period.
+    DeleteNow {
+        uid: &'a str,
+    },
 }
 
 pub struct Reply {

@@ -191,7 +191,7 @@ pub fn disposal(
         Disposal::Orphan
     } else if is_suspended(object) {
         Disposal::Suspended
-    } else if !others.is_empty() {
+    } else if !others.is_empty() && !item.exclusive {
         Disposal::HandOver
     } else if is_terminating(object) {
         Disposal::AwaitDeletion

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use roadstead_model::{
     assess::{self, Assessment},
+    batch::JobRun,
     health::Health,
     health_probe::Probe,
     meta::{Condition, find_condition},
@@ -148,7 +149,13 @@ fn draw(
         declares_status: Some(target.declares_status),
         custom,
     };
-    let assessment = assess::assess(&subject, &pass.plan.settings(target));
+    let mut assessment = assess::assess(&subject, &pass.plan.settings(target));
+    let mut ruled = None;
+    if let Some(job) = pass.plan.job() {
+        ruled = job.judge(target.ordinal, object, &assessment.health);
+        assessment.health = ruled.clone().unwrap_or(assessment.health);
+        assessment.feedback.extend(JobRun::feedback(object));
+    }
     // A user's probe that never says "ended" must not make a finished Job run again.
     let built_in_end = || {
         Some(probe::judge(&Subject {
@@ -171,7 +178,13 @@ fn draw(
         ),
         // From the probe alone: empty feedback must not make a finished Job run again.
         outcome: (can_end || complete_by_rule)
-            .then(|| decide::outcome(can_end, &probe::judge(&subject), complete_by_rule))
+            .then(|| {
+                decide::outcome(
+                    can_end,
+                    &ruled.unwrap_or_else(|| probe::judge(&subject)),
+                    complete_by_rule,
+                )
+            })
             .flatten()
             .or(built_in_end),
         assessment,

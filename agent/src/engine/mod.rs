@@ -15,6 +15,8 @@ mod evidence;
 mod fields;
 mod fight;
 mod hooks;
+mod job;
+mod launch;
 mod leave;
 mod order;
 mod outbox;
@@ -103,6 +105,18 @@ pub struct Engine {
 }
 
 impl Engine {
+    pub(crate) fn observer(&self) -> &Observer {
+        &self.shared.observer
+    }
+
+    pub(crate) fn discovery(&self) -> &Discovery {
+        &self.shared.discovery
+    }
+
+    pub(crate) fn is_narrowed(&self) -> bool {
+        !self.shared.settings.only_namespaces.is_empty()
+    }
+
     /// Loads the ledger. Nothing is written before [`Self::begin`].
     pub async fn start(
         cluster: Arc<dyn Cluster>,

@@ -139,6 +139,14 @@ async fn resolve(pass: &Pass<'_>, ordinal: usize, failures: u32) -> Result<Targe
         Err(Problem::Invalid(format!(
             "a {kind} needs metadata.namespace; set it, or apply with --target-namespace"
         )))
+    } else if pass
+        .plan
+        .job()
+        .is_some_and(|job| job.namespace != target.id.namespace)
+    {
+        Err(Problem::Invalid(
+            "a job holds only namespaced objects, in its own namespace".into(),
+        ))
     } else if !allowed.is_empty() && !allowed.contains(&target.id.namespace) {
         Err(Problem::Invalid(format!(
             "this agent manages only objects in the namespaces {}",

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use roadstead_model::{
+    batch::JobRun,
     canonical,
     health::HealthState,
     helm::{self, Hook},
@@ -93,6 +94,10 @@ impl Plan {
         &self.spec.workload.manifests
     }
 
+    pub fn job(&self) -> Option<&JobRun> {
+        self.spec.roadstead.job.as_ref()
+    }
+
     pub fn settings(&self, target: &Target) -> ObjectSettings<'_> {
         self.spec.settings_for(&target.id)
     }
@@ -134,10 +139,12 @@ impl Plan {
             version: identity.version.into(),
             kind: identity.kind.into(),
             declares_status: resource_type.declares_status,
-            strategy: settings.strategy,
+            strategy: self
+                .job()
+                .map_or(settings.strategy, |_| StrategyType::CreateOnly),
             manager,
             keep,
-            runs_once: probe::runs_once(manifest),
+            runs_once: self.job().is_some() || probe::runs_once(manifest),
             finished_elsewhere: settings
                 .finished
                 .filter(|finished| finished.run_digest == run_digest)
@@ -238,6 +245,7 @@ impl Plan {
             item.version.clone_from(&target.version);
             item.kind.clone_from(&target.kind);
             item.wanted = Some(target.digest.clone());
+            item.exclusive = self.job().is_some();
             item.keep = target.keep || (item.keep && self.executor.is_some());
             item.withheld_ttl = body::withheld_ttl(&self.manifests()[target.ordinal]);
             if target.strategy != StrategyType::ReadOnly && !item.managers.contains(&target.manager)

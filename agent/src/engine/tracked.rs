@@ -12,6 +12,7 @@ use super::{
     evidence::{Evidence, Verdict},
     fields,
     fight::Fight,
+    launch,
     pass::Pass,
     plan::Target,
     write::{Failure, NotWritten, Writer},
@@ -92,7 +93,14 @@ impl Tracked {
 
     /// Judges what the watch shows, and records an outcome the moment there is one.
     pub fn look(&mut self, pass: &Pass) -> (Seen, Option<Arc<Verdict>>) {
-        let seen = self.watch.seen();
+        let mut seen = self.watch.seen();
+        // Another's object of the same name says nothing about a job.
+        if let Seen::Present(live) | Seen::Absent { last: Some(live) } = &seen
+            && pass.plan.job().is_some()
+            && pass.item(&self.target.id).uid.as_ref() != Some(&live.uid)
+        {
+            seen = Seen::Absent { last: None };
+        }
         let (Seen::Present(live) | Seen::Absent { last: Some(live) }) = &seen else {
             self.evidence.clear();
             return (seen, None);
@@ -197,7 +205,14 @@ impl Tracked {
                 .learn(writer.start_ttl(decide::uid_of(live)).await?);
             return Ok(Progress::Finished);
         }
-        if let Step::WriteIfPresent(health) = &step {
+        if pass.plan.job().is_some() {
+            if live.is_none() {
+                live = launch::obtain(pass, &self.target, false).await?;
+            }
+            if live.is_none() {
+                return Ok(Progress::Finished);
+            }
+        } else if let Step::WriteIfPresent(health) = &step {
             live = writer.get().await?;
             if live.is_none() {
                 let outcome = RunOutcome {

@@ -21,6 +21,8 @@ use super::{
     Shared,
     dispose::{self, Disposer, Remaining},
     hooks::Hooks,
+    job::{self, JobWatch},
+    launch,
     pass::{OBJECTS_AT_ONCE, Pass},
     place::{self, Slot},
     plan::Plan,
@@ -105,6 +107,7 @@ struct State {
     slots: Vec<Slot>,
     hooks: Hooks,
     disposer: Disposer,
+    job: JobWatch,
     /// The ending for which the claims were last reviewed.
     reviewed: Option<Option<Ending>>,
     intent_stored: bool,
@@ -121,6 +124,7 @@ impl State {
                 .collect(),
             hooks,
             disposer: Disposer::default(),
+            job: JobWatch::default(),
             reviewed: None,
             intent_stored: false,
             ledger_retry: Retry::default(),
@@ -129,13 +133,15 @@ impl State {
 
     async fn pass(&mut self, pass: &Pass<'_>) {
         let (probes, _) = pass.shared.outbox.probes();
-        if self.reviewed.replace(pass.ending) != Some(pass.ending) {
+        let ending = pass.ending.or(self.job.stopping.then_some(Ending::Delete));
+        if self.reviewed.replace(ending) != Some(ending) {
             pass.shared
                 .ledger
-                .edit(|books| pass.plan.review_claims(books, pass.ending));
+                .edit(|books| pass.plan.review_claims(books, ending));
             self.intent_stored = false;
         }
         let status = match pass.ending {
+            None if self.job.stopping => Some(self.stop_job(pass).await),
             None => self.keep_up(pass).await,
             Some(_) => self.wind_down(pass).await,
         };
@@ -187,7 +193,10 @@ impl State {
         {
             gate = Gate::Hooks;
         }
-        self.converge(pass, &gate, false).await;
+        match pass.plan.job() {
+            Some(job) => launch::converge(pass, job, &mut self.slots, &gate).await,
+            None => self.converge(pass, &gate, false).await,
+        }
         let unborn = self.unborn(pass);
         let remaining = self.disposer.run(pass, holdup(&gate), &unborn).await;
         let is_applied = |(ordinal, slot): (usize, &mut Slot)| {
@@ -210,7 +219,8 @@ impl State {
         {
             self.hooks.mark_installed(pass);
         }
-        let mut status = self.status(pass, &remaining)?;
+        let status = self.status(pass, &remaining)?;
+        let mut status = self.job.report(pass, &mut self.slots, status)?;
         // After a crash this generation would be forgotten, so it cannot be called good yet.
         if let Gate::Unstored(cause) = gate {
             status.health = Health {
@@ -307,6 +317,17 @@ impl State {
         Some(status)
     }
 
+    /// Removes a job's objects, and keeps the work so that the hub hears when that is done.
+    async fn stop_job(&mut self, pass: &Pass<'_>) -> WorkStatus {
+        let (gate, generation) = (self.gate(pass).await, pass.plan.version.generation);
+        let remaining = self.disposer.run(pass, holdup(&gate), &[]).await;
+        let left = match remaining.first() {
+            Some(worst) => Some(work_health(&remaining, worst, generation)),
+            None => self.job.lingering(pass).await,
+        };
+        job::stop_status(left, generation)
+    }
+
     async fn wind_down(&mut self, pass: &Pass<'_>) -> Option<WorkStatus> {
         let (version, ledger) = (&pass.plan.version, &pass.shared.ledger);
         self.slots
@@ -315,6 +336,12 @@ impl State {
             .for_each(|tracked| tracked.evidence.clear());
         let gate = self.gate(pass).await;
         let remaining = self.disposer.run(pass, holdup(&gate), &[]).await;
+        if remaining.is_empty()
+            && pass.ending == Some(Ending::Delete)
+            && let Some(left) = self.job.lingering(pass).await
+        {
+            return Some(job::stop_status(Some(left), version.generation));
+        }
         if ledger.edit(|books| books.forget(&version.name, &version.uid)) {
             // If this fails, the work comes back after a crash, already ending, and goes again.
             let _ = pass.store().await;

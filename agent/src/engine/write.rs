@@ -134,6 +134,13 @@ impl Writer<'_> {
                 .map_err(Failure::new)?;
         }
         let (item, others) = (pass.item(&target.id), pass.other_claims(&target.id));
+        if let Some(job) = others
+            .iter()
+            .find(|claim| claim.item.exclusive)
+            .filter(|_| !item.exclusive)
+        {
+            return Err(Failure::new(format!("it belongs to the job of work {}", job.work)).into());
+        }
         let standing = Standing {
             target,
             item: &item,

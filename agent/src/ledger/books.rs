@@ -185,7 +185,9 @@ impl Books {
                 item: self.item(other, id).filter(|item| item.may_own())?.clone(),
             })
         };
-        others.filter_map(claim).collect()
+        // A job that has not created the object never comes to own one that exists.
+        let counts = |claim: &Claim| !claim.item.exclusive || claim.item.uid.is_some();
+        others.filter_map(claim).filter(counts).collect()
     }
 
     /// The claims on objects that would go with `container`.

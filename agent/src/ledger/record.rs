@@ -57,6 +57,9 @@ pub struct Item {
     /// The object outlives the claim.
     #[serde(skip_serializing_if = "is_default")]
     pub keep: bool,
+    /// A job's, which is never shared.
+    #[serde(skip_serializing_if = "is_default")]
+    pub exclusive: bool,
     /// A Namespace or CRD whose deletion could take objects with it that are not ours to delete:
     /// it was there before any work, or an object in it has been orphaned.
     #[serde(skip_serializing_if = "is_default")]

@@ -5,6 +5,7 @@ use std::{convert::Infallible, time::Duration};
 use futures::StreamExt;
 use jiff::Timestamp;
 use roadstead_model::{
+    batch::{CapacityReport, CapacityWatch},
     capability,
     link::{Delivery, WorkHeader},
 };
@@ -15,12 +16,16 @@ use roadstead_proto::{
     },
     to_timestamp,
 };
-use tokio::{sync::mpsc, time::timeout};
+use tokio::{
+    sync::{mpsc, watch},
+    time::timeout,
+};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
 use super::{Credentials, Error, GREETING_DEADLINE, Link, dial::HubClient};
 use crate::{
+    capacity,
     engine::{Update, Updates},
     survey::Sight,
 };
@@ -114,8 +119,11 @@ impl Stream {
 
     /// The two directions run apart, so that neither end can block the other by not reading.
     pub async fn run(mut self, link: &Link<'_>) -> Error {
+        let (requests, requested) = watch::channel(CapacityWatch::default());
+        let report = |report: CapacityReport| send(&self.queue, Up::Capacity((&report).into()));
         let Err(error) = tokio::select! {
-            ended = listen(&mut self.incoming, &self.queue, link) => ended,
+            ended = listen(&mut self.incoming, &self.queue, link, &requests) => ended,
+            never = capacity::report(link.engine, requested, report) => match never {},
             never = speak(&self.queue, self.updates, link, self.period) => match never {},
         };
         error
@@ -126,6 +134,7 @@ async fn listen(
     incoming: &mut Streaming<HubMessage>,
     queue: &Queue,
     link: &Link<'_>,
+    capacity: &watch::Sender<CapacityWatch>,
 ) -> Result<Infallible, Error> {
     let engine = link.engine;
     loop {
@@ -146,6 +155,7 @@ async fn listen(
                 };
                 send(queue, Up::Fetched(fetched)).await;
             }
+            Some(Down::WatchCapacity(request)) => _ = capacity.send_replace(request.into()),
             Some(Down::CaughtUp(_)) => engine.begin(),
             Some(Down::Heartbeat(_) | Down::Welcome(_)) | None => {}
         }

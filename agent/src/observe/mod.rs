@@ -146,6 +146,18 @@ impl ObjectWatch {
 pub struct SetWatch(Subscription);
 
 impl SetWatch {
+    /// As [`Self::all`], but `None` before the first list, and an error while the watch is refused.
+    pub fn listed(&self) -> Option<Result<Vec<Arc<Live>>, String>> {
+        self.0
+            .running
+            .watch
+            .read(|cache| match cache.get(&Key::default()) {
+                Seen::NotYet => None,
+                Seen::Refused(why) => Some(Err(why)),
+                _ => Some(Ok(cache.all())),
+            })
+    }
+
     pub fn all(&self) -> Vec<Arc<Live>> {
         self.0.running.watch.read(cache::Cache::all)
     }

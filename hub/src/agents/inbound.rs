@@ -143,6 +143,9 @@ fn hear(agents: &Agents, seat: &Seat, session: &Session, message: Up) -> Result<
         Up::ClusterInfo(info) => {
             seat.note(session, |contact| contact.facts.info = Some(confine(info)))
         }
+        Up::Capacity(report) => agents
+            .capacities
+            .hear(session.cluster(), report.try_into()?)?,
         Up::Fetched(fetched) => session.answer(fetched),
         Up::Hello(_) | Up::Inventory(_) | Up::Report(_) | Up::Removed(_) => {}
     }

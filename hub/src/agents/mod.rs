@@ -9,6 +9,7 @@
 //! A session is told only the names of the works that changed, and reads their latest state when
 //! it gets to them. So a slow agent has no growing queue, and delays nobody else.
 
+mod capacity;
 mod contact;
 mod difference;
 mod dispatch;
@@ -84,6 +85,7 @@ pub struct Agents {
     shared_token_turn: tokio::sync::Mutex<()>,
     /// Kept apart from the seats, so that it can be read while a view of the store is held.
     in_step: watch::Sender<HashSet<String>>,
+    capacities: capacity::Capacities,
 }
 
 impl Agents {
@@ -104,6 +106,7 @@ impl Agents {
             seats: Mutex::default(),
             shared_token_turn: tokio::sync::Mutex::default(),
             in_step: watch::Sender::default(),
+            capacities: capacity::Capacities::default(),
         });
         agents.spawn(dispatch::run(agents.clone(), agents.store().subscribe()));
         agents

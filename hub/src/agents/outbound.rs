@@ -60,6 +60,9 @@ impl<'a> Outbound<'a> {
             probes: Some(self.probes()),
         };
         self.session.send(Down::Welcome(welcome)).await?;
+        if self.agents.capacities.start_again(self.session.cluster()) {
+            self.session.mark(|todo| todo.capacity = true);
+        }
         self.reconcile(self.every_work()).await?;
         self.show_unclaimed();
         self.session.send(Down::CaughtUp(wire::CaughtUp {})).await?;
@@ -70,6 +73,12 @@ impl<'a> Outbound<'a> {
             let todo = self.session.next_todo().await;
             if todo.probes {
                 self.session.send(Down::Probes(self.probes())).await?;
+            }
+            if todo.capacity {
+                let request = self.agents.capacities.request(self.session.cluster());
+                self.session
+                    .send(Down::WatchCapacity(request.into()))
+                    .await?;
             }
             let works = if todo.every_work {
                 self.every_work()

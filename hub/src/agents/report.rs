@@ -44,6 +44,10 @@ fn confine(mut report: Report) -> Report {
     health.last_known = None;
     work::cut(&mut health.reason, REASON_BYTES);
     work::cut(&mut health.message, MESSAGE_BYTES);
+    if let Some(job) = &mut health.job {
+        work::cut(&mut job.cause.reason, REASON_BYTES);
+        work::cut(&mut job.cause.message, MESSAGE_BYTES);
+    }
     report
 }
 

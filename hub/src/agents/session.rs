@@ -35,6 +35,7 @@ pub struct Todo {
     pub works: BTreeSet<String>,
     pub every_work: bool,
     pub probes: bool,
+    pub capacity: bool,
 }
 
 pub struct Session {

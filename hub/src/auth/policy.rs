@@ -58,6 +58,9 @@ fn rule(resource: &str) -> (Domain, Needs, Needs) {
         "manifestworkreplicasets" | "rolloutrevisions" | "placements" | "placementdecisions" => {
             (Domain::Tenant, VIEWER, EDITOR)
         }
+        "appwrappers" => (Domain::Tenant, VIEWER, EDITOR),
+        // A queue hands clusters, and an executor's rights on them, to its namespaces.
+        "queues" => (Domain::Hub, whole_hub(Role::Viewer), HUB_ADMIN),
         // A binding hands a set's clusters to all of a tenant's editors.
         BINDINGS => (
             Domain::Tenant,

@@ -28,6 +28,8 @@ const TABLE: &str = "
     placementdecisions               ve -- -- ve ve ve
     manifestworkreplicasets          ve -- -- ve ve ve
     rolloutrevisions                 ve -- -- ve ve ve
+    appwrappers                      ve -- -- ve ve ve
+    queues                           va -- -- -- -- --
     events                           ve v- v- v- v- v-
     healthprobes                     ve -- -- -- -- --
     jointokens                       aa -- -- -- -- --

@@ -3,6 +3,7 @@
 //! To add one, implement [`Kind`] in a file of its own and list it in [`Kinds::all`].
 
 mod access_token;
+mod batch;
 mod cluster;
 mod cluster_set;
 mod erased;
@@ -30,6 +31,7 @@ use serde_json::Value;
 pub(crate) use self::typed::{parse_stored, to_json};
 pub use self::{
     access_token::AccessTokens,
+    batch::{Queues, Wrappers},
     cluster::Clusters,
     cluster_set::{Bindings, ClusterSets},
     erased::{Admitted, AnyKind, Proposal},
@@ -241,6 +243,8 @@ impl Kinds {
             .with(ClusterSets)
             .with(Bindings)
             .with(Scores)
+            .with(Wrappers)
+            .with(Queues)
     }
 
     pub fn with(mut self, kind: impl Kind) -> Self {

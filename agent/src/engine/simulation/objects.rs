@@ -157,14 +157,19 @@ impl Objects {
         let created = live.is_none();
         let object = match (verb, &live) {
             (Verb::Get, Some(live)) => live.clone(),
-            (Verb::Get | Verb::MergePatch { .. } | Verb::Delete { .. }, None) => {
+            (
+                Verb::Get | Verb::MergePatch { .. } | Verb::Delete { .. } | Verb::DeleteNow { .. },
+                None,
+            ) => {
                 return Err(refusal(404, &id.name));
             }
             (Verb::Create { .. }, Some(_)) => return Err(refusal(409, &id.name)),
-            (Verb::Delete { uid }, Some(live)) if live["metadata"]["uid"] != uid => {
+            (Verb::Delete { uid } | Verb::DeleteNow { uid }, Some(live))
+                if live["metadata"]["uid"] != uid =>
+            {
                 return Err(refusal(409, &id.name));
             }
-            (Verb::Delete { .. }, Some(_)) => {
+            (Verb::Delete { .. } | Verb::DeleteNow { .. }, Some(_)) => {
                 self.delete(id);
                 json!({"kind": "Status"})
             }

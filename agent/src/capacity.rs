@@ -1,0 +1,218 @@
+//! Reports what is free on each node, and which kinds are served, for as long as the hub asks.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    convert::Infallible,
+    sync::Arc,
+    time::Duration,
+};
+
+use roadstead_model::{
+    batch::{Capacity, CapacityReport, CapacityWatch, KindName, Node, Occupant},
+    builtin, canonical,
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, sleep, sleep_until},
+};
+
+use crate::{
+    backoff::Retry,
+    cluster::Query,
+    engine::Engine,
+    observe::{Live, SetWatch},
+};
+
+/// After each look the agent rests as long as it took, up to this, so that a busy cluster's
+/// changes are reported in batches.
+const LONGEST_REST: Duration = Duration::from_secs(1);
+
+pub async fn report<Sent: Future<Output = ()>>(
+    engine: &Engine,
+    mut requests: watch::Receiver<CapacityWatch>,
+    send: impl Fn(CapacityReport) -> Sent,
+) -> Infallible {
+    let wake = Arc::new(Notify::new());
+    let mut current: Option<Lookout> = None;
+    loop {
+        let request = requests.borrow_and_update().clone();
+        current.take_if(|lookout| lookout.epoch != request.epoch);
+        let mut retry_at = None;
+        if request.epoch != 0 {
+            let lookout = current.get_or_insert_with(|| Lookout::new(engine, request.epoch, &wake));
+            lookout.kinds.check(engine, &request.kinds, &wake).await;
+            retry_at = lookout.kinds.retry.at;
+            let started = Instant::now();
+            let reports = lookout.news();
+            let took = started.elapsed();
+            for report in reports {
+                send(report).await;
+            }
+            sleep(took.min(LONGEST_REST)).await;
+        }
+        tokio::select! {
+            Ok(()) = requests.changed() => {}
+            () = wake.notified() => {}
+            () = sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => {}
+        }
+    }
+}
+
+struct Lookout {
+    epoch: u64,
+    /// Of nodes and pods. A narrowed agent has no right to either.
+    watches: Option<[SetWatch; 2]>,
+    nodes: Parsed<Node>,
+    pods: Parsed<Occupant>,
+    kinds: Kinds,
+    sent: Option<Capacity>,
+}
+
+/// What the watch keeps of an object.
+fn digest(object: &Value, digest: &impl serde::Serialize) -> Value {
+    json!({"metadata": {"uid": object["metadata"]["uid"]}, "digest": canonical::to_value(digest)})
+}
+
+impl Lookout {
+    fn new(engine: &Engine, epoch: u64, wake: &Arc<Notify>) -> Self {
+        let watches = (!engine.is_narrowed()).then(|| {
+            let bound = Query {
+                field_selector: "spec.nodeName!=".into(),
+                ..Query::core("pods", "Pod", "")
+            };
+            let (nodes, observer) = (Query::core("nodes", "Node", ""), engine.observer());
+            [
+                observer.follow_all(nodes, Some(|node| digest(node, &Node::of(node))), wake),
+                observer.follow_all(bound, Some(|pod| digest(pod, &Occupant::of(pod))), wake),
+            ]
+        });
+        Self {
+            epoch,
+            watches,
+            nodes: Parsed::default(),
+            pods: Parsed::default(),
+            kinds: Kinds::default(),
+            sent: None,
+        }
+    }
+
+    /// Nothing until both watches have listed, or while nothing has changed.
+    fn news(&mut self) -> Vec<CapacityReport> {
+        let mut capacity = Capacity {
+            kinds: self.kinds.served.clone(),
+            ..Capacity::default()
+        };
+        match self
+            .watches
+            .as_ref()
+            .map(|watches| watches.each_ref().map(SetWatch::listed))
+        {
+            None => capacity.blind = Some("it manages only some namespaces".into()),
+            Some([None, _] | [_, None]) => return Vec::new(),
+            Some([Some(Err(why)), _] | [_, Some(Err(why))]) => capacity.blind = Some(why),
+            Some([Some(Ok(nodes)), Some(Ok(pods))]) => {
+                let nodes = self
+                    .nodes
+                    .update(nodes)
+                    .map(|node| (node.name.clone(), node.clone()));
+                let mut nodes: HashMap<_, _> = nodes.collect();
+                for pod in self.pods.update(pods) {
+                    if let Some(node) = nodes.get_mut(&pod.node) {
+                        node.seat(pod);
+                    }
+                }
+                capacity.nodes = nodes
+                    .into_iter()
+                    .map(|(name, node)| (name, Arc::new(node)))
+                    .collect();
+            }
+        }
+        if self.sent.as_ref() == Some(&capacity) {
+            return Vec::new();
+        }
+        let reports = capacity.reports_since(&self.sent.take().unwrap_or_default(), self.epoch);
+        self.sent = Some(capacity);
+        reports
+    }
+}
+
+/// A watch's digests by UID, each parsed once.
+#[derive(Default)]
+struct Parsed<T>(HashMap<String, (Arc<Live>, T)>);
+
+impl<T: Default + for<'de> Deserialize<'de>> Parsed<T> {
+    fn update(&mut self, all: Vec<Arc<Live>>) -> impl Iterator<Item = &T> {
+        let mut before = std::mem::take(&mut self.0);
+        for live in all {
+            let (uid, parsed) = match before.remove_entry(&live.uid) {
+                Some((uid, (held, parsed))) if Arc::ptr_eq(&held, &live) => (uid, parsed),
+                _ => (
+                    live.uid.clone(),
+                    T::deserialize(&live.parse()["digest"]).unwrap_or_default(),
+                ),
+            };
+            self.0.insert(uid, (live, parsed));
+        }
+        self.0.values().map(|(_, parsed)| parsed)
+    }
+}
+
+#[derive(Default)]
+struct Kinds {
+    served: BTreeMap<KindName, bool>,
+    /// Followed only while a custom kind is missing, with what they were at the last check.
+    definitions: Option<(SetWatch, Vec<Arc<Live>>)>,
+    retry: Retry,
+}
+
+impl Kinds {
+    /// Asks about the kinds that are new, and again about missing ones when a CRD has changed.
+    /// Discovery lags behind CRDs and knows aggregated kinds too, so it is also asked with back-off.
+    async fn check(&mut self, engine: &Engine, wanted: &[KindName], wake: &Arc<Notify>) {
+        if let Some((watch, seen)) = &mut self.definitions {
+            let before = std::mem::replace(seen, watch.all());
+            if !before
+                .iter()
+                .map(Arc::as_ptr)
+                .eq(seen.iter().map(Arc::as_ptr))
+            {
+                self.retry.clear();
+            }
+        }
+        self.served.retain(|kind, _| wanted.contains(kind));
+        let (started, is_due) = (Instant::now(), self.retry.is_due());
+        let (mut lacks_any, mut lacks_custom) = (false, false);
+        for kind in wanted {
+            let (group, version) = kind.0.split_once('/').unwrap_or(("", &kind.0));
+            if self.served.get(kind).is_none_or(|served| !served && is_due) {
+                let found = engine
+                    .discovery()
+                    .find(group, version, &kind.1, started)
+                    .await;
+                let is_served = matches!(found, Ok(Some(found)) if found.namespaced);
+                self.served.insert(kind.clone(), is_served);
+            }
+            lacks_any |= !self.served[kind];
+            lacks_custom |= !self.served[kind] && !builtin::is_group(group);
+        }
+        match lacks_any {
+            false => self.retry.clear(),
+            true if is_due => self.retry.fail(Retry::RARELY),
+            true => {}
+        }
+        if !lacks_custom || engine.is_narrowed() {
+            self.definitions = None;
+        } else if self.definitions.is_none() {
+            let query = Query {
+                group: "apiextensions.k8s.io".into(),
+                ..Query::core("customresourcedefinitions", "CustomResourceDefinition", "")
+            };
+            let watch = engine
+                .observer()
+                .follow_all(query, Some(|crd| digest(crd, &())), wake);
+            self.definitions = Some((watch, Vec::new()));
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! What is free on the clusters that the queues have asked about. It lives only in memory.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use roadstead_model::{
+    batch::{Capacity, CapacityReport, CapacityWatch, KindName, Watches},
+    work::cut,
+};
+use tokio::sync::Notify;
+use tonic::Status;
+
+use super::Agents;
+
+/// Bounds on what an agent can put in the hub's memory.
+const MOST_NODES: usize = 20_000;
+const MOST_KINDS: usize = 2000;
+const TEXT_BYTES: usize = 512;
+
+#[derive(Default)]
+pub struct Capacities {
+    state: Mutex<State>,
+    woken: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    /// The clusters that are asked.
+    pictures: HashMap<String, Picture>,
+    kinds: BTreeSet<KindName>,
+    last_epoch: u64,
+    changed: BTreeSet<String>,
+}
+
+#[derive(Default)]
+struct Picture {
+    epoch: u64,
+    capacity: Arc<Capacity>,
+    /// No piece of it is outstanding.
+    is_whole: bool,
+}
+
+impl State {
+    fn begin_epoch(&mut self, cluster: &str) {
+        self.last_epoch += 1;
+        let picture = Picture {
+            epoch: self.last_epoch,
+            ..Picture::default()
+        };
+        self.pictures.insert(cluster.into(), picture);
+        self.changed.insert(cluster.into());
+    }
+}
+
+impl Capacities {
+    /// Resolves when [`Self::take_news`] may have some. Cancel-safe.
+    pub async fn changed(&self) {
+        self.woken.notified().await;
+    }
+
+    /// `None` is a cluster of which nothing is known any more.
+    pub fn take_news(&self) -> Vec<(String, Option<Arc<Capacity>>)> {
+        let mut state = self.state.lock();
+        let changed = std::mem::take(&mut state.changed).into_iter();
+        let news = changed.map(|cluster| {
+            let picture = state.pictures.get(&cluster).filter(|it| it.is_whole);
+            (cluster, picture.map(|picture| picture.capacity.clone()))
+        });
+        news.collect()
+    }
+
+    /// For a new stream, whose agent knows of no request. Returns whether there is one.
+    pub(super) fn start_again(&self, cluster: &str) -> bool {
+        let mut state = self.state.lock();
+        let is_asked = state.pictures.contains_key(cluster);
+        if is_asked {
+            state.begin_epoch(cluster);
+        }
+        is_asked
+    }
+
+    pub(super) fn request(&self, cluster: &str) -> CapacityWatch {
+        let state = self.state.lock();
+        let picture = state.pictures.get(cluster);
+        picture.map_or_else(CapacityWatch::default, |picture| CapacityWatch {
+            epoch: picture.epoch,
+            kinds: state.kinds.iter().cloned().collect(),
+        })
+    }
+
+    pub(super) fn hear(&self, cluster: &str, mut report: CapacityReport) -> Result<(), Status> {
+        let state = &mut *self.state.lock();
+        let Some(picture) = state
+            .pictures
+            .get_mut(cluster)
+            .filter(|it| it.epoch == report.epoch)
+        else {
+            return Ok(());
+        };
+        report.kinds.retain(|(kind, _)| state.kinds.contains(kind));
+        report.blind.iter_mut().for_each(|why| cut(why, TEXT_BYTES));
+        picture.is_whole = !report.more;
+        Arc::make_mut(&mut picture.capacity).apply(report);
+        if picture.capacity.nodes.len() > MOST_NODES {
+            state.begin_epoch(cluster);
+            return Err(Status::resource_exhausted(format!(
+                "the cluster is past the limit of {MOST_NODES} nodes"
+            )));
+        }
+        if picture.is_whole {
+            state.changed.insert(cluster.into());
+            self.woken.notify_one();
+        }
+        Ok(())
+    }
+
+    /// Returns the clusters whose request has changed.
+    fn ask(&self, Watches { clusters, kinds }: Watches) -> BTreeSet<String> {
+        let state = &mut *self.state.lock();
+        let ended = state
+            .pictures
+            .extract_if(|cluster, _| !clusters.contains(cluster));
+        let mut affected: BTreeSet<_> = ended.map(|(cluster, _)| cluster).collect();
+        state.changed.extend(affected.iter().cloned());
+        // Kinds stay for a while, or each job that came alone would wait for its kind to be checked.
+        if clusters.is_empty() || state.kinds.len() > MOST_KINDS {
+            state.kinds.clear();
+        }
+        let has_new_kinds = !kinds.is_subset(&state.kinds);
+        state.kinds.extend(kinds);
+        for cluster in clusters {
+            let is_new = !state.pictures.contains_key(&cluster);
+            if is_new {
+                state.begin_epoch(&cluster);
+            }
+            if is_new || has_new_kinds {
+                affected.insert(cluster);
+            }
+        }
+        if !state.changed.is_empty() {
+            self.woken.notify_one();
+        }
+        affected
+    }
+}
+
+impl Agents {
+    pub fn capacities(&self) -> &Capacities {
+        &self.capacities
+    }
+
+    /// Has these clusters' agents report, and all others stop.
+    pub fn watch_capacity(&self, watches: Watches) {
+        for cluster in self.capacities.ask(watches) {
+            if let Some(session) = self.find_seat(&cluster).and_then(|seat| seat.session()) {
+                session.mark(|todo| todo.capacity = true);
+            }
+        }
+    }
+}

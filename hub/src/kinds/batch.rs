@@ -1,0 +1,240 @@
+//! AppWrapper and Queue.
+
+use jiff::Timestamp;
+use roadstead_model::{
+    batch::{
+        self, DEFAULT_QUEUE, Directory, FINALIZER, QueueSpec, QueueStatus, Terms, WrapperSpec,
+        WrapperStatus,
+        forms::{self, StatusV1Beta1, StatusV1Beta2, Version},
+    },
+    canonical,
+    findings::Fault,
+    manifest::{items, text},
+    meta::{self, ObjectMeta, Resource},
+};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    Admission, Column, Conversion, Deletion, Field, Form, Kind, Names, Object, Propagation, Row,
+    schema_of,
+};
+use crate::store::{Cache, Record, Summary, Write};
+
+/// In a wrapper's private data: the digest of its objects, which cannot be changed.
+const CONTENT: &str = "content";
+
+pub struct Wrappers;
+
+impl Kind for Wrappers {
+    type Spec = WrapperSpec;
+    type Status = WrapperStatus;
+
+    const NAMES: Names = Names {
+        group: batch::MCAD_GROUP,
+        version: "v1beta1",
+        kind: batch::KIND,
+        resource: "appwrappers",
+        short_names: &["aw"],
+        namespaced: true,
+        description: "A job's objects, queued until all of its pods fit on one cluster.",
+    };
+
+    const COLUMNS: &[Column] = &[
+        Column::new("State", |row| row.status("/state")),
+        Column::new("Reason", reason),
+        Column::new("Queue", |row| row.status("/queue")),
+        Column::new("Cluster", |row| row.status("/run/cluster")),
+        Column::wide("Priority", |row| row.spec("/priority")),
+        Column::wide("Message", |row| Self::status_of(row.record).explanation()),
+    ];
+
+    const FIELDS: &[Field] = &[
+        Field::new("status.state", |row| row.status("/state")),
+        Field::new("status.phase", |row| {
+            match row.record.meta().deletion_timestamp {
+                Some(_) => "Terminating".into(),
+                None => row.status("/phase"),
+            }
+        }),
+        Field::new("status.roadstead.stage", |row| row.status("/stage")),
+        Field::new("status.roadstead.queue", |row| row.status("/queue")),
+    ];
+
+    fn admit(&self, admission: &mut Admission<Self>) {
+        let Resource { metadata, spec, .. } = admission.object;
+        let found = batch::validate(metadata, spec);
+        let findings = &mut admission.findings;
+        findings.errors.extend(found.errors);
+        findings.warnings.extend(found.warnings);
+        let content = canonical::digest_of(&canonical::to_value(&spec.items()));
+        if let Some(current) = admission.current {
+            if current.private(CONTENT) != Some(&content) {
+                let detail =
+                    "a wrapper's objects cannot be changed: delete it, and submit it again";
+                findings.error(Fault::Forbidden, "spec", detail);
+            }
+            return;
+        }
+        let choice = directory_for(metadata, &admission.store.view())
+            .choose(&metadata.namespace, &metadata.labels);
+        match &choice.queue {
+            Err(why) => findings.warn("metadata", format_args!("{why}; the job waits")),
+            Ok(queue) => {
+                for label in choice.ignored {
+                    let detail =
+                        format!("is not used to choose a queue; the job goes to queue {queue}");
+                    findings.warn(format_args!("metadata.labels[{label}]"), detail);
+                }
+            }
+        }
+        admission.private.insert(CONTENT.into(), content);
+        // Finer than the creation time, so that jobs keep the order in which they came.
+        admission.status = Some(WrapperStatus::new(
+            choice.queue.unwrap_or_default(),
+            Timestamp::now(),
+        ));
+    }
+
+    /// Not in the spec's shape: read it with [`Wrappers::terms_of`].
+    fn brief(spec: &WrapperSpec) -> Value {
+        Terms::of(spec)
+            .map(|terms| canonical::to_value(&terms))
+            .unwrap_or_default()
+    }
+
+    fn summarize(status: &WrapperStatus) -> Summary {
+        let mut summary = canonical::to_value(status);
+        summary["state"] = forms::state(status).into();
+        summary["phase"] = forms::phase(status).into();
+        Summary::Other(summary)
+    }
+
+    fn deletion(record: &Record, propagation: Propagation, _: &Cache) -> Deletion {
+        let has_work = Self::status_of(record).run.is_some();
+        let refusal =
+            "--cascade=orphan is not supported: a job cannot outlive its wrapper's booking";
+        Deletion {
+            refusal: (propagation == Propagation::Orphan).then(|| refusal.into()),
+            finalizer: has_work.then_some(FINALIZER),
+            // It may be admitted at this very moment.
+            fences: vec![Write::check(record)],
+        }
+    }
+
+    fn forced(_: &Object<Self>, removed: &[&str]) -> Option<String> {
+        let warning = "the job's pods may still be running, though its quota is now free";
+        removed.contains(&FINALIZER).then(|| warning.into())
+    }
+
+    fn forms() -> Vec<Form> {
+        let v1beta1 = |group, short_names| Form {
+            names: Names {
+                group,
+                short_names,
+                ..Self::NAMES
+            },
+            schema: schema_of::<Resource<WrapperSpec, StatusV1Beta1>>,
+            conversion: Some(Conversion {
+                to_stored: |served| Ok(forms::restore(served)),
+                from_stored: |stored| forms::serve(stored, Version::V1Beta1),
+            }),
+        };
+        let v1beta2 = Form {
+            names: Names {
+                group: batch::CODEFLARE_GROUP,
+                version: "v1beta2",
+                short_names: &[],
+                ..Self::NAMES
+            },
+            schema: schema_of::<Resource<WrapperSpec, StatusV1Beta2>>,
+            conversion: Some(Conversion {
+                to_stored: |served| Ok(forms::restore(served)),
+                from_stored: |stored| forms::serve(stored, Version::V1Beta2),
+            }),
+        };
+        // The first is what a bare `kubectl get appwrappers` shows, and MCAD's scripts rely on it.
+        // kubectl warns about a short name that two groups have.
+        vec![
+            v1beta1(batch::MCAD_GROUP, Self::NAMES.short_names),
+            v1beta2,
+            v1beta1(batch::CODEFLARE_GROUP, &[]),
+        ]
+    }
+}
+
+impl Wrappers {
+    pub fn status_of(record: &Record) -> WrapperStatus {
+        match record.summary() {
+            Some(Summary::Other(summary)) => {
+                WrapperStatus::deserialize(summary).unwrap_or_default()
+            }
+            _ => WrapperStatus::default(),
+        }
+    }
+
+    pub fn terms_of(record: &Record) -> Option<Terms> {
+        Terms::deserialize(&record.intent.brief).ok()
+    }
+}
+
+fn reason(row: &Row) -> String {
+    Wrappers::status_of(row.record).health(true, 0).reason
+}
+
+/// Only the queues that can bear on this wrapper's choice, since there may be thousands.
+fn directory_for(wrapper: &ObjectMeta, cache: &Cache) -> Directory {
+    Directory::new(cache.all(Queues::RESOURCE).filter_map(|queue| {
+        let (name, namespaces) = (&queue.key().name, items(&queue.intent.brief["namespaces"]));
+        let bears = name == DEFAULT_QUEUE
+            || namespaces.iter().any(|listed| *listed == wrapper.namespace)
+            || wrapper.labels.values().any(|value| value == name);
+        bears.then(|| {
+            (
+                name.clone(),
+                namespaces.iter().map(|it| text(it).to_owned()).collect(),
+            )
+        })
+    }))
+}
+
+pub struct Queues;
+
+impl Kind for Queues {
+    type Spec = QueueSpec;
+    type Status = QueueStatus;
+
+    const NAMES: Names = Names {
+        group: meta::GROUP,
+        version: "v1alpha1",
+        kind: "Queue",
+        resource: "queues",
+        short_names: &[],
+        namespaced: false,
+        description: "A quota for batch jobs, the namespaces that share it, and the clusters that they use.",
+    };
+
+    const COLUMNS: &[Column] = &[
+        Column::new("Admitted", |row| {
+            row.record.cached::<Self>().status.admitted.to_string()
+        }),
+        Column::new("Waiting", |row| {
+            row.record.cached::<Self>().status.waiting.to_string()
+        }),
+        Column::new("Hold", |row| {
+            row.record.cached::<Self>().spec.hold.to_string()
+        }),
+        Column::new("Quota", |row| {
+            row.record.cached::<Self>().spec.quota.to_string()
+        }),
+        Column::wide("Used", |row| {
+            row.record.cached::<Self>().status.used.to_string()
+        }),
+    ];
+
+    fn admit(&self, admission: &mut Admission<Self>) {
+        let found = batch::validate_queue(&admission.object.metadata, &admission.object.spec);
+        admission.findings.errors.extend(found.errors);
+        admission.findings.warnings.extend(found.warnings);
+    }
+}

@@ -1,0 +1,61 @@
+//! Requests for free capacity, and the reports that answer them.
+
+use roadstead_model::{
+    batch::{CapacityReport, CapacityWatch, KindName},
+    canonical,
+};
+
+use crate::{
+    Error,
+    agent::{Capacity, Kind, WatchCapacity, json_error},
+};
+
+/// The hub keeps what it is told of each node in memory.
+const BYTES_PER_NODE: usize = 64 << 10;
+const OTHER_BYTES: usize = 1 << 20;
+
+impl From<CapacityWatch> for WatchCapacity {
+    fn from(CapacityWatch { epoch, kinds }: CapacityWatch) -> Self {
+        let kinds = kinds
+            .into_iter()
+            .map(|KindName(api_version, kind)| Kind { api_version, kind });
+        Self {
+            epoch,
+            kinds: kinds.collect(),
+        }
+    }
+}
+
+impl From<WatchCapacity> for CapacityWatch {
+    fn from(WatchCapacity { epoch, kinds }: WatchCapacity) -> Self {
+        let kinds = kinds
+            .into_iter()
+            .map(|it| KindName(it.api_version, it.kind));
+        Self {
+            epoch,
+            kinds: kinds.collect(),
+        }
+    }
+}
+
+impl From<&CapacityReport> for Capacity {
+    fn from(report: &CapacityReport) -> Self {
+        Self {
+            report_json: canonical::to_bytes(&canonical::to_value(report)),
+        }
+    }
+}
+
+impl TryFrom<Capacity> for CapacityReport {
+    type Error = Error;
+
+    fn try_from(Capacity { report_json }: Capacity) -> Result<Self, Error> {
+        const FIELD: &str = "capacity.report_json";
+        let report: Self =
+            canonical::from_slice(&report_json).map_err(|error| json_error(FIELD, &error))?;
+        match OTHER_BYTES + BYTES_PER_NODE * report.nodes.len() {
+            limit if report_json.len() > limit => Err(Error::TooLong(FIELD, limit)),
+            _ => Ok(report),
+        }
+    }
+}
