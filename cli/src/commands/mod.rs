@@ -11,8 +11,10 @@ mod health;
 mod import;
 mod join_token;
 mod probe;
+mod queue;
 mod reclaim;
 mod rollout;
+mod submit;
 mod suspend;
 mod token;
 mod wait;
@@ -53,6 +55,12 @@ enum Command {
     /// Follow, pause, resume or undo a rollout to many clusters
     #[command(subcommand)]
     Rollout(rollout::Command),
+    /// Queue a batch job, to run on a cluster where it fits
+    Submit(submit::Args),
+    /// Show each queue's use of its quota, and why jobs wait
+    Queue(queue::Args),
+    /// Take a batch job off its cluster, and queue it again
+    Move(queue::MoveArgs),
     /// Show how works are doing, the worst first, and why
     Health(health::Args),
     /// Wait until a work is healthy
@@ -93,6 +101,9 @@ impl Cli {
             Command::Apply(args) => args.run(global).await,
             Command::Diff(args) => args.run(global).await,
             Command::Rollout(command) => command.run(global).await,
+            Command::Submit(args) => args.run(global).await,
+            Command::Queue(args) => args.run(global).await,
+            Command::Move(args) => args.run(global).await,
             Command::Health(args) => args.run(global).await,
             Command::Wait(args) => args.run(global).await,
             Command::Get(args) => args.run(global).await,

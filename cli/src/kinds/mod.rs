@@ -1,11 +1,13 @@
 //! What the command line knows about particular kinds. A kind that is not listed here still works
 //! with every command, through the defaults of [`Kind`].
 
+mod batch;
 mod cluster;
 mod placement;
 mod replica_set;
 mod work;
 
+use roadstead_model::batch::{CODEFLARE_GROUP, MCAD_GROUP};
 use roadstead_model::findings::{Fault, Findings};
 use roadstead_model::health::{Health, HealthState};
 use roadstead_model::manifest::Identity;
@@ -15,6 +17,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use batch::job_status;
 pub use cluster::unclaimed_works;
 pub use placement::explain_placement;
 pub use replica_set::{
@@ -30,10 +33,12 @@ pub const BINDING: &str = "ManagedClusterSetBinding";
 pub const PLACEMENT: &str = "Placement";
 
 /// The API groups in which a hub may serve kinds.
-pub const HUB_GROUPS: [&str; 3] = [
+pub const HUB_GROUPS: [&str; 5] = [
     roadstead_model::work::GROUP,
     roadstead_model::cluster::GROUP,
     meta::GROUP,
+    MCAD_GROUP,
+    CODEFLARE_GROUP,
 ];
 
 pub fn of(group: &str, kind: &str) -> &'static dyn Kind {
@@ -45,6 +50,8 @@ pub fn of(group: &str, kind: &str) -> &'static dyn Kind {
         (roadstead_model::cluster::GROUP, PLACEMENT) => &placement::Placement,
         (roadstead_model::work::GROUP, roadstead_model::rollout::KIND) => &replica_set::ReplicaSet,
         (meta::GROUP, "HealthProbe") => &HealthProbe,
+        (meta::GROUP, "Queue") => &batch::Queue,
+        (MCAD_GROUP | CODEFLARE_GROUP, roadstead_model::batch::KIND) => &batch::Wrapper,
         _ => &Other,
     }
 }

@@ -1,0 +1,291 @@
+//! `roadstead queue` and `roadstead move`
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::bail;
+use http::StatusCode;
+use jiff::Timestamp;
+use roadstead_model::batch::{self, MOVE_ANNOTATION, Queue, Resources, Stage, WrapperStatus};
+use roadstead_model::manifest::Identity;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::args::{self, Global};
+use crate::hub::{Answer, Hub, Query};
+use crate::kinds::{job_status, typed};
+use crate::output::{self, Cell, Format, Screen, Table, Text};
+use crate::target::Target;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Positions count the jobs that you may see. A job that is suspended or backing off has none.
+
+Examples:
+  roadstead queue
+  roadstead queue research -o json")]
+pub struct Args {
+    /// Show only this queue
+    #[arg(value_name = "QUEUE", value_parser = args::name)]
+    name: Option<String>,
+    /// Print for programs
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+#[derive(Serialize)]
+struct Overview {
+    queues: Vec<QueueUse>,
+    waiting: Vec<Waiting>,
+}
+
+#[derive(Serialize)]
+struct QueueUse {
+    name: String,
+    hold: bool,
+    admitted: usize,
+    waiting: usize,
+    quota: Resources,
+    used: Resources,
+}
+
+#[derive(Serialize)]
+struct Waiting {
+    queue: String,
+    position: Option<usize>,
+    namespace: String,
+    name: String,
+    priority: i32,
+    submitted: Timestamp,
+    reason: String,
+    message: String,
+}
+
+struct Seen {
+    namespace: String,
+    name: String,
+    priority: i32,
+    status: WrapperStatus,
+}
+
+impl Args {
+    pub async fn run(self, global: &Global) -> anyhow::Result<()> {
+        let hub = Hub::connect(global).await?;
+        let name = self.name.as_deref().unwrap_or_default();
+        let queues = Query::named(hub.resource("queues")?, "", name);
+        let queues = match hub.list(queues, |queue| typed::<Queue>(&queue)).await {
+            // A tenant sees its own jobs, and no queue.
+            Err(error) if error.has_code(StatusCode::FORBIDDEN) => Vec::new(),
+            Ok(none) if none.is_empty() && !name.is_empty() => {
+                bail!("there is no queue named {name}")
+            }
+            listed => listed?,
+        };
+        let mut fields = "status.state!=Completed".to_owned();
+        if !name.is_empty() {
+            fields += &format!(",status.roadstead.queue={name}");
+        }
+        let wrappers = hub.resource("appwrappers")?;
+        let in_namespace = |namespace| Query {
+            fields: &fields,
+            ..Query::all(wrappers, namespace)
+        };
+        let own = global.namespace.as_deref();
+        let jobs = match hub.list(in_namespace(""), seen).await {
+            Err(error) if error.has_code(StatusCode::FORBIDDEN) => {
+                hub.list(in_namespace(own.unwrap_or(hub.default_namespace())), seen)
+                    .await?
+            }
+            listed => listed?,
+        };
+        let mut overview = Overview::of(queues, jobs);
+        overview
+            .waiting
+            .retain(|job| own.is_none_or(|own| job.namespace == own));
+        match self.output {
+            Some(format) => format.print(&overview),
+            None => overview.print(),
+        }
+    }
+}
+
+fn seen(wrapper: Value) -> Seen {
+    let identity = Identity::of(&wrapper);
+    Seen {
+        namespace: identity.namespace.into(),
+        name: identity.name.into(),
+        priority: typed(&wrapper["spec"]["priority"]),
+        status: job_status(&wrapper),
+    }
+}
+
+impl Overview {
+    /// Use is summed from the jobs, which unlike a queue's status are never behind.
+    fn of(queues: Vec<Queue>, mut jobs: Vec<Seen>) -> Self {
+        let unused = |queue: Queue| QueueUse {
+            name: queue.metadata.name,
+            hold: queue.spec.hold,
+            admitted: 0,
+            waiting: 0,
+            quota: queue.spec.quota,
+            used: Resources::default(),
+        };
+        let mut queues: BTreeMap<_, _> = queues
+            .into_iter()
+            .map(|it| (it.metadata.name.clone(), unused(it)))
+            .collect();
+        let is_in_line = |status: &WrapperStatus| {
+            status.stage == Stage::Queued && status.not_before.is_none() && !status.queue.is_empty()
+        };
+        jobs.sort_by_cached_key(|job| {
+            (
+                job.status.queue.clone(),
+                !is_in_line(&job.status),
+                job.status.rank(job.priority),
+            )
+        });
+        let (mut waiting, mut positions) = (Vec::new(), BTreeMap::<_, usize>::new());
+        for Seen {
+            namespace,
+            name,
+            priority,
+            status,
+        } in jobs
+        {
+            let waits = matches!(
+                status.stage,
+                Stage::Queued | Stage::Suspended | Stage::Provisioning | Stage::Stopping
+            );
+            if let Some(queue) = queues.get_mut(&status.queue) {
+                queue.waiting += usize::from(waits && status.booking().is_none());
+                queue.admitted += usize::from(status.booking().is_some());
+                status
+                    .booking()
+                    .into_iter()
+                    .for_each(|booking| queue.used.add(booking, 1));
+            }
+            if waits {
+                let position = positions.entry(status.queue.clone()).or_default();
+                *position += 1;
+                let health = status.health(true, 0);
+                waiting.push(Waiting {
+                    position: is_in_line(&status).then_some(*position),
+                    queue: status.queue,
+                    namespace,
+                    name,
+                    priority,
+                    submitted: status.submitted,
+                    reason: health.reason,
+                    message: health.message,
+                });
+            }
+        }
+        Self {
+            queues: queues.into_values().collect(),
+            waiting,
+        }
+    }
+
+    fn print(&self) -> anyhow::Result<()> {
+        let mut queues = Table::new(["queue", "admitted", "waiting", "used/quota"]);
+        for queue in &self.queues {
+            let resources: BTreeSet<_> = queue
+                .quota
+                .iter()
+                .chain(queue.used.iter())
+                .map(|(name, _)| name)
+                .collect();
+            let each = resources
+                .into_iter()
+                .map(|name| match queue.quota.lists(name) {
+                    true => format!("{name} {}/{}", queue.used.get(name), queue.quota.get(name)),
+                    false => format!("{name} {}", queue.used.get(name)),
+                });
+            queues.row([
+                format!(
+                    "{}{}",
+                    queue.name,
+                    if queue.hold { " (on hold)" } else { "" }
+                )
+                .into(),
+                queue.admitted.to_string().into(),
+                queue.waiting.to_string().into(),
+                Cell::or_dash(&each.collect::<Vec<_>>().join(", ")),
+            ]);
+        }
+        let mut jobs = Table::new([
+            "queue",
+            "position",
+            "job",
+            "priority",
+            "age",
+            "why it waits",
+        ]);
+        for job in &self.waiting {
+            jobs.row([
+                Cell::or_dash(&job.queue),
+                Cell::or_dash(&job.position.map(|it| it.to_string()).unwrap_or_default()),
+                format!("{}/{}", job.namespace, job.name).into(),
+                job.priority.to_string().into(),
+                output::age(Some(job.submitted), Timestamp::now()).into(),
+                job.message.as_str().into(),
+            ]);
+        }
+        let mut text = Text::new(Screen::stdout());
+        if !queues.is_empty() {
+            text.table(&queues);
+            text.blank();
+        }
+        match jobs.is_empty() {
+            true => text.line("No job is waiting."),
+            false => text.table(&jobs),
+        }
+        text.print()
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+The job starts again from the beginning, on another cluster if one has room. If its cluster is
+unreachable, the first copy may run on until that cluster is back, so the job may run twice.
+
+Examples:
+  roadstead move training -n team-a")]
+pub struct MoveArgs {
+    /// The AppWrapper
+    #[arg(value_parser = args::name)]
+    name: String,
+}
+
+impl MoveArgs {
+    pub async fn run(self, global: &Global) -> anyhow::Result<()> {
+        let hub = Hub::connect(global).await?;
+        let target = Target {
+            resource: hub.resource(batch::KIND)?,
+            namespace: global
+                .namespace
+                .as_deref()
+                .unwrap_or(hub.default_namespace())
+                .into(),
+            name: self.name,
+        };
+        let status = job_status(&target.fetch(&hub).await?);
+        let Some(run) = status.run.as_ref().filter(|_| !status.stage.is_final()) else {
+            bail!(
+                "{target} is {:?}, so there is nothing to move",
+                status.stage
+            );
+        };
+        let ask = |wrapper: &mut Value| {
+            wrapper["metadata"]["annotations"][MOVE_ANNOTATION] =
+                status.attempts.to_string().into();
+        };
+        hub.edit(&target.path(), ask).await?.map(Answer::heeded);
+        if run.unreachable {
+            output::warning(&format!(
+                "{} is unreachable, so the job may run twice",
+                run.cluster
+            ));
+        }
+        output::line(&format!("{target} is being taken off {}", run.cluster))
+    }
+}

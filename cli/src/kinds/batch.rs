@@ -1,0 +1,78 @@
+//! AppWrapper and Queue.
+
+use roadstead_model::batch::{self, AppWrapper, WrapperStatus};
+use roadstead_model::findings::Findings;
+use roadstead_model::manifest::text;
+use roadstead_model::meta;
+use serde_json::Value;
+
+use super::{Kind, typed, validate_as};
+use crate::output::{Table, Text};
+
+pub(super) struct Wrapper;
+
+/// The part of a wrapper's status that all versions share.
+pub fn job_status(wrapper: &Value) -> WrapperStatus {
+    typed(&wrapper["status"]["roadstead"])
+}
+
+impl Kind for Wrapper {
+    fn validate(&self, object: &Value) -> Option<Findings> {
+        let check = |wrapper: &AppWrapper| {
+            let mut metadata = wrapper.metadata.clone();
+            // Which namespace it is for is known only with a hub.
+            if metadata.namespace.is_empty() {
+                let first = wrapper
+                    .spec
+                    .items()
+                    .iter()
+                    .map(|item| text(&item.object()["metadata"]["namespace"]))
+                    .max();
+                metadata.namespace = first
+                    .filter(|it| !it.is_empty())
+                    .unwrap_or("default")
+                    .into();
+            }
+            metadata.uid = "0".into();
+            batch::validate(&metadata, &wrapper.spec)
+        };
+        Some(validate_as(object, text(&object["apiVersion"]), check))
+    }
+
+    fn describe(&self, object: &Value, text: &mut Text) -> anyhow::Result<()> {
+        let status = job_status(object);
+        let mut fields = Table::default();
+        fields.field("Stage", format!("{:?}", status.stage));
+        fields.field("Queue", status.queue.as_str());
+        fields.field("Attempts", status.attempts.to_string());
+        if let Some(run) = &status.run {
+            fields.field("Cluster", run.cluster.as_str());
+            fields.field("Work", run.work.as_str());
+            fields.field("Pod label", format!("{}={}", batch::JOB_LABEL, run.id));
+        }
+        if let Some(booking) = status.booking() {
+            fields.field("Holds", booking.to_string());
+        }
+        let batch::PodCounts {
+            pending,
+            running,
+            succeeded,
+            failed,
+        } = status.pods;
+        fields.field(
+            "Pods",
+            format!("{pending} pending, {running} running, {succeeded} succeeded, {failed} failed"),
+        );
+        text.section("Job", &fields);
+        text.yaml_section("Spec", &object["spec"])
+    }
+}
+
+pub(super) struct Queue;
+
+impl Kind for Queue {
+    fn validate(&self, object: &Value) -> Option<Findings> {
+        let check = |queue: &batch::Queue| batch::validate_queue(&queue.metadata, &queue.spec);
+        Some(validate_as(object, meta::API_VERSION, check))
+    }
+}
