@@ -163,6 +163,22 @@ pub fn widget(group: &str, namespace: &str, name: &str) -> Value {
     object(&format!("{group}/v1"), "Widget", namespace, name).with("/spec/size", 1)
 }
 
+/// An AppWrapper around one object, with its namespace and name.
+pub fn wrapper(inner: &Value) -> Value {
+    let (namespace, name) = (
+        inner.text("/metadata/namespace"),
+        inner.text("/metadata/name"),
+    );
+    object("mcad.ibm.com/v1beta1", "AppWrapper", namespace, name).with(
+        "/spec/resources/GenericItems",
+        [json!({"generictemplate": inner})],
+    )
+}
+
+pub fn queue(name: &str) -> Value {
+    object("roadstead.dev/v1alpha1", "Queue", "", name)
+}
+
 fn workload(kind: &str, namespace: &str, name: &str, image: &str) -> Value {
     object("apps/v1", kind, namespace, name)
         .with("/spec/selector/matchLabels/app", name)

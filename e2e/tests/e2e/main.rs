@@ -8,6 +8,7 @@
 mod access;
 mod agent_flags;
 mod api;
+mod batch;
 mod charts;
 mod cli;
 mod crashes;

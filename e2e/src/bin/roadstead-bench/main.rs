@@ -1,0 +1,28 @@
+//! `cargo benchmark`: measures Roadstead's real programs on this machine.
+
+mod admission;
+mod mcad;
+mod slots;
+
+use clap::Parser;
+use roadstead_e2e::clean_up;
+
+/// Measures Roadstead's real programs on this machine. All traffic stays on loopback.
+///
+/// For figures worth quoting, build with --release and name the result in ROADSTEAD_BIN_DIR.
+#[derive(Parser)]
+#[command(name = "cargo benchmark", bin_name = "cargo benchmark")]
+enum Benchmark {
+    /// MCAD's benchmark: short Jobs on a few slots, queued by the hub and sent straight to the cluster
+    Mcad(mcad::Options),
+    /// How many waiting jobs the hub admits in a second
+    Admission(admission::Options),
+}
+
+fn main() {
+    match Benchmark::parse() {
+        Benchmark::Mcad(options) => mcad::run(&options),
+        Benchmark::Admission(options) => admission::run(&options),
+    }
+    clean_up();
+}
