@@ -114,7 +114,9 @@ impl Tracked {
                     .written
                     .as_ref()
                     .is_some_and(|written| written.run == self.target.run_digest);
-            if is_this_run && !was_cut_short {
+            // A job's object has one outcome, which may be that it vanished while it ran.
+            let is_settled = item.exclusive && item.outcome.is_some();
+            if is_this_run && !was_cut_short && !is_settled {
                 item.outcome = verdict.outcome.clone().map(|health| RunOutcome {
                     run: self.target.run_digest.clone(),
                     health,

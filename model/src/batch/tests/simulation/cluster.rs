@@ -131,13 +131,12 @@ impl Cluster {
                     };
                 }
                 _ if attempt.work.awaits_capacity => {
-                    if attempt.request == Some(RequestState::Pending) && !chance(2) {
-                        attempt.request = Some(if chance(2) {
-                            RequestState::Failed
-                        } else {
-                            RequestState::Provisioned
-                        });
-                    }
+                    attempt.request = match attempt.request {
+                        Some(RequestState::Pending) if chance(2) => attempt.request,
+                        Some(RequestState::Pending) if chance(2) => Some(RequestState::Failed),
+                        Some(RequestState::Pending) => Some(RequestState::Provisioned),
+                        settled => settled,
+                    };
                 }
                 JobState::Creating if chance(8) => attempt.state = JobState::Refused,
                 // With no pods: they are refused, or there is no operator.
