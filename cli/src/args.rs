@@ -88,10 +88,6 @@ pub fn name(text: &str) -> Result<String, &'static str> {
     }
 }
 
-pub fn namespace(text: &str) -> Result<String, &'static str> {
-    roadstead_model::names::dns_label(text).map(|()| text.to_owned())
-}
-
 /// For example `90s`, `1h30m` or `7d`.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     if text == "0" {

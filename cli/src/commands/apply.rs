@@ -54,7 +54,7 @@ pub(super) struct Input {
     #[arg(long, value_name = "WORK", value_parser = args::name)]
     name: Option<String>,
     /// The namespace for manifests that have none. It is created, and never removed
-    #[arg(long, value_name = "NAMESPACE", value_parser = args::namespace)]
+    #[arg(long, value_name = "NAMESPACE", value_parser = args::name)]
     target_namespace: Option<String>,
     #[command(flatten)]
     fleet: FleetArgs,

@@ -194,6 +194,8 @@ fn nothing_that_asks_for_fewer_rights_is_read_as_asking_for_all() {
     let said = hub
         .kubectl("delete manifestwork web -n c1 --as viewer")
         .fails();
-    assert!(said.contains("impersonation"), "{said}");
+    assert!(said.contains("Forbidden"), "{said}");
+    let answer = hub.try_send("GET", WORKS, &[("impersonate-user", "viewer")], b"");
+    assert!(answer.unwrap().refused(403).contains("impersonation"));
     assert!(hub.find(&small_work("c1", "web")).is_some());
 }
