@@ -31,12 +31,12 @@ fn every_verb_on_every_kind_is_answered_as_can_i_says() {
 
     // Each token with the number of kinds that it may list, and that it may delete, under the name x.
     for (words, lists, deletes) in [
-        ("--role viewer", 10, 0),
-        ("--role editor", 10, 6),
-        ("--role admin", 12, 10),
+        ("--role viewer", 14, 0),
+        ("--role editor", 14, 9),
+        ("--role admin", 16, 14),
         ("--role viewer --cluster x", 3, 0),
         ("--role admin --cluster x", 3, 2),
-        ("--role editor --tenant x", 5, 2),
+        ("--role editor --tenant x", 8, 5),
         ("--role editor --cluster y --tenant y", 1, 0),
     ] {
         let caller = login(&hub, &format!("{} {words}", unique("caller")));
