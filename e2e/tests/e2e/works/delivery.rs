@@ -406,3 +406,23 @@ fn a_work_behind_a_silent_webhook_does_not_hide_the_others_after_a_restart() {
     t.hub.wait_health(&quick, "Healthy");
     t.cluster.delete(&configuration);
 }
+
+#[test]
+fn quoted_and_bare_yaml_booleans_reach_the_cluster_as_kubectl_sends_them() {
+    let t = World::start();
+    let file = |name: &str| {
+        format!(
+            "apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}, namespace: {}}}\n\
+             immutable: yes\ndata: {{a: \"yes\", b: 'no', c: \"on\"}}\n",
+            t.ns
+        )
+    };
+    t.cluster.kubectl("apply -f -").stdin(file("direct")).ok();
+    let apply = t.hub.roadstead("apply -f - --cluster c1 --name app --wait");
+    apply.stdin(file("delivered")).ok();
+    for name in ["direct", "delivered"] {
+        let live = t.cluster.get(&config_map(&t.ns, name, ""));
+        assert_eq!(live["data"], json!({"a": "yes", "b": "no", "c": "on"}));
+        assert_eq!(live["immutable"], true);
+    }
+}
