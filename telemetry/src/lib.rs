@@ -1,0 +1,1 @@
+//! Logs, traces and metrics for the hub and the agent.
