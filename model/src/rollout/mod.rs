@@ -10,6 +10,7 @@
 //! status, and what it must remember of one cluster is a [`Mark`] on that cluster's work. So the
 //! status does not grow with the fleet, and a restart loses nothing.
 
+mod edit;
 mod gate;
 mod lane;
 mod mark;
@@ -29,6 +30,7 @@ mod substitute;
 mod tests;
 mod validate;
 
+pub use edit::*;
 pub use mark::*;
 pub use observation::*;
 pub use period::*;

@@ -175,9 +175,7 @@ impl Request<'_> {
     }
 
     async fn pause(&self) -> anyhow::Result<String> {
-        let changed = self
-            .edit(|set| set_extension(set, "paused", true.into()))
-            .await?;
+        let changed = self.edit(|set| rollout::set_paused(set, true)).await?;
         Ok(if changed {
             "paused"
         } else {
@@ -189,8 +187,7 @@ impl Request<'_> {
     async fn resume(&self) -> anyhow::Result<String> {
         let rollout = rollout_of(self.set);
         if self.set["spec"]["roadstead"]["paused"] == true {
-            self.edit(|set| set_extension(set, "paused", Value::Null))
-                .await?;
+            self.edit(|set| rollout::set_paused(set, false)).await?;
             return Ok("resumed".into());
         }
         let Some(failure) = rollout.failure else {
@@ -229,13 +226,7 @@ impl Request<'_> {
             .await?;
         let stored = stored
             .ok_or_else(|| anyhow!("{target} has no revision {revision}; it has {}", kept()))?;
-        let content = &stored["spec"];
-        let restore = |set: &mut Value| {
-            set["spec"]["manifestWorkTemplate"] = content["manifestWorkTemplate"].clone();
-            for key in ["overrides", "substitute"] {
-                set_extension(set, key, content[key].clone());
-            }
-        };
+        let restore = |set: &mut Value| rollout::restore_content(set, &stored["spec"]);
         Ok(match self.edit(restore).await? {
             true if self.set["spec"]["roadstead"]["paused"] == true => {
                 format!("returns to the content of revision {revision} when it is resumed")
@@ -260,24 +251,4 @@ impl Request<'_> {
             .await?;
         Ok(format!("will be removed from {}", removal.clusters))
     }
-}
-
-/// Null leaves no trace of the key, so that the set's file applies as unchanged afterwards.
-fn set_extension(set: &mut Value, key: &str, value: Value) {
-    let Some(spec) = set["spec"].as_object_mut() else {
-        return;
-    };
-    let mut extensions = spec
-        .get("roadstead")
-        .and_then(Value::as_object)
-        .cloned()
-        .unwrap_or_default();
-    match value {
-        Value::Null => extensions.remove(key),
-        value => extensions.insert(key.into(), value),
-    };
-    match extensions.is_empty() {
-        true => spec.remove("roadstead"),
-        false => spec.insert("roadstead".into(), extensions.into()),
-    };
 }

@@ -1,0 +1,35 @@
+//! What pause, resume and undo change in a set, for the command line and the dashboard alike.
+
+use serde_json::Value;
+
+pub fn set_paused(set: &mut Value, paused: bool) {
+    set_extension(set, "paused", paused.then_some(true).into());
+}
+
+/// Puts back the content of a RolloutRevision, given as that object's spec.
+pub fn restore_content(set: &mut Value, content: &Value) {
+    set["spec"]["manifestWorkTemplate"] = content["manifestWorkTemplate"].clone();
+    for key in ["overrides", "substitute"] {
+        set_extension(set, key, content[key].clone());
+    }
+}
+
+/// Null leaves no trace of the key, so that the set's file applies as unchanged afterwards.
+fn set_extension(set: &mut Value, key: &str, value: Value) {
+    let Some(spec) = set["spec"].as_object_mut() else {
+        return;
+    };
+    let mut extensions = spec
+        .get("roadstead")
+        .and_then(Value::as_object)
+        .cloned()
+        .unwrap_or_default();
+    match value {
+        Value::Null => extensions.remove(key),
+        value => extensions.insert(key.into(), value),
+    };
+    match extensions.is_empty() {
+        true => spec.remove("roadstead"),
+        false => spec.insert("roadstead".into(), extensions.into()),
+    };
+}
