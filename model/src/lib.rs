@@ -19,6 +19,7 @@ pub mod findings;
 pub mod health;
 pub mod health_probe;
 pub mod helm;
+pub mod history;
 pub mod ignore;
 pub mod join_token;
 pub mod jsonpath;

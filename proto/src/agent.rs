@@ -120,6 +120,7 @@ impl From<link::Delivery> for Delivery {
         Self {
             header: Some(delivery.header.into()),
             spec_json: delivery.spec_json.as_ref().to_owned(),
+            traceparent: String::new(),
         }
     }
 }
