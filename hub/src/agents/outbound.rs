@@ -58,6 +58,7 @@ impl<'a> Outbound<'a> {
             hub_version: env!("CARGO_PKG_VERSION").into(),
             heartbeat_millis: period.as_millis().try_into().unwrap_or(u32::MAX),
             probes: Some(self.probes()),
+            patience_millis: 0,
         };
         self.session.send(Down::Welcome(welcome)).await?;
         if self.agents.capacities.start_again(self.session.cluster()) {
