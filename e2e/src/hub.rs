@@ -8,7 +8,7 @@ use roadstead_model::manifest::text;
 use serde_json::{Value, json};
 
 use crate::{
-    Client, Invocation, OrFail, Port, Process, Tool,
+    Client, Invocation, OrFail, Port, Postgres, Process, Tool,
     manifests::{JsonExt, object},
     scratch_dir, unique,
 };
@@ -27,17 +27,36 @@ pub struct Hub {
 impl Hub {
     /// Starts a hub with an empty data directory, and waits until it is ready.
     pub fn start(flags: &str) -> Self {
-        let data_dir = scratch_dir("hub").join("data");
+        Self::start_in(scratch_dir("hub").join("data"), flags)
+    }
+
+    pub fn start_in(data_dir: PathBuf, flags: &str) -> Self {
+        Self::launch(data_dir, flags)()
+    }
+
+    /// A replica with an empty data directory of its own.
+    pub fn on(database: &Postgres, flags: &str) -> Self {
+        Self::start(&format!("--database {} {flags}", database.url()))
+    }
+
+    /// Replicas that all start at the same moment.
+    pub fn together<const N: usize>(database: &Postgres, flags: &str) -> [Self; N] {
+        let flags = format!("--database {} {flags}", database.url());
+        let launched = [(); N].map(|()| Self::launch(scratch_dir("hub").join("data"), &flags));
+        launched.map(|ready| ready())
+    }
+
+    /// Starts the process. What is returned waits until it is ready.
+    fn launch(data_dir: PathBuf, flags: &str) -> impl FnOnce() -> Self {
         let (api_port, agent_port) = (Port::reserve(), Port::reserve());
         let process = command(&data_dir, &api_port, &agent_port, flags).spawn();
-        let client = connect(&process, &data_dir);
-        Self {
+        move || Self {
+            client: connect(&process, &data_dir),
             process,
             data_dir,
             flags: flags.to_owned(),
             api_port,
             agent_port,
-            client,
         }
     }
 

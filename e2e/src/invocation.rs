@@ -2,6 +2,7 @@ use std::{
     env,
     ffi::OsStr,
     fs::File,
+    os::unix::process::CommandExt,
     path::Path,
     process::{Command, Stdio},
     time::Duration,
@@ -65,6 +66,12 @@ impl Invocation {
 
     pub fn current_dir(mut self, dir: impl AsRef<Path>) -> Self {
         self.command.current_dir(dir);
+        self
+    }
+
+    /// Runs it with this ID as user and group, which only root can.
+    pub(crate) fn user(mut self, id: u32) -> Self {
+        self.command.uid(id).gid(id);
         self
     }
 

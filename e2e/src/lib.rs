@@ -17,6 +17,7 @@ mod node;
 pub mod peer;
 mod pki;
 mod ports;
+mod postgres;
 mod process;
 mod proxy;
 mod tools;
@@ -34,6 +35,7 @@ pub use invocation::{Invocation, Output};
 pub use node::image;
 pub use pki::{Authority, Issued, provider};
 pub use ports::Port;
+pub use postgres::Postgres;
 pub use process::Process;
 pub use proxy::Proxy;
 pub use tools::{Tool, build_static, repository, samples};
@@ -45,7 +47,8 @@ pub mod prelude {
     pub use serde_json::{Value, json};
 
     pub use crate::{
-        Agent, Client, ControlPlane, Controllers, Hub, Port, Proxy, Tool, World, eventually, image,
-        manifests::*, repository, samples, scratch_dir, scratch_file, stays, unique,
+        Agent, Client, ControlPlane, Controllers, Hub, Port, Postgres, Proxy, Tool, World,
+        eventually, image, manifests::*, repository, samples, scratch_dir, scratch_file, stays,
+        unique,
     };
 }

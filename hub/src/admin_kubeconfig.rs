@@ -1,4 +1,5 @@
-//! `admin.kubeconfig`, the only place where the token named `admin` is written.
+//! `admin.kubeconfig`, the only place where the token named `admin` is in the clear. The database
+//! has it too, encrypted, so that every replica and a restored hub can write the same file.
 //!
 //! Whoever can write the data directory can replace that token. They cannot open the database of a
 //! running hub, so they leave a marker, at which the hub takes the token from the file.
@@ -21,17 +22,20 @@ use serde_json::Value;
 
 use crate::{
     auth::Gate,
+    authority,
     data_dir::{self, DataDir},
     kinds::{AccessTokens, Kind},
     options::https_url,
     pki,
     registry::{self, Registry},
-    store::Write,
+    store::{Cache, Write},
 };
 
 pub const FILE_NAME: &str = "admin.kubeconfig";
 const MARKER: &str = "admin.kubeconfig.new-token";
 const ADMIN: &str = "admin";
+/// The key of the token's private data that has its text.
+const BEARER: &str = "bearer";
 const CA_FIELD: &str = "certificate-authority-data";
 const MARKER_PERIOD: Duration = Duration::from_secs(1);
 const ADOPTION_DEADLINE: Duration = Duration::from_secs(30);
@@ -118,22 +122,35 @@ fn mint(dir: &Path, own_ca: &str) -> Result<(), Error> {
     Ok(())
 }
 
-/// Points the file at the hub, making it and a new token if it is missing. Call it before anything
-/// else writes to the store.
+/// Points the file at the hub, making it if it is missing. A replica then takes the token that the
+/// others have, and a lone hub makes a new one. Call it before anything else writes to the store.
 pub async fn refresh(
     dir: &Path,
     address: &AccessTokens,
     registry: &Registry,
     gate: &Gate,
 ) -> Result<(), Error> {
+    let store = registry.store();
     let existing = File::read(dir)?;
     // In a database that has been used, a missing token is a revoked one.
-    if existing.is_none() || registry.store().view().revision() == 0 {
-        mark(dir)?;
-    }
+    let wants_token = existing.is_none() || authority::is_only_write(&store.view());
     let before = existing.as_ref().map(File::text);
     // kubectl rewrites the file to record a default namespace, so the rest of it is kept.
     let mut file = existing.unwrap_or_else(|| File::new(dir, "", ""));
+    let may_share = store.is_shared() && !dir.join(MARKER).exists();
+    if may_share && wants_token && kept_bearer(&store.view()).is_none() {
+        match create(&file.bearer()?, registry).await {
+            Ok(()) => gate.audit_minted(ADMIN),
+            Err(error) if error.is_conflict() => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    let shared = kept_bearer(&store.view()).filter(|_| may_share);
+    match shared {
+        Some(bearer) => file.set_bearer(&bearer)?,
+        None if wants_token => mark(dir)?,
+        None => {}
+    }
     let cluster = file.cluster()?;
     cluster["server"] = address.hub_url.as_str().into();
     cluster[CA_FIELD] = address.ca_bundle.as_str().into();
@@ -146,15 +163,54 @@ pub async fn refresh(
     adopt_if_marked(dir, registry, gate).await
 }
 
+/// For a restore. Keeps the token of a file that is there, and otherwise writes the backup's.
+pub fn restore(dir: &Path, restored: &Cache) -> Result<(), Error> {
+    if dir.join(FILE_NAME).exists() {
+        return mark(dir);
+    }
+    let Some(bearer) = kept_bearer(restored) else {
+        return Ok(());
+    };
+    let mut file = File::new(dir, "", "");
+    file.set_bearer(&bearer)?;
+    file.write()
+}
+
 /// Runs until dropped.
 pub async fn follow(dir: PathBuf, registry: Registry, gate: Arc<Gate>) {
+    let mut copied = None;
     loop {
         tokio::time::sleep(MARKER_PERIOD).await;
-        if let Err(error) = adopt_if_marked(&dir, &registry, &gate).await {
-            tracing::error!("{:#}", anyhow::Error::from(error));
-            tokio::time::sleep(ADOPTION_DEADLINE).await;
+        let outcome = adopt_if_marked(&dir, &registry, &gate).await;
+        let kept = kept_bearer(&registry.store().view());
+        let outcome = outcome.and_then(|()| match &kept {
+            Some(bearer) if kept != copied && registry.store().is_shared() => copy(&dir, bearer),
+            _ => Ok(()),
+        });
+        match outcome {
+            Ok(()) => copied = kept,
+            Err(error) => {
+                tracing::error!("{:#}", anyhow::Error::from(error));
+                tokio::time::sleep(ADOPTION_DEADLINE).await;
+            }
         }
     }
+}
+
+/// Takes up a token that was made on another replica.
+fn copy(dir: &Path, bearer: &str) -> Result<(), Error> {
+    if let Some(mut file) = File::read(dir)?
+        && file.bearer()? != bearer
+    {
+        file.set_bearer(bearer)?;
+        file.write()?;
+    }
+    Ok(())
+}
+
+fn kept_bearer(cache: &Cache) -> Option<String> {
+    let token = cache.get(AccessTokens::RESOURCE, "", ADMIN)?;
+    token.private(BEARER).map(str::to_owned)
 }
 
 async fn adopt_if_marked(dir: &Path, registry: &Registry, gate: &Gate) -> Result<(), Error> {
@@ -174,12 +230,20 @@ async fn adopt(bearer: &str, registry: &Registry) -> Result<(), registry::Error>
     if let Some(earlier) = earlier {
         store.commit(vec![Write::remove(&earlier)]).await?;
     }
+    create(bearer, registry).await
+}
+
+async fn create(bearer: &str, registry: &Registry) -> Result<(), registry::Error> {
     let mut token = AccessToken::default();
     token.metadata.name = ADMIN.into();
     token.spec.role = Some(Role::Admin);
     let creation = registry.prepare::<AccessTokens>(None, &token).await?;
-    let creation = creation.map(|write| AccessTokens::with_bearer(write, bearer));
-    store.commit(creation.into_iter().collect()).await?;
+    let creation =
+        creation.map(|write| AccessTokens::with_bearer(write, bearer).set_private(BEARER, bearer));
+    registry
+        .store()
+        .commit(creation.into_iter().collect())
+        .await?;
     Ok(())
 }
 
@@ -231,6 +295,11 @@ impl File {
         let bearer = Some(text(&user["token"]).to_owned());
         let bearer = bearer.filter(|bearer| access_token::name_in(bearer) == Some(ADMIN));
         bearer.ok_or_else(|| Error::Unrecognised(self.path.clone()))
+    }
+
+    fn set_bearer(&mut self, bearer: &str) -> Result<(), Error> {
+        self.entry("user", &access_token::kubeconfig_user(ADMIN))?["token"] = bearer.into();
+        Ok(())
     }
 
     /// The `cluster` or `user` of this name.

@@ -52,6 +52,12 @@ pub(crate) fn open_private(path: &Path) -> io::Result<File> {
         .open(path)
 }
 
+/// Durable when it returns.
+pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    std::fs::rename(from, to)?;
+    File::open(std::path::absolute(to)?.parent().unwrap_or(to))?.sync_all()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

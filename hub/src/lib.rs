@@ -5,6 +5,7 @@ pub mod agents;
 pub mod aggregation;
 pub mod api;
 pub mod auth;
+pub mod authority;
 pub mod clock;
 pub mod data_dir;
 pub mod events;

@@ -13,9 +13,8 @@ use crate::{
 #[derive(Debug, clap::Parser)]
 #[command(name = "roadstead-hub", version, after_help = EXAMPLES)]
 pub struct Options {
-    /// Holds the database, the CA and admin.kubeconfig. Made if it is missing
-    #[arg(long, env = "ROADSTEAD_DATA_DIR", value_name = "DIR")]
-    pub data_dir: PathBuf,
+    #[command(flatten)]
+    pub location: store::Location,
 
     /// Where to serve the API and the gRPC health service. Port 0 picks a free one
     #[arg(
@@ -54,10 +53,6 @@ pub struct Options {
 
     #[command(flatten)]
     pub certificate: provided_certificate::Options,
-
-    /// The key that encrypts the database. Made while the database is empty [default: DIR/encryption-key.json]
-    #[arg(long, env = "ROADSTEAD_ENCRYPTION_KEY_FILE", value_name = "FILE")]
-    pub encryption_key_file: Option<PathBuf>,
 
     /// Where to record changes and refusals; - is standard output [default: DIR/audit.log]
     #[arg(long, env = "ROADSTEAD_AUDIT_LOG", value_name = "FILE")]

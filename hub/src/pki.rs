@@ -7,7 +7,6 @@ use std::{
     net::SocketAddr,
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
-    sync::Arc,
     time::Duration,
 };
 
@@ -22,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 const FORMAT_VERSION: u32 = 1;
-const AUTHORITY_FILE: &str = "ca.json";
+pub const AUTHORITY_FILE: &str = "ca.json";
 /// The certificate alone, for clients such as curl and grpcurl.
 pub const CERTIFICATE_FILE: &str = "ca.crt";
 /// Every agent pins the CA, so it must outlive the fleet.
@@ -58,42 +57,65 @@ pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     pem: String,
     der: CertificateDer<'static>,
+    text: String,
 }
 
 impl Authority {
-    /// Reads the CA in `dir`, or makes it on the first start. The caller holds the directory's lock.
-    pub fn open(dir: &Path) -> Result<Arc<Self>, Error> {
-        let path = dir.join(AUTHORITY_FILE);
-        let bytes = match fs::read(&path) {
-            Ok(bytes) => bytes,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                let bytes = canonical::to_bytes(&canonical::to_value(&generate()?));
-                write(&path, &bytes)?;
-                bytes
-            }
-            Err(source) => return Err(Error::File { path, source }),
-        };
-        let stored: Stored = serde_json::from_slice(&bytes).unwrap_or_default();
-        if stored.format_version > FORMAT_VERSION {
-            let found = stored.format_version;
-            return Err(Error::Newer { path, found });
-        }
-        let authority = Self::parse(stored).ok_or(Error::Damaged(path))?;
-        let published = dir.join(CERTIFICATE_FILE);
-        if fs::read_to_string(&published).ok().as_ref() != Some(&authority.pem) {
-            write(&published, authority.pem.as_bytes())?;
-        }
-        Ok(Arc::new(authority))
+    pub fn generate() -> Result<Self, Error> {
+        let text = canonical::to_value(&generate()?).to_string();
+        Self::parse(&text, Path::new("the new CA"))
     }
 
-    fn parse(stored: Stored) -> Option<Self> {
-        let der = CertificateDer::from_pem_slice(stored.certificate.as_bytes()).ok()?;
-        let key = KeyPair::from_pem(&stored.key).ok()?;
-        Some(Self {
-            issuer: Issuer::from_ca_cert_der(&der, key).ok()?,
-            pem: stored.certificate,
-            der,
-        })
+    /// `None` if there is no such file.
+    pub fn read(path: &Path) -> Result<Option<Self>, Error> {
+        match fs::read(path) {
+            Ok(bytes) => Self::parse(&String::from_utf8_lossy(&bytes), path).map(Some),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(source) => Err(Error::File {
+                path: path.to_owned(),
+                source,
+            }),
+        }
+    }
+
+    /// `origin` is for messages.
+    pub fn parse(text: &str, origin: &Path) -> Result<Self, Error> {
+        let stored: Stored = serde_json::from_str(text).unwrap_or_default();
+        if stored.format_version > FORMAT_VERSION {
+            return Err(Error::Newer {
+                path: origin.to_owned(),
+                found: stored.format_version,
+            });
+        }
+        let authority = || {
+            let der = CertificateDer::from_pem_slice(stored.certificate.as_bytes()).ok()?;
+            let key = KeyPair::from_pem(&stored.key).ok()?;
+            Some(Self {
+                issuer: Issuer::from_ca_cert_der(&der, key).ok()?,
+                pem: stored.certificate,
+                der,
+                text: text.to_owned(),
+            })
+        };
+        authority().ok_or_else(|| Error::Damaged(origin.to_owned()))
+    }
+
+    /// The stored form, which has the key.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn write(&self, path: &Path) -> Result<(), Error> {
+        write(path, self.text.as_bytes())
+    }
+
+    /// Puts the certificate in `dir`, for clients.
+    pub fn publish(&self, dir: &Path) -> Result<(), Error> {
+        let path = dir.join(CERTIFICATE_FILE);
+        match fs::read_to_string(&path) {
+            Ok(published) if published == self.pem => Ok(()),
+            _ => write(&path, self.pem.as_bytes()),
+        }
     }
 
     pub fn certificate_pem(&self) -> &str {
@@ -238,8 +260,7 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
         .open(&partial)?;
     file.write_all(bytes)?;
     file.sync_all()?;
-    fs::rename(&partial, path)?;
-    fs::File::open(std::path::absolute(path)?.parent().unwrap_or(path))?.sync_all()
+    crate::data_dir::rename(&partial, path)
 }
 
 #[cfg(test)]
@@ -247,35 +268,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_authority_is_made_once() {
-        let dir = tempfile::tempdir().unwrap();
-        let first = Authority::open(dir.path()).unwrap();
-        let second = Authority::open(dir.path()).unwrap();
-        assert_eq!(first.fingerprint(), second.fingerprint());
-        let published = fs::read_to_string(dir.path().join(CERTIFICATE_FILE)).unwrap();
-        assert_eq!(published, first.certificate_pem());
-    }
-
-    #[test]
-    fn a_newer_or_damaged_file_is_refused_untouched() {
-        for (content, expected) in [
-            (r#"{"formatVersion":2}"#, "format version 2"),
-            (r#"{"formatVersion":1,"key":"x"}"#, "is damaged"),
-            ("", "is damaged"),
-        ] {
-            let dir = tempfile::tempdir().unwrap();
-            let path = dir.path().join(AUTHORITY_FILE);
-            fs::write(&path, content).unwrap();
-            let error = Authority::open(dir.path()).err().unwrap().to_string();
-            assert!(error.contains(expected), "{error}");
-            assert_eq!(fs::read_to_string(path).unwrap(), content);
-        }
-    }
-
-    #[test]
     fn a_request_contributes_only_its_key() {
-        let dir = tempfile::tempdir().unwrap();
-        let authority = Authority::open(dir.path()).unwrap();
+        let authority = Authority::generate().unwrap();
         let mut asked = CertificateParams::new(["localhost".to_owned()]).unwrap();
         asked.distinguished_name.push(DnType::CommonName, "other");
         asked.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];

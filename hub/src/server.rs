@@ -15,31 +15,29 @@ use crate::{
         self, Gate,
         audit::{self, Audit},
     },
+    authority,
     data_dir::DataDir,
     events, expiry, health_service,
     kinds::{AccessTokens, Clusters, JoinTokens, Kinds, Placements, ReplicaSets},
     listener,
     options::{Options, public_url},
-    pki::{self, Authority},
+    pki,
     planners::{Explain, Planners, PreviewSet},
     queueing,
     registry::Registry,
     republish,
-    store::{KEY_FILE, Store},
+    store::Store,
     tls,
 };
 
 /// Serves until `shutdown`.
 pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Result<()> {
-    let data_dir = DataDir::lock(&options.data_dir)?;
+    let location = &options.location;
+    let data_dir = DataDir::lock(&location.data_dir)?;
     let dir = data_dir.path();
-    let key_file = options
-        .encryption_key_file
-        .clone()
-        .unwrap_or_else(|| dir.join(KEY_FILE));
-    let store = Store::open_with_key(dir, &key_file, options.store_settings()).await;
-    let store = store.with_context(|| format!("cannot open the database in {}", dir.display()))?;
-    let authority = Authority::open(dir)?;
+    let store = Store::open_at(location, options.store_settings()).await;
+    let store = store.with_context(|| format!("cannot open {location}"))?;
+    let authority = authority::establish(&store, dir).await?;
     let audit_log = options
         .audit_log
         .clone()
@@ -130,6 +128,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
     );
     let outcome = tokio::select! {
         _ = served => Ok(()),
+        failure = store.failed() => Err(failure.into()),
         Some(Err(failure)) = tasks.join_next() => Err(failure).context("a part of the hub failed"),
     };
     tasks.shutdown().await;

@@ -16,10 +16,13 @@ use ureq::tls::RootCerts;
 use super::announce;
 use crate::pki::client_tls;
 
-/// A file in the channel's `linux-64` directory. Its programs need no other package.
+/// The one package that is the same on every platform.
+const TIME_ZONES: &str = "tzdata-";
+
+/// A file in the channel's `linux-64` directory.
 pub struct Package {
-    file: &'static str,
-    sha256: &'static str,
+    pub(super) file: &'static str,
+    pub(super) sha256: &'static str,
 }
 
 pub const ETCD: Package = Package {
@@ -105,7 +108,11 @@ impl Package {
             "conda-forge",
             &ChannelConfig::default_with_root_dir(PathBuf::new()),
         );
-        let url = channel.platform_url(Subdir::Linux64).join(self.file)?;
+        let platform = match self.file.starts_with(TIME_ZONES) {
+            true => Subdir::NoArch,
+            false => Subdir::Linux64,
+        };
+        let url = channel.platform_url(platform).join(self.file)?;
         let agent = ureq::Agent::config_builder()
             .tls_config(client_tls(RootCerts::PlatformVerifier))
             .timeout_connect(Some(Duration::from_secs(30)))

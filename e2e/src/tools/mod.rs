@@ -1,6 +1,7 @@
 //! Finds the programs that tests run.
 
 mod fetch;
+mod postgresql;
 mod product;
 
 use std::{
@@ -9,6 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub(crate) use postgresql::POSTGRESQL;
 pub use product::build_static;
 
 use crate::{Invocation, OrFail};

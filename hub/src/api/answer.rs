@@ -191,8 +191,17 @@ impl From<store::Error> for Failure {
             }
             Collected => Self::new(StatusCode::GONE, "Expired", error),
             Timeout => Self::new(StatusCode::GATEWAY_TIMEOUT, "Timeout", error),
-            Closed => Self::new(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", error),
-            NewerFormat { .. } | Damaged(_) | Database(_) | Key(_) => Self::internal(error),
+            Closed | Unavailable(_) | Rewound(_) => {
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", error)
+            }
+            Full => Self::new(
+                StatusCode::INSUFFICIENT_STORAGE,
+                "InsufficientStorage",
+                error,
+            ),
+            NewerFormat { .. } | BadUrl(_) | Damaged(_) | Database(_) | Key(_) => {
+                Self::internal(error)
+            }
         }
     }
 }

@@ -5,15 +5,14 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    Error, Record, Revision, Settings, Shared, Write, codec,
+    Error, Record, Settings, Shared, Write, codec,
     database::Transaction,
-    plan::{self, Plan},
+    follow::{self, VERSIONS_PER_READ, catch_up, publish},
+    plan::Plan,
+    sweep::Sweeper,
 };
 
 const COMMITS_PER_BATCH: usize = 1024;
-const VERSIONS_PER_READ: u32 = 4096;
-/// Commits wait while a sweep runs, so each is kept short.
-const CHANGES_PER_SWEEP: usize = 2048;
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 
 type Outcome = Result<Vec<Arc<Record>>, Error>;
@@ -23,34 +22,54 @@ pub(super) enum Request {
     Close,
 }
 
-/// Never waits for a batch to fill: a batch is whatever arrived while the last one was written.
 pub(super) async fn run(
     shared: Arc<Shared>,
     mut queue: mpsc::Receiver<Request>,
     settings: Settings,
 ) {
+    tokio::select! {
+        () = serve(&shared, &mut queue, settings) => {}
+        () = follow::watch(&shared) => {}
+    }
+    shared.database.close().await;
+}
+
+/// Never waits for a batch to fill: a batch is whatever arrived while the last one was written.
+async fn serve(shared: &Shared, queue: &mut mpsc::Receiver<Request>, settings: Settings) {
+    let mut sweeper = Sweeper::new(shared, settings);
     let mut sweeps = tokio::time::interval(SWEEP_PERIOD);
     sweeps.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let mut announced = shared.announced.subscribe();
+    announced.mark_changed();
     let mut requests = Vec::new();
     let mut open = true;
     while open {
         let sweep_due = tokio::select! {
             count = queue.recv_many(&mut requests, COMMITS_PER_BATCH) => {
                 open = count > 0 && !requests.iter().any(|request| matches!(request, Request::Close));
-                commit_batch(&shared, std::mem::take(&mut requests)).await;
-                shared.cache.read().history_length() >= settings.most_changes + CHANGES_PER_SWEEP
+                commit_batch(shared, std::mem::take(&mut requests)).await;
+                sweeper.is_behind(shared)
+            }
+            _ = announced.changed() => {
+                let target = *announced.borrow_and_update();
+                if let Err(error) = catch_up(shared, target).await {
+                    shared.report("cannot read other replicas' writes", &error);
+                }
+                sweeper.is_behind(shared)
             }
             _ = sweeps.tick() => true,
         };
-        if sweep_due {
-            match sweep(&shared, &settings).await {
-                Ok(CHANGES_PER_SWEEP) => sweeps.reset_immediately(),
-                Ok(_) => {}
-                Err(error) => tracing::error!(%error, "cannot drop old history"),
+        if sweep_due && open {
+            match sweeper.sweep(shared).await {
+                Ok(true) => sweeps.reset_immediately(),
+                Ok(false) => {}
+                Err(error) => {
+                    shared.report("cannot drop old history", &error);
+                    sweeps.reset();
+                }
             }
         }
     }
-    shared.database.close().await;
 }
 
 async fn commit_batch(shared: &Shared, requests: Vec<Request>) {
@@ -63,7 +82,7 @@ async fn commit_batch(shared: &Shared, requests: Vec<Request>) {
         return;
     }
     let outcomes = write(shared, commits).await.unwrap_or_else(|error| {
-        tracing::error!(%error, commits = answers.len(), "cannot commit");
+        shared.report("cannot commit", &error);
         vec![Err(error); answers.len()]
     });
     for (answer, outcome) in answers.into_iter().zip(outcomes) {
@@ -83,6 +102,7 @@ async fn write(shared: &Shared, commits: Vec<Vec<Write>>) -> Result<Vec<Outcome>
             .collect()
     };
     if plan.changes.is_empty() {
+        transaction.abandon().await;
         return Ok(outcomes);
     }
     transaction.append(codec::rows_of(&plan)).await?;
@@ -101,68 +121,19 @@ async fn write(shared: &Shared, commits: Vec<Vec<Write>>) -> Result<Vec<Outcome>
 /// Locks the counter and brings the cache level with it. Until the transaction ends, a
 /// precondition that holds in the cache therefore holds in the database.
 async fn begin(shared: &Shared) -> Result<Box<dyn Transaction>, Error> {
-    let transaction = shared.database.begin().await?;
-    let counter = transaction.counter();
-    let cached = shared.cache.read().revision();
-    if !(counter.compacted..=counter.revision).contains(&cached) {
-        let cause = format!("its history does not include revision {cached}; restart the hub");
-        return Err(Error::Database(cause));
-    }
-    catch_up(shared, counter.revision).await?;
-    Ok(transaction)
-}
-
-/// Reads what this process has not seen committed: everything at the start, and later a commit
-/// that took effect although it reported a failure.
-pub(super) async fn catch_up(shared: &Shared, target: Revision) -> Result<(), Error> {
     loop {
+        let transaction = shared.database.begin().await?;
+        let latest = transaction.counter().revision;
         let cached = shared.cache.read().revision();
-        if cached >= target {
-            return Ok(());
+        if latest < cached {
+            return Err(Error::Rewound(cached));
         }
-        let stored = shared
-            .database
-            .versions_after(cached, VERSIONS_PER_READ)
-            .await?;
-        if stored.is_empty() {
-            shared.cache.write().advance_to(target);
+        if latest - cached <= VERSIONS_PER_READ.into() {
+            catch_up(shared, latest).await?;
+            return Ok(transaction);
         }
-        let records: Vec<_> = stored
-            .into_iter()
-            .map(codec::record_of)
-            .collect::<Result<_, _>>()?;
-        publish(
-            shared,
-            records
-                .into_iter()
-                .map(|(record, removed)| (Arc::new(record), removed)),
-        );
+        // Too much to read while every other replica waits.
+        transaction.abandon().await;
+        catch_up(shared, latest).await?;
     }
-}
-
-fn publish(shared: &Shared, versions: impl Iterator<Item = (Arc<Record>, bool)>) {
-    let mut cache = shared.cache.write();
-    for (record, removed) in versions {
-        cache.apply(record, removed);
-    }
-    drop(cache);
-    shared.advanced.send_replace(());
-}
-
-/// Drops the oldest changes and what only they needed. Returns how many.
-async fn sweep(shared: &Shared, settings: &Settings) -> Result<usize, Error> {
-    let (count, garbage) = {
-        let cache = shared.cache.read();
-        let overdue = || {
-            cache
-                .overdue(settings.history, settings.most_changes)
-                .take(CHANGES_PER_SWEEP)
-        };
-        (overdue().count(), plan::garbage_of(overdue()))
-    };
-    if count > 0 {
-        begin(shared).await?.collect(&garbage).await?;
-        shared.cache.write().forget_through(garbage.through);
-    }
-    Ok(count)
 }

@@ -1,6 +1,6 @@
 //! What the store needs of a database. It sees rows of opaque bytes, and knows no kinds.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use async_trait::async_trait;
 
@@ -8,7 +8,13 @@ use super::{Digests, Error, Revision};
 
 #[async_trait]
 pub(super) trait Database: Send + Sync {
-    /// Locks the counter row until the transaction ends. Dropping the transaction rolls it back.
+    /// Whether other hubs may write to it.
+    fn is_shared(&self) -> bool;
+
+    /// As of the last commit.
+    async fn counter(&self) -> Result<Counter, Error>;
+
+    /// No other write can commit between this call and the transaction's own commit.
     async fn begin(&self) -> Result<Box<dyn Transaction>, Error>;
 
     /// Up to `limit` versions after `revision`, in order.
@@ -18,19 +24,44 @@ pub(super) trait Database: Send + Sync {
         limit: u32,
     ) -> Result<Vec<StoredVersion>, Error>;
 
-    async fn body(&self, key: &BodyKey) -> Result<Option<Vec<u8>>, Error>;
+    async fn snapshot(&self) -> Result<Box<dyn Snapshot>, Error>;
+
+    /// One answer for each key, in order.
+    async fn bodies(&self, keys: &[BodyKey]) -> Result<Vec<Option<Vec<u8>>>, Error>;
+
+    /// Reports revisions as they are committed, and may miss some. Never ends.
+    async fn listen(&self, _heard: &(dyn Fn(Revision) + Sync)) {
+        std::future::pending().await
+    }
 
     async fn close(&self);
 }
 
-/// Both calls commit, and are durable when they return.
 #[async_trait]
 pub(super) trait Transaction: Send {
     fn counter(&self) -> Counter;
 
+    /// Commits, and is durable when it returns.
     async fn append(self: Box<Self>, rows: Rows) -> Result<(), Error>;
 
+    /// Commits, and is durable when it returns.
     async fn collect(self: Box<Self>, garbage: &Garbage) -> Result<(), Error>;
+
+    /// Writes nothing. So does dropping the transaction, but that may cost a connection.
+    async fn abandon(self: Box<Self>) {}
+}
+
+/// The database at one moment, whatever is written or collected while it is read.
+#[async_trait]
+pub(super) trait Snapshot: Send {
+    fn counter(&self) -> Counter;
+
+    /// As [`Database::versions_after`].
+    async fn versions_after(
+        &mut self,
+        revision: Revision,
+        limit: u32,
+    ) -> Result<Vec<StoredVersion>, Error>;
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -47,6 +78,35 @@ pub(super) enum BodyKey {
     Content(String),
     /// By the revision that wrote it.
     Status(Revision),
+}
+
+impl BodyKey {
+    /// The digests and the revisions, each without repeats.
+    pub fn split(keys: &[Self]) -> (Vec<&str>, Vec<Revision>) {
+        let (mut digests, mut revisions) = (BTreeSet::new(), BTreeSet::new());
+        for key in keys {
+            match key {
+                Self::Content(digest) => digests.insert(digest.as_str()),
+                Self::Status(revision) => revisions.insert(*revision),
+            };
+        }
+        (Vec::from_iter(digests), Vec::from_iter(revisions))
+    }
+
+    /// Puts the rows that were found in the order of `keys`.
+    pub fn answers(
+        keys: &[Self],
+        contents: Vec<(String, Vec<u8>)>,
+        statuses: Vec<(Revision, Vec<u8>)>,
+    ) -> Vec<Option<Vec<u8>>> {
+        let contents = contents.into_iter();
+        let statuses = statuses.into_iter();
+        let found: HashMap<_, _> = contents
+            .map(|(digest, body)| (Self::Content(digest), body))
+            .chain(statuses.map(|(revision, body)| (Self::Status(revision), body)))
+            .collect();
+        keys.iter().map(|key| found.get(key).cloned()).collect()
+    }
 }
 
 #[derive(Default)]
@@ -77,6 +137,16 @@ pub(super) struct StoredVersion {
     pub body: Vec<u8>,
     /// Absent only in a damaged database.
     pub intent_body: Option<Vec<u8>>,
+}
+
+impl From<(Revision, Vec<u8>, Option<Vec<u8>>)> for StoredVersion {
+    fn from((revision, body, intent_body): (Revision, Vec<u8>, Option<Vec<u8>>)) -> Self {
+        Self {
+            revision,
+            body,
+            intent_body,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default)]

@@ -1,13 +1,13 @@
 //! Encryption at rest, around any database. The database gets no body and no digest in the clear.
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 
 use super::{
     Error, Revision,
-    database::{BodyKey, Counter, Database, Garbage, Rows, StoredVersion, Transaction},
-    key::{EncryptionKey, KeyError},
+    database::{BodyKey, Counter, Database, Garbage, Rows, Snapshot, StoredVersion, Transaction},
+    key::EncryptionKey,
 };
 
 /// An intent is read through a version, which does not say the intent's revision.
@@ -31,40 +31,19 @@ pub(super) struct Encrypted<Inner: ?Sized> {
 }
 
 impl Encrypted<dyn Database> {
-    /// Makes the key file only while the database holds nothing that a lost key would have sealed.
-    pub async fn open(inner: Box<dyn Database>, key_file: &Path) -> Result<Self, Error> {
-        let sample = inner.versions_after(0, 1).await?.pop();
-        let key = match (EncryptionKey::read(key_file)?, sample) {
-            (None, None) => EncryptionKey::create(key_file)?,
-            (None, Some(_)) => return Err(KeyError::Missing(key_file.into()).into()),
-            (Some(key), Some(row)) if !key.has_sealed(&row.body) => {
-                return Err(KeyError::Wrong(key_file.into()).into());
-            }
-            (Some(key), _) => key,
-        };
+    pub fn new(inner: Box<dyn Database>, key: EncryptionKey) -> Self {
         let key = Arc::new(key);
-        Ok(Self { key, inner })
+        Self { key, inner }
     }
+}
 
+impl<Inner: ?Sized> Encrypted<Inner> {
     fn unseal(&self, place: &str, body: Vec<u8>) -> Result<Vec<u8>, Error> {
         let damaged = || Error::Damaged(format!("a row ({place}) cannot be decrypted"));
         self.key.open(place, body).ok_or_else(damaged)
     }
-}
 
-#[async_trait]
-impl Database for Encrypted<dyn Database> {
-    async fn begin(&self) -> Result<Box<dyn Transaction>, Error> {
-        let (key, inner) = (self.key.clone(), self.inner.begin().await?);
-        Ok(Box::new(Encrypted { key, inner }))
-    }
-
-    async fn versions_after(
-        &self,
-        revision: Revision,
-        limit: u32,
-    ) -> Result<Vec<StoredVersion>, Error> {
-        let rows = self.inner.versions_after(revision, limit).await?;
+    fn unseal_versions(&self, rows: Vec<StoredVersion>) -> Result<Vec<StoredVersion>, Error> {
         let opened = rows.into_iter().map(|row| {
             let intent = row.intent_body.map(|body| self.unseal(INTENT, body));
             Ok(StoredVersion {
@@ -75,17 +54,53 @@ impl Database for Encrypted<dyn Database> {
         });
         opened.collect()
     }
+}
 
-    async fn body(&self, key: &BodyKey) -> Result<Option<Vec<u8>>, Error> {
-        let (place, key) = match key {
+#[async_trait]
+impl Database for Encrypted<dyn Database> {
+    fn is_shared(&self) -> bool {
+        self.inner.is_shared()
+    }
+
+    async fn counter(&self) -> Result<Counter, Error> {
+        self.inner.counter().await
+    }
+
+    async fn begin(&self) -> Result<Box<dyn Transaction>, Error> {
+        let (key, inner) = (self.key.clone(), self.inner.begin().await?);
+        Ok(Box::new(Encrypted { key, inner }))
+    }
+
+    async fn versions_after(
+        &self,
+        revision: Revision,
+        limit: u32,
+    ) -> Result<Vec<StoredVersion>, Error> {
+        self.unseal_versions(self.inner.versions_after(revision, limit).await?)
+    }
+
+    async fn snapshot(&self) -> Result<Box<dyn Snapshot>, Error> {
+        let (key, inner) = (self.key.clone(), self.inner.snapshot().await?);
+        Ok(Box::new(Encrypted { key, inner }))
+    }
+
+    async fn bodies(&self, keys: &[BodyKey]) -> Result<Vec<Option<Vec<u8>>>, Error> {
+        let stored = keys.iter().map(|key| match key {
             BodyKey::Status(revision) => (status(*revision), key.clone()),
             BodyKey::Content(digest) => {
                 let name = self.key.disguise(digest);
                 (content(&name), BodyKey::Content(name))
             }
-        };
-        let sealed = self.inner.body(&key).await?;
-        sealed.map(|body| self.unseal(&place, body)).transpose()
+        });
+        let (places, keys): (Vec<_>, Vec<_>) = stored.unzip();
+        let sealed = self.inner.bodies(&keys).await?.into_iter().zip(places);
+        sealed
+            .map(|(body, place)| body.map(|body| self.unseal(&place, body)).transpose())
+            .collect()
+    }
+
+    async fn listen(&self, heard: &(dyn Fn(Revision) + Sync)) {
+        self.inner.listen(heard).await;
     }
 
     async fn close(&self) {
@@ -133,5 +148,25 @@ impl Transaction for Encrypted<dyn Transaction> {
             ..garbage.clone()
         };
         inner.collect(&garbage).await
+    }
+
+    async fn abandon(self: Box<Self>) {
+        self.inner.abandon().await;
+    }
+}
+
+#[async_trait]
+impl Snapshot for Encrypted<dyn Snapshot> {
+    fn counter(&self) -> Counter {
+        self.inner.counter()
+    }
+
+    async fn versions_after(
+        &mut self,
+        revision: Revision,
+        limit: u32,
+    ) -> Result<Vec<StoredVersion>, Error> {
+        let rows = self.inner.versions_after(revision, limit).await?;
+        self.unseal_versions(rows)
     }
 }

@@ -46,7 +46,9 @@ struct Stored {
     key: String,
 }
 
+#[derive(Clone)]
 pub(super) struct EncryptionKey {
+    secret: [u8; KEY_BYTES],
     /// Tells a wrong key from a damaged row.
     id: [u8; ID_BYTES],
     bodies: hmac::Key,
@@ -61,25 +63,41 @@ impl EncryptionKey {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             Err(error) => return Err(KeyError::File(path.into(), error.to_string())),
         };
-        let stored: Stored = serde_json::from_slice(&bytes).unwrap_or_default();
+        Self::parse(&bytes, path).map(Some)
+    }
+
+    /// `origin` is for messages.
+    pub fn parse(text: &[u8], origin: &Path) -> Result<Self, KeyError> {
+        let stored: Stored = serde_json::from_slice(text).unwrap_or_default();
         if stored.format_version > FORMAT_VERSION {
-            return Err(KeyError::Newer(path.into(), stored.format_version));
+            return Err(KeyError::Newer(origin.into(), stored.format_version));
         }
         match BASE64_STANDARD.decode(stored.key).map(TryInto::try_into) {
-            Ok(Ok(key)) if stored.format_version == FORMAT_VERSION => Ok(Some(Self::new(key))),
-            _ => Err(KeyError::Malformed(path.into())),
+            Ok(Ok(key)) if stored.format_version == FORMAT_VERSION => Ok(Self::new(key)),
+            _ => Err(KeyError::Malformed(origin.into())),
         }
     }
 
-    pub fn create(path: &Path) -> Result<Self, KeyError> {
-        let key = random::bytes();
-        let stored = Stored {
+    pub fn generate() -> Self {
+        Self::new(random::bytes())
+    }
+
+    /// What the key's file holds.
+    pub fn text(&self) -> String {
+        crate::kinds::to_json(&Stored {
             format_version: FORMAT_VERSION,
-            key: BASE64_STANDARD.encode(key),
-        };
-        pki::write_private(path, crate::kinds::to_json(&stored).as_bytes())
-            .map_err(|error| KeyError::File(path.into(), error.to_string()))?;
-        Ok(Self::new(key))
+            key: BASE64_STANDARD.encode(self.secret),
+        })
+    }
+
+    pub fn write(&self, path: &Path) -> Result<(), KeyError> {
+        pki::write_private(path, self.text().as_bytes())
+            .map_err(|error| KeyError::File(path.into(), error.to_string()))
+    }
+
+    /// Names the key, and is no secret.
+    pub fn id(&self) -> String {
+        hex::encode(self.id)
     }
 
     fn new(key: [u8; KEY_BYTES]) -> Self {
@@ -88,6 +106,7 @@ impl EncryptionKey {
         let mut id = [0; ID_BYTES];
         id.copy_from_slice(&derive("id").as_ref()[..ID_BYTES]);
         Self {
+            secret: key,
             id,
             bodies: hmac::Key::new(hmac::HMAC_SHA256, derive("bodies").as_ref()),
             names: hmac::Key::new(hmac::HMAC_SHA256, derive("names").as_ref()),

@@ -5,6 +5,7 @@
 //! ```
 //!
 //! A write is durable before the cache shows it, and the cache shows it before `commit` returns.
+//! On PostgreSQL, other replicas' writes reach the cache from the database, in the same order.
 //! The cache holds [`Record`]s, which are small. Specs and statuses are read on demand.
 
 mod bodies;
@@ -13,18 +14,27 @@ mod codec;
 mod committer;
 mod database;
 mod encrypted;
+mod failure;
 mod feed;
+mod follow;
 mod key;
+mod open;
 mod plan;
+mod postgres;
 mod record;
 mod sqlite;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod write;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use self::{
@@ -36,12 +46,16 @@ pub use self::{
     cache::{Cache, Change, Expired, StateCounts},
     feed::{Feed, Lagged},
     key::{KEY_FILE, KeyError},
+    open::Location,
+    postgres::PostgresUrl,
     record::*,
     write::{Content, NewIntent, Write},
 };
 
 /// How long a caller waits for the database.
 const DEADLINE: Duration = Duration::from_secs(30);
+/// A database that stays down is logged this often.
+const REPORT_PERIOD: Duration = Duration::from_secs(10);
 const QUEUED_COMMITS: usize = 4096;
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -54,8 +68,19 @@ pub enum Error {
     Changed(Key),
     #[error("that version is no longer kept")]
     Collected,
-    #[error("the database did not answer within {DEADLINE:?}; a write may still take effect")]
+    #[error("the database did not answer in time; a write may still take effect")]
     Timeout,
+    /// Nothing was written, and the same call may succeed later.
+    #[error("the database is unavailable: {0}")]
+    Unavailable(String),
+    #[error("the database's disk is full; writes resume when there is room")]
+    Full,
+    #[error(
+        "the database has lost revision {0}, as after a failover to a standby that was behind; start the hub again to serve what is left"
+    )]
+    Rewound(Revision),
+    #[error("--database is not a usable URL: {0}")]
+    BadUrl(String),
     #[error("the hub is stopping")]
     Closed,
     #[error(
@@ -86,6 +111,9 @@ pub struct Settings {
     pub history: Duration,
     /// Ends the history sooner under heavy load, since it is held in memory.
     pub most_changes: usize,
+    /// How much longer a shared database keeps it. A replica that is further behind loads
+    /// everything again.
+    pub replica_lag: Duration,
     /// The budget for specs and statuses in memory.
     pub body_cache_bytes: usize,
 }
@@ -95,6 +123,7 @@ impl Default for Settings {
         Self {
             history: Duration::from_secs(300),
             most_changes: 50_000,
+            replica_lag: Duration::from_secs(30),
             body_cache_bytes: 64 << 20,
         }
     }
@@ -115,36 +144,78 @@ struct Shared {
     bodies: Bodies,
     /// Signalled after the cache has moved on.
     advanced: watch::Sender<()>,
+    /// A revision that the database is known to have reached.
+    announced: watch::Sender<Revision>,
+    latest: follow::Latest,
+    failure: watch::Sender<Option<Error>>,
+    reported: Mutex<Option<Instant>>,
+}
+
+impl Shared {
+    fn report(&self, step: &str, error: &Error) {
+        if let Error::Rewound(_) | Error::NewerFormat { .. } | Error::Damaged(_) = error {
+            self.failure.send_replace(Some(error.clone()));
+        }
+        let mut reported = self.reported.lock();
+        if reported.is_none_or(|time| time.elapsed() >= REPORT_PERIOD) {
+            *reported = Some(Instant::now());
+            tracing::error!(%error, "{step}");
+        }
+    }
 }
 
 impl Store {
     /// Opens or creates the SQLite database in `directory`, which the caller has locked.
     pub async fn open(directory: &Path, settings: Settings) -> Result<Self, Error> {
-        Self::open_with_key(directory, &directory.join(KEY_FILE), settings).await
+        let location = Location {
+            data_dir: directory.to_owned(),
+            ..Location::default()
+        };
+        Self::open_at(&location, settings).await
     }
 
-    pub async fn open_with_key(
-        directory: &Path,
-        key_file: &Path,
-        settings: Settings,
-    ) -> Result<Self, Error> {
-        let database = sqlite::Sqlite::open(&directory.join("hub.db")).await?;
-        let database = encrypted::Encrypted::open(Box::new(database), key_file).await?;
-        Self::start(Box::new(database), settings).await
+    pub async fn open_at(location: &Location, settings: Settings) -> Result<Self, Error> {
+        Self::start(location.connect().await?, settings).await
     }
 
     async fn start(database: Box<dyn Database>, settings: Settings) -> Result<Self, Error> {
-        let counter = database.begin().await?.counter();
         let shared = Arc::new(Shared {
+            cache: RwLock::new(follow::load(&*database).await?),
             database,
-            cache: RwLock::new(Cache::new(counter.compacted)),
             bodies: Bodies::new(settings.body_cache_bytes),
             advanced: watch::Sender::new(()),
+            announced: watch::Sender::new(0),
+            latest: follow::Latest::default(),
+            failure: watch::Sender::new(None),
+            reported: Mutex::default(),
         });
-        committer::catch_up(&shared, counter.revision).await?;
         let (requests, queue) = mpsc::channel(QUEUED_COMMITS);
         tokio::spawn(committer::run(shared.clone(), queue, settings));
         Ok(Self { shared, requests })
+    }
+
+    /// Whether other hubs may be using the same database.
+    pub fn is_shared(&self) -> bool {
+        self.shared.database.is_shared()
+    }
+
+    /// Returns once the cache shows every write that any replica acknowledged before this call.
+    /// Calls that arrive together share one query.
+    pub async fn sync(&self) -> Result<(), Error> {
+        if !self.is_shared() {
+            return Ok(());
+        }
+        let behind = |_| Error::Unavailable("this replica cannot catch up with it".into());
+        let synced = tokio::time::timeout(DEADLINE, follow::sync(&self.shared));
+        synced.await.map_err(behind)?
+    }
+
+    /// Waits until the cache can no longer follow the database. The hub must then stop.
+    pub async fn failed(&self) -> Error {
+        let mut failure = self.shared.failure.subscribe();
+        let failure = failure.wait_for(Option::is_some).await;
+        let failure = failure.ok().and_then(|failure| failure.clone());
+        failure.unwrap_or(Error::Closed)
     }
 
     pub fn view(&self) -> View<'_> {
@@ -204,7 +275,8 @@ impl Store {
         if let Some(text) = self.shared.bodies.get(&key) {
             return Ok(text);
         }
-        let stored = within_deadline(self.shared.database.body(&key)).await?;
+        let stored = self.shared.database.bodies(std::slice::from_ref(&key));
+        let stored = within_deadline(stored).await?.pop().flatten();
         let text: Arc<str> = codec::text_of(stored.ok_or(Error::Collected)?)?.into();
         self.shared.bodies.insert(key, text.clone());
         Ok(text)

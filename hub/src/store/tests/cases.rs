@@ -3,6 +3,7 @@ use std::collections::BTreeMap;
 use futures::future::join_all;
 
 use super::*;
+use crate::store::{codec, database::BodyKey};
 
 fn history(store: &Store, after: Revision) -> Vec<(Option<Revision>, Revision, bool)> {
     let view = store.view();
@@ -254,4 +255,33 @@ pub async fn random_writes_match_a_plain_map_across_sweeps_and_restarts(backend:
         assert_eq!(found, expected);
         store.close().await;
     }
+}
+
+pub async fn a_snapshot_ignores_later_writes_and_compaction(backend: impl Backend) {
+    let store = backend.open(forgetful()).await;
+    let record = commit(&store, create("a", "1")).await;
+    let mut snapshot = backend.connect().await.snapshot().await.unwrap();
+    commit(&store, Write::remove(&record)).await;
+    swept(&store).await;
+    let stored = snapshot.versions_after(0, 10).await.unwrap();
+    let revisions: Vec<_> = stored.iter().map(|version| version.revision).collect();
+    assert_eq!(revisions, [snapshot.counter().revision]);
+    assert_eq!(revisions, [record.revision]);
+}
+
+pub async fn bodies_come_in_the_order_asked(backend: impl Backend) {
+    let store = backend.open(uncached()).await;
+    let record = commit(&store, create("a", "spec")).await;
+    let record = commit(&store, status(&record, "status")).await;
+    let spec = BodyKey::Content(record.spec_digest().into());
+    let (found, absent) = (BodyKey::Status(record.revision), BodyKey::Status(0));
+    let keys = [found.clone(), absent, spec, found];
+    let bodies = store.shared.database.bodies(&keys).await.unwrap();
+    let text = |body: Option<_>| {
+        body.map_or_else(String::new, |body| {
+            codec::text_of(body).unwrap().to_string()
+        })
+    };
+    let texts: Vec<_> = bodies.into_iter().map(text).collect();
+    assert_eq!(texts, ["status", "", "spec", "status"]);
 }

@@ -1,6 +1,7 @@
 //! The [`cases`] hold for every database. To add one, implement [`Backend`] and run `suite!` on it.
 
 mod cases;
+mod postgres;
 mod sqlite;
 
 use std::time::Duration;
@@ -28,6 +29,8 @@ macro_rules! suite {
             status_and_spec_writes_never_conflict,
             concurrent_commits_get_one_order_and_one_winner,
             a_second_writer_is_seen_before_preconditions_are_checked,
+            a_snapshot_ignores_later_writes_and_compaction,
+            bodies_come_in_the_order_asked,
             content_lives_as_long_as_something_uses_it,
             a_reader_that_falls_out_of_the_history_is_told,
             random_writes_match_a_plain_map_across_sweeps_and_restarts
@@ -46,6 +49,7 @@ use suite;
 fn uncached() -> Settings {
     Settings {
         body_cache_bytes: 0,
+        replica_lag: Duration::ZERO,
         ..Settings::default()
     }
 }
@@ -94,10 +98,13 @@ async fn commit(store: &Store, write: Write) -> Arc<Record> {
     store.commit(vec![write]).await.unwrap().remove(0)
 }
 
-/// Waits until the history is empty.
+/// Waits until the history is gone from the database.
 async fn swept(store: &Store) {
     let emptied = async {
-        while store.view().history_length() > 0 {
+        let latest = store.view().revision();
+        while store.shared.database.counter().await.unwrap().compacted < latest
+            || store.view().history_length() > 0
+        {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     };

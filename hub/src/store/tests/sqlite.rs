@@ -94,3 +94,25 @@ async fn a_commit_that_the_database_refuses_leaves_no_trace_and_the_next_one_wor
         .unwrap();
     assert_eq!(commit(&store, create("a", "2")).await.revision, start + 1);
 }
+
+#[tokio::test]
+async fn the_database_is_copied_before_a_migration_and_a_failed_one_changes_nothing() {
+    let backend = InDirectory::new();
+    let store = backend.open(uncached()).await;
+    let record = commit(&store, create("a", "1")).await;
+    store.close().await;
+    let failing = ["", "DROP TABLE versions; NONSENSE;"];
+    assert!(Sqlite::migrate(&backend.path(), &failing).await.is_err());
+    let store = backend.open(uncached()).await;
+    assert_eq!(store.view().at(record.key()), Some(&record));
+    store.close().await;
+
+    let migrated = Sqlite::migrate(&backend.path(), &["", "DROP TABLE versions;"]).await;
+    migrated.unwrap().close().await;
+    let copy = backend.0.path().join("hub.db.format-1");
+    let mode = fs::metadata(&copy).unwrap().permissions().mode();
+    assert_eq!(mode & 0o777, 0o600);
+    fs::rename(copy, backend.path()).unwrap();
+    let store = backend.open(uncached()).await;
+    assert_eq!(store.view().at(record.key()), Some(&record));
+}

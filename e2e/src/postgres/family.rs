@@ -1,0 +1,57 @@
+//! A process and its children. PostgreSQL's each start a session, so no group signal finds them.
+
+use std::{
+    fs,
+    os::unix::process::CommandExt,
+    process::{Child, Command, Stdio},
+};
+
+use crate::{OrFail, PATIENCE, wait::poll};
+
+/// The state and the parent's ID.
+fn status(id: u32) -> Option<(char, u32)> {
+    let stat = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
+    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+    Some((fields.next()?.chars().next()?, fields.next()?.parse().ok()?))
+}
+
+pub(super) fn of(parent: u32) -> Vec<u32> {
+    let entries = fs::read_dir("/proc").or_fail("list processes").flatten();
+    let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    ids.filter(|id| *id == parent || status(*id).is_some_and(|(_, its)| its == parent))
+        .collect()
+}
+
+fn shell(script: &str, ids: &[u32]) -> Command {
+    let mut command = Command::new("sh");
+    command
+        .args(["-c", script, "sh"])
+        .args(ids.iter().map(u32::to_string))
+        .stderr(Stdio::null());
+    command
+}
+
+/// Some may have ended meanwhile.
+pub(super) fn signal(ids: &[u32], signal: &str) {
+    let mut kill = shell(&format!(r#"kill -s {signal} "$@""#), ids);
+    kill.status().or_fail("run sh");
+}
+
+/// They go on when the returned shell's input closes: when it is waited for, or however this
+/// program ends. Frozen, they would never notice that their parent is gone.
+pub(super) fn pause(ids: &[u32]) -> Child {
+    let mut resumer = shell(r#"trap '' HUP INT TERM; read -r _; kill -s CONT "$@""#, ids);
+    let resumer = resumer.stdin(Stdio::piped()).process_group(0).spawn();
+    let resumer = resumer.or_fail("run sh");
+    signal(ids, "STOP");
+    resumer
+}
+
+pub(super) fn wait_gone(ids: &[u32]) {
+    let is_alive = |id: &u32| status(*id).is_some_and(|(state, _)| state != 'Z');
+    // What is still there shows when the server is started again.
+    poll(PATIENCE, || {
+        (!ids.iter().any(is_alive)).then_some(()).ok_or(())
+    })
+    .ok();
+}

@@ -1,0 +1,135 @@
+//! Connections to PostgreSQL.
+//!
+//! One is used again only after a call that succeeded. Any other is dropped, which closes its
+//! socket and so ends its transaction. The driver's pool would instead wait on a silent server,
+//! and hide why it cannot connect.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use sqlx::{ConnectOptions, Connection, PgConnection, postgres::PgConnectOptions};
+
+use crate::store::{Error, Revision, database::StoredVersion};
+
+/// For connecting, and for a query that moves little data.
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+/// An advisory lock that each hub's connection shares, so that a restore can tell that none runs.
+pub(super) const IN_USE: i64 = 0x726f_6164_7374_0001;
+
+/// Every query has an index. A plan made while a table was small would stay a full scan.
+/// A commit must be durable whatever the server's default.
+const SESSION: &str = "
+    SET enable_seqscan = off;
+    SET jit = off;
+    SET default_transaction_isolation = 'read committed';
+    SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') = 'off'";
+
+/// A version that this hub knows to be committed. Its body has a random salt, so no other write
+/// has the same.
+#[derive(Clone, Default)]
+pub(super) struct Witness {
+    pub revision: Revision,
+    pub body: Vec<u8>,
+}
+
+impl Witness {
+    /// `None` if compaction has removed the evidence.
+    pub async fn is_in(&self, connection: &mut PgConnection) -> Result<Option<bool>, Error> {
+        let query = sqlx::query_as(
+            "SELECT compacted, (SELECT body = $2 FROM roadstead_versions WHERE revision = $1)
+             FROM roadstead_counter",
+        );
+        let query = query.bind(self.revision).bind(&self.body);
+        let (compacted, same): (Revision, Option<bool>) = query.fetch_one(connection).await?;
+        Ok(same.or((compacted < self.revision).then_some(false)))
+    }
+}
+
+pub(super) struct Connections {
+    pub options: PgConnectOptions,
+    idle: Mutex<Vec<PgConnection>>,
+    witness: Mutex<Witness>,
+}
+
+impl Connections {
+    pub fn new(options: PgConnectOptions) -> Self {
+        Self {
+            options,
+            idle: Mutex::default(),
+            witness: Mutex::default(),
+        }
+    }
+
+    pub async fn take(&self) -> Result<PgConnection, Error> {
+        let idle = self.idle.lock().pop();
+        match idle {
+            Some(connection) => Ok(connection),
+            None => self.connect().await,
+        }
+    }
+
+    pub fn put_back(&self, connection: PgConnection) {
+        self.idle.lock().push(connection);
+    }
+
+    /// What broke one connection has most likely broken the rest.
+    pub fn discard_idle(&self) {
+        self.idle.lock().clear();
+    }
+
+    /// Says goodbye, so that the server logs no error.
+    pub async fn close(&self) {
+        let idle = std::mem::take(&mut *self.idle.lock());
+        let closed = futures::future::join_all(idle.into_iter().map(PgConnection::close));
+        tokio::time::timeout(PATIENCE, closed).await.ok();
+    }
+
+    /// A database cannot go back in time without ending every connection, so this is the place
+    /// to find out that it did.
+    pub async fn connect(&self) -> Result<PgConnection, Error> {
+        let mut connection = bare(&self.options).await?;
+        let query = sqlx::query_as("SELECT pg_is_in_recovery(), pg_try_advisory_lock_shared($1)");
+        match query.bind(IN_USE).fetch_one(&mut connection).await? {
+            (true, _) => return Err(Error::Unavailable("the server is a standby".into())),
+            (_, false) => return Err(Error::Unavailable("it is being restored".into())),
+            (false, true) => {}
+        }
+        let witness = self.witness.lock().clone();
+        if witness.revision > 0 && witness.is_in(&mut connection).await? == Some(false) {
+            return Err(Error::Rewound(witness.revision));
+        }
+        Ok(connection)
+    }
+
+    pub fn remember(&self, seen: Witness) {
+        let mut witness = self.witness.lock();
+        if seen.revision > witness.revision {
+            *witness = seen;
+        }
+    }
+
+    pub fn remember_last(&self, versions: &[StoredVersion]) {
+        if let Some(last) = versions.last() {
+            self.remember(Witness {
+                revision: last.revision,
+                body: last.body.clone(),
+            });
+        }
+    }
+}
+
+/// A connection that does not count as a hub's.
+pub(super) async fn bare(options: &PgConnectOptions) -> Result<PgConnection, Error> {
+    let mut connection = options.connect().await?;
+    sqlx::raw_sql(SESSION).execute(&mut connection).await?;
+    Ok(connection)
+}
+
+pub(super) async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let silent = |_| Error::Unavailable(format!("no answer within {limit:?}"));
+    tokio::time::timeout(limit, call).await.map_err(silent)?
+}

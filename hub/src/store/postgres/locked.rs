@@ -1,0 +1,221 @@
+//! A transaction that holds the counter row.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use sqlx::{FromRow, PgConnection};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    connections::{Connections, PATIENCE, Witness, within},
+    schema,
+};
+use crate::store::{
+    Error,
+    database::{Counter, Garbage, Rows, Transaction},
+};
+
+/// A replica that is paused or cut off while it holds the lock stops all the others, so the
+/// server takes the lock from it. `transaction_timeout`, new in PostgreSQL 17, also catches one
+/// that stops in the middle of a statement.
+const LOCK: &str = "
+    BEGIN;
+    SET LOCAL idle_in_transaction_session_timeout = '3s';
+    SET LOCAL lock_timeout = '8s';
+    SELECT set_config('transaction_timeout', '20s', true)
+    WHERE current_setting('transaction_timeout', true) IS NOT NULL;
+    SELECT format, revision, compacted FROM roadstead_counter FOR UPDATE";
+/// How long a write waits for a server that is restarting.
+const RETRY_FOR: Duration = Duration::from_secs(5);
+/// How long a commit whose answer was lost is looked for.
+const RESOLVE_FOR: Duration = Duration::from_secs(20);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const WRITE_PATIENCE: Duration = Duration::from_secs(15);
+const ATTEMPTS: usize = 3;
+
+const INSERT: &str = "
+    WITH contents AS (
+        INSERT INTO roadstead_contents SELECT * FROM unnest($2::text[], $3::bytea[])
+        ON CONFLICT DO NOTHING
+    ), statuses AS (
+        INSERT INTO roadstead_statuses SELECT * FROM unnest($4::bigint[], $5::bytea[])
+    ), intents AS (
+        INSERT INTO roadstead_intents
+        SELECT * FROM unnest($6::bigint[], $7::text[], $8::text[], $9::text[], $10::bytea[])
+    ), versions AS (
+        INSERT INTO roadstead_versions SELECT * FROM unnest($11::bigint[], $12::bigint[], $13::bytea[])
+    )
+    UPDATE roadstead_counter SET revision = $1
+    RETURNING pg_notify('roadstead', $1::text)";
+
+const DELETE_VERSIONS: &str = "
+    WITH versions AS (DELETE FROM roadstead_versions WHERE revision = ANY ($2)),
+         intents AS (DELETE FROM roadstead_intents WHERE revision = ANY ($3)),
+         statuses AS (DELETE FROM roadstead_statuses WHERE revision = ANY ($4))
+    UPDATE roadstead_counter SET compacted = greatest(compacted, $1)";
+
+/// `OFFSET 0` keeps each check a look-up in an index, where a join would read all of it.
+const DELETE_CONTENTS: &str = "
+    DELETE FROM roadstead_contents WHERE digest = ANY ($1)
+    AND NOT EXISTS (SELECT FROM roadstead_intents WHERE spec = digest OFFSET 0)
+    AND NOT EXISTS (SELECT FROM roadstead_intents WHERE last_applied = digest OFFSET 0)
+    AND NOT EXISTS (SELECT FROM roadstead_intents WHERE managed_fields = digest OFFSET 0)";
+
+pub(super) struct Locked {
+    connections: Arc<Connections>,
+    connection: PgConnection,
+    counter: Counter,
+}
+
+impl Locked {
+    pub async fn begin(connections: &Arc<Connections>) -> Result<Self, Error> {
+        Self::begin_by(connections, Instant::now() + RETRY_FOR).await
+    }
+
+    async fn begin_by(connections: &Arc<Connections>, end: Instant) -> Result<Self, Error> {
+        loop {
+            match within(PATIENCE, Self::try_begin(connections)).await {
+                Err(Error::Unavailable(_)) if Instant::now() < end => {
+                    connections.discard_idle();
+                    sleep(RETRY_PAUSE).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn try_begin(connections: &Arc<Connections>) -> Result<Self, Error> {
+        let mut connection = connections.take().await?;
+        let rows = sqlx::raw_sql(LOCK).fetch_all(&mut connection).await?;
+        let row = rows.last().ok_or(sqlx::Error::RowNotFound)?;
+        Ok(Self {
+            counter: schema::counter_of(FromRow::from_row(row)?)?,
+            connections: connections.clone(),
+            connection,
+        })
+    }
+
+    async fn end(mut self, how: &'static str) -> Result<(), Error> {
+        let ended = sqlx::raw_sql(how).execute(&mut self.connection);
+        within(PATIENCE, async { Ok(ended.await?) }).await?;
+        self.connections.put_back(self.connection);
+        Ok(())
+    }
+
+    /// Whether a commit whose answer was lost took effect. It has ended one way or the other
+    /// once the lock is free again.
+    async fn resolve(
+        connections: &Arc<Connections>,
+        witness: &Witness,
+    ) -> Result<(bool, Self), Error> {
+        let end = Instant::now() + RESOLVE_FOR;
+        let mut locked = Self::begin_by(connections, end).await?;
+        let found = within(PATIENCE, witness.is_in(&mut locked.connection)).await?;
+        Ok((found.ok_or(Error::Collected)?, locked))
+    }
+}
+
+#[async_trait]
+impl Transaction for Locked {
+    fn counter(&self) -> Counter {
+        self.counter
+    }
+
+    /// Only [`Error::Timeout`] leaves open whether the rows were written.
+    async fn append(self: Box<Self>, rows: Rows) -> Result<(), Error> {
+        let (connections, base) = (self.connections.clone(), self.counter.revision);
+        let witness = rows.versions.last().map(|last| Witness {
+            revision: last.revision,
+            body: last.body.clone(),
+        });
+        let witness = witness.unwrap_or_default();
+        let (mut locked, mut attempts) = (*self, 1);
+        loop {
+            let inserted = within(WRITE_PATIENCE, insert(&mut locked.connection, &rows)).await;
+            let failure;
+            (failure, locked) = match inserted {
+                Ok(()) => {
+                    let Err(failure) = locked.end("COMMIT").await else {
+                        break;
+                    };
+                    match Self::resolve(&connections, &witness).await {
+                        Ok((true, locked)) => {
+                            locked.end("ROLLBACK").await.ok();
+                            break;
+                        }
+                        Ok((false, locked)) => (failure, locked),
+                        Err(error) => {
+                            tracing::error!(%failure, %error, "cannot learn how a commit ended");
+                            return Err(Error::Timeout);
+                        }
+                    }
+                }
+                Err(failure @ Error::Unavailable(_)) => {
+                    drop(locked);
+                    (failure, Self::begin(&connections).await?)
+                }
+                Err(failure) => return Err(failure),
+            };
+            // The rows stand only if nobody has written since they were planned.
+            if locked.counter.revision != base || attempts == ATTEMPTS {
+                return Err(failure);
+            }
+            attempts += 1;
+        }
+        connections.remember(witness);
+        Ok(())
+    }
+
+    async fn collect(mut self: Box<Self>, garbage: &Garbage) -> Result<(), Error> {
+        within(WRITE_PATIENCE, delete(&mut self.connection, garbage)).await?;
+        self.end("COMMIT").await
+    }
+
+    async fn abandon(self: Box<Self>) {
+        // If this fails the connection is closed, to the same effect.
+        self.end("ROLLBACK").await.ok();
+    }
+}
+
+/// One statement, with an array for each column, however many rows there are.
+pub(super) async fn insert(connection: &mut PgConnection, rows: &Rows) -> Result<(), Error> {
+    fn column<'a, Row, T>(rows: &'a [Row], field: impl Fn(&'a Row) -> T) -> Vec<T> {
+        rows.iter().map(field).collect()
+    }
+    let query = sqlx::query(INSERT)
+        .bind(rows.revision)
+        .bind(column(&rows.contents, |(digest, _)| digest.as_str()))
+        .bind(column(&rows.contents, |(_, body)| body.as_slice()))
+        .bind(column(&rows.statuses, |(revision, _)| *revision))
+        .bind(column(&rows.statuses, |(_, body)| body.as_slice()))
+        .bind(column(&rows.intents, |row| row.revision))
+        .bind(column(&rows.intents, |row| row.digests.spec.as_str()))
+        .bind(column(&rows.intents, |row| {
+            row.digests.last_applied.as_deref()
+        }))
+        .bind(column(&rows.intents, |row| {
+            row.digests.managed_fields.as_deref()
+        }))
+        .bind(column(&rows.intents, |row| row.body.as_slice()))
+        .bind(column(&rows.versions, |row| row.revision))
+        .bind(column(&rows.versions, |row| row.intent))
+        .bind(column(&rows.versions, |row| row.body.as_slice()));
+    query.execute(connection).await?;
+    Ok(())
+}
+
+/// Two statements, since the second must see what the first deleted.
+async fn delete(connection: &mut PgConnection, garbage: &Garbage) -> Result<(), Error> {
+    let query = sqlx::query(DELETE_VERSIONS)
+        .bind(garbage.through)
+        .bind(&garbage.versions)
+        .bind(&garbage.intents)
+        .bind(&garbage.statuses);
+    query.execute(&mut *connection).await?;
+    if !garbage.contents.is_empty() {
+        let digests = Vec::from_iter(garbage.contents.iter().map(String::as_str));
+        let query = sqlx::query(DELETE_CONTENTS).bind(digests);
+        query.execute(connection).await?;
+    }
+    Ok(())
+}

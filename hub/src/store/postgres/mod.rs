@@ -1,0 +1,306 @@
+//! A database that several hubs can share.
+
+mod connections;
+mod locked;
+mod schema;
+mod url;
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use sqlx::{
+    Executor, PgConnection,
+    postgres::{PgListener, PgPoolOptions},
+};
+use tokio::{
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
+
+pub use self::url::PostgresUrl;
+use self::{
+    connections::{Connections, PATIENCE, within},
+    locked::Locked,
+};
+use super::{
+    Error, Revision,
+    database::{BodyKey, Counter, Database, Snapshot, StoredVersion, Transaction},
+    key::EncryptionKey,
+};
+
+/// Connections for specs and statuses. Writing, following, polling and listening take one each.
+const READERS: usize = 4;
+const MIGRATION_PATIENCE: Duration = Duration::from_mins(10);
+const CHANNEL: &str = "roadstead";
+const RELISTEN_PAUSE: Duration = Duration::from_secs(1);
+/// After this long with no notification, the listener checks that it is still connected.
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+const SNAPSHOT: &str = "
+    BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+    SET LOCAL idle_in_transaction_session_timeout = '5min'";
+
+pub(super) struct Postgres {
+    connections: Arc<Connections>,
+    readers: Semaphore,
+}
+
+/// What the database says of its encryption key.
+pub(super) struct KeptKey {
+    pub id: String,
+    /// The key itself, unless the hubs have it in a file.
+    pub text: Option<String>,
+}
+
+impl KeptKey {
+    pub fn inside(key: &EncryptionKey) -> Self {
+        Self {
+            id: key.id(),
+            text: Some(key.text()),
+        }
+    }
+
+    pub fn elsewhere(key: &EncryptionKey) -> Self {
+        Self {
+            id: key.id(),
+            text: None,
+        }
+    }
+
+    async fn read(connection: &mut PgConnection) -> Result<Option<Self>, Error> {
+        let query = sqlx::query_as("SELECT id, key FROM roadstead_key");
+        let row = query.fetch_optional(connection).await?;
+        Ok(row.map(|(id, text)| Self { id, text }))
+    }
+
+    async fn write_if_first(&self, connection: &mut PgConnection) -> Result<(), Error> {
+        let insert = "INSERT INTO roadstead_key (id, key) VALUES ($1, $2) ON CONFLICT DO NOTHING";
+        let query = sqlx::query(insert).bind(&self.id).bind(&self.text);
+        query.execute(connection).await?;
+        Ok(())
+    }
+}
+
+impl Postgres {
+    pub async fn open(url: &PostgresUrl) -> Result<Self, Error> {
+        let options = url.options()?;
+        if url::is_exposed(&options) {
+            tracing::warn!("the database's certificate is not checked; add sslmode=verify-full");
+        }
+        let connections = Arc::new(Connections::new(options));
+        let mut connection = within(PATIENCE, connections.connect()).await?;
+        within(MIGRATION_PATIENCE, async {
+            connection
+                .execute("BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'")
+                .await?;
+            schema::migrate(&mut connection).await?;
+            Ok(connection.execute("COMMIT").await?)
+        })
+        .await?;
+        connections.put_back(connection);
+        Ok(Self {
+            connections,
+            readers: Semaphore::new(READERS),
+        })
+    }
+
+    /// Stores `proposal` if the database has no key yet, and returns what it then has.
+    pub async fn settle_key(&self, proposal: &KeptKey) -> Result<KeptKey, Error> {
+        let kept = self.call(proposal, |connection, proposal| {
+            Box::pin(async move {
+                proposal.write_if_first(connection).await?;
+                KeptKey::read(connection).await
+            })
+        });
+        kept.await?.ok_or_else(|| sqlx::Error::RowNotFound.into())
+    }
+
+    pub async fn forget_key(&self) -> Result<(), Error> {
+        self.call(&(), |connection, ()| {
+            Box::pin(async move {
+                let update = "UPDATE roadstead_key SET key = NULL";
+                connection.execute(update).await?;
+                Ok(())
+            })
+        })
+        .await
+    }
+
+    /// Repeats the query once on a new connection, since an idle one may have broken long ago.
+    async fn call<Input: Sync + ?Sized, T>(
+        &self,
+        input: &Input,
+        query: for<'a> fn(&'a mut PgConnection, &'a Input) -> BoxFuture<'a, Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let attempt = || async {
+            let mut connection = self.connections.take().await?;
+            let answer = query(&mut connection, input).await?;
+            self.connections.put_back(connection);
+            Ok(answer)
+        };
+        let outcome = within(PATIENCE, async {
+            match attempt().await {
+                Err(Error::Unavailable(_)) => {
+                    self.connections.discard_idle();
+                    attempt().await
+                }
+                outcome => outcome,
+            }
+        });
+        outcome
+            .await
+            .inspect_err(|_| self.connections.discard_idle())
+    }
+
+    async fn listen_until_cut(
+        &self,
+        heard: &(dyn Fn(Revision) + Sync),
+    ) -> Result<Infallible, Error> {
+        let pool = PgPoolOptions::new().max_connections(1);
+        let pool = pool.connect_lazy_with(self.connections.options.clone());
+        let mut listener = within(PATIENCE, async {
+            let mut listener = PgListener::connect_with(&pool).await?;
+            listener.eager_reconnect(false);
+            listener.listen(CHANNEL).await?;
+            Ok(listener)
+        })
+        .await?;
+        loop {
+            match timeout(LONGEST_SILENCE, listener.try_recv()).await {
+                Ok(received) => {
+                    let closed = || Error::Unavailable("the connection closed".into());
+                    if let Ok(revision) = received?.ok_or_else(closed)?.payload().parse() {
+                        heard(revision);
+                    }
+                }
+                Err(_) => {
+                    let check = async { Ok(listener.execute("SELECT 1").await?) };
+                    within(PATIENCE, check).await?;
+                }
+            }
+        }
+    }
+}
+
+async fn counter(connection: &mut PgConnection) -> Result<Counter, Error> {
+    let query = sqlx::query_as(schema::COUNTER);
+    schema::counter_of(query.fetch_one(connection).await?)
+}
+
+async fn versions_after(
+    connection: &mut PgConnection,
+    (revision, limit): (Revision, u32),
+) -> Result<Vec<StoredVersion>, Error> {
+    let query = sqlx::query_as::<_, (_, _, _)>(
+        "SELECT revision, body, (SELECT body FROM roadstead_intents WHERE revision = version.intent)
+         FROM roadstead_versions AS version WHERE revision > $1 ORDER BY revision LIMIT $2",
+    );
+    let query = query.bind(revision).bind(i64::from(limit));
+    let rows = query.fetch_all(connection).await?;
+    Ok(rows.into_iter().map(StoredVersion::from).collect())
+}
+
+async fn bodies(
+    connection: &mut PgConnection,
+    keys: &[BodyKey],
+) -> Result<Vec<Option<Vec<u8>>>, Error> {
+    let (digests, revisions) = BodyKey::split(keys);
+    let (mut contents, mut statuses) = (Vec::new(), Vec::new());
+    if !digests.is_empty() {
+        let query = "SELECT digest, body FROM roadstead_contents WHERE digest = ANY ($1)";
+        let query = sqlx::query_as(query).bind(digests);
+        contents = query.fetch_all(&mut *connection).await?;
+    }
+    if !revisions.is_empty() {
+        let query = "SELECT revision, body FROM roadstead_statuses WHERE revision = ANY ($1)";
+        let query = sqlx::query_as(query).bind(revisions);
+        statuses = query.fetch_all(connection).await?;
+    }
+    Ok(BodyKey::answers(keys, contents, statuses))
+}
+
+#[async_trait]
+impl Database for Postgres {
+    fn is_shared(&self) -> bool {
+        true
+    }
+
+    async fn counter(&self) -> Result<Counter, Error> {
+        self.call(&(), |connection, ()| Box::pin(counter(connection)))
+            .await
+    }
+
+    async fn begin(&self) -> Result<Box<dyn Transaction>, Error> {
+        Ok(Box::new(Locked::begin(&self.connections).await?))
+    }
+
+    async fn versions_after(
+        &self,
+        revision: Revision,
+        limit: u32,
+    ) -> Result<Vec<StoredVersion>, Error> {
+        let page = (revision, limit);
+        let versions = self.call(&page, |connection, page| {
+            Box::pin(versions_after(connection, *page))
+        });
+        let versions = versions.await?;
+        self.connections.remember_last(&versions);
+        Ok(versions)
+    }
+
+    async fn snapshot(&self) -> Result<Box<dyn Snapshot>, Error> {
+        within(PATIENCE, async {
+            let mut connection = self.connections.connect().await?;
+            connection.execute(SNAPSHOT).await?;
+            Ok(Box::new(Reading {
+                counter: counter(&mut connection).await?,
+                connections: self.connections.clone(),
+                connection,
+            }) as Box<dyn Snapshot>)
+        })
+        .await
+    }
+
+    async fn bodies(&self, keys: &[BodyKey]) -> Result<Vec<Option<Vec<u8>>>, Error> {
+        let _turn = self.readers.acquire().await.map_err(|_| Error::Closed)?;
+        self.call(keys, |connection, keys| Box::pin(bodies(connection, keys)))
+            .await
+    }
+
+    async fn listen(&self, heard: &(dyn Fn(Revision) + Sync)) {
+        loop {
+            let Err(error) = self.listen_until_cut(heard).await;
+            tracing::debug!(%error, "not listening to the database");
+            sleep(RELISTEN_PAUSE).await;
+        }
+    }
+
+    async fn close(&self) {
+        self.readers.close();
+        self.connections.close().await;
+    }
+}
+
+struct Reading {
+    connections: Arc<Connections>,
+    connection: PgConnection,
+    counter: Counter,
+}
+
+#[async_trait]
+impl Snapshot for Reading {
+    fn counter(&self) -> Counter {
+        self.counter
+    }
+
+    async fn versions_after(
+        &mut self,
+        revision: Revision,
+        limit: u32,
+    ) -> Result<Vec<StoredVersion>, Error> {
+        let versions = versions_after(&mut self.connection, (revision, limit));
+        let versions = within(PATIENCE, versions).await?;
+        self.connections.remember_last(&versions);
+        Ok(versions)
+    }
+}

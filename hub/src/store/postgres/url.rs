@@ -1,0 +1,151 @@
+//! The URL of a PostgreSQL database. It may hold a password, so no message quotes it.
+
+use std::{env, fmt, net::IpAddr};
+
+use sqlx::{
+    ConnectOptions,
+    postgres::{PgConnectOptions, PgSslMode},
+};
+
+use crate::store::Error;
+
+/// The driver would ignore any other, such as a misspelt `sslmode`, and log its value.
+const PARAMETERS: [&str; 12] = [
+    "sslmode",
+    "sslrootcert",
+    "sslcert",
+    "sslkey",
+    "host",
+    "hostaddr",
+    "port",
+    "dbname",
+    "user",
+    "password",
+    "application_name",
+    "options",
+];
+
+/// Checked only when it is used, because clap prints the values that it refuses.
+#[derive(Clone)]
+pub struct PostgresUrl(String);
+
+impl From<String> for PostgresUrl {
+    fn from(text: String) -> Self {
+        // A Secret made from a file ends in a line break.
+        Self(text.trim().to_owned())
+    }
+}
+
+impl PostgresUrl {
+    pub(super) fn options(&self) -> Result<PgConnectOptions, Error> {
+        let bad = |cause: &str| Error::BadUrl(cause.to_owned());
+        let rest = self.0.strip_prefix("postgres://");
+        let rest = rest.or_else(|| self.0.strip_prefix("postgresql://"));
+        let rest = rest.ok_or_else(|| bad("it must start with postgres://"))?;
+        // Otherwise a part of the password would be taken for the host or the database.
+        let (_, after_host) = rest.split_once(['/', '?', '#']).unwrap_or_default();
+        if after_host.contains('@') || rest.contains('#') {
+            return Err(bad("percent-encode any of / ? # @ in a name or password"));
+        }
+        let (_, query) = rest.split_once('?').unwrap_or_default();
+        let names = || form_urlencoded::parse(query.as_bytes()).map(|(name, _)| name);
+        if names().any(|name| !PARAMETERS.contains(&&*name)) {
+            let known = PARAMETERS.join(", ");
+            return Err(bad(&format!("it has a parameter other than {known}")));
+        }
+        let options = self.0.parse::<PgConnectOptions>();
+        let mut options = options.map_err(|error| match error {
+            sqlx::Error::Configuration(cause) => bad(&cause.to_string()),
+            other => other.into(),
+        })?;
+        // The driver would accept any certificate in these two modes, even given a root.
+        if names().any(|name| name == "sslrootcert") || env::var_os("PGSSLROOTCERT").is_some() {
+            options = match options.get_ssl_mode() {
+                PgSslMode::Prefer => options.ssl_mode(PgSslMode::VerifyFull),
+                PgSslMode::Require => options.ssl_mode(PgSslMode::VerifyCa),
+                _ => options,
+            };
+        }
+        if options.get_application_name().is_none() {
+            options = options.application_name("roadstead-hub");
+        }
+        Ok(options.disable_statement_logging())
+    }
+}
+
+/// Whether someone on the network could pose as the server.
+pub(super) fn is_exposed(options: &PgConnectOptions) -> bool {
+    let host = options.get_host().trim_matches(['[', ']']);
+    let is_local = options.get_socket().is_some()
+        || host.starts_with('/')
+        || host == "localhost"
+        || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    let mode = options.get_ssl_mode();
+    !is_local && !matches!(mode, PgSslMode::VerifyCa | PgSslMode::VerifyFull)
+}
+
+impl fmt::Display for PostgresUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Ok(options) = self.options() else {
+            return f.write_str("the database");
+        };
+        let name = options.get_database().unwrap_or(options.get_username());
+        let (host, port) = (options.get_host(), options.get_port());
+        write!(f, "the database {name} at {host}:{port}")
+    }
+}
+
+impl fmt::Debug for PostgresUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn url(text: &str) -> PostgresUrl {
+        text.to_owned().into()
+    }
+
+    #[test]
+    fn no_message_has_the_password() {
+        for (text, expected) in [
+            (
+                "postgres://u:s3cret@db/hub\n",
+                "the database hub at db:5432",
+            ),
+            ("postgresql://db:1/hub?password=s3cret", "hub at db:1"),
+            ("mysql://u:s3cret@db/hub", "must start with postgres://"),
+            ("host=db password=s3cret", "must start with postgres://"),
+            ("postgres://u:12/s3cret@db/hub", "percent-encode"),
+            ("postgres://u:1?s3cret@db/hub", "percent-encode"),
+            ("postgres://db/hub?password=a&s3cret", "other than sslmode"),
+            ("postgres://u:s3cret@db:port/hub", "invalid port"),
+            ("postgres://u:s3cret@db/hub?sslmode=on", "ssl_mode"),
+        ] {
+            let said = format!("{:?} {:?}", url(text), url(text).options().err());
+            assert!(
+                said.contains(expected) && !said.contains("s3cret"),
+                "{said}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_root_certificate_is_never_ignored() {
+        for (query, mode, exposed) in [
+            ("", "Prefer", true),
+            ("sslmode=require", "Require", true),
+            ("sslrootcert=ca", "VerifyFull", false),
+            ("sslrootcert=ca&sslmode=require", "VerifyCa", false),
+            ("host=127.0.0.1", "Prefer", false),
+        ] {
+            let options = url(&format!("postgres://db/hub?{query}")).options();
+            let options = options.unwrap();
+            assert_eq!(format!("{:?}", options.get_ssl_mode()), mode);
+            assert_eq!(is_exposed(&options), exposed, "{query}");
+        }
+    }
+}

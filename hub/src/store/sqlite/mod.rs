@@ -1,0 +1,312 @@
+//! The embedded database.
+
+mod script;
+
+use std::{path::Path, sync::Arc};
+
+use async_trait::async_trait;
+use roadstead_model::canonical;
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, Connection, SqliteConnection, SqliteExecutor, SqlitePool,
+    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
+};
+use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
+
+use self::script::Script;
+use super::{
+    Error, Revision,
+    database::{BodyKey, Counter, Database, Garbage, Rows, Snapshot, StoredVersion, Transaction},
+};
+use crate::data_dir;
+
+/// In the data directory.
+pub(super) const FILE_NAME: &str = "hub.db";
+/// Each entry takes the format one step further. The format is the number of entries run.
+const MIGRATIONS: &[&str] = &[include_str!("../migrations/sqlite-1.sql")];
+const READERS: u32 = 4;
+/// After a burst, the write-ahead log is cut back to this.
+const LOG_BYTES: &str = "67108864";
+/// Negative, which SQLite reads as KiB.
+const WRITER_CACHE: &str = "-16384";
+
+pub(super) struct Sqlite {
+    /// `None` once closed. A pool would add a round trip to each use.
+    writer: Arc<Mutex<Option<SqliteConnection>>>,
+    readers: SqlitePool,
+}
+
+impl Sqlite {
+    pub async fn open(path: &Path) -> Result<Self, Error> {
+        Self::migrate(path, MIGRATIONS).await
+    }
+
+    pub async fn migrate(path: &Path, migrations: &[&str]) -> Result<Self, Error> {
+        // SQLite gives its log files the mode of the database file.
+        data_dir::open_private(path)?;
+        let mut reader = reading(path).connect().await?;
+        let format = known_format(&mut reader, migrations.len()).await?;
+        if (1..migrations.len()).contains(&format) {
+            copy(
+                &mut reader,
+                &path.with_added_extension(format!("format-{format}")),
+            )
+            .await?;
+        }
+        reader.close().await?;
+        let writing = reading(path)
+            .read_only(false)
+            .journal_mode(SqliteJournalMode::Wal)
+            .synchronous(SqliteSynchronous::Full)
+            // On macOS a plain fsync stops at the drive's cache.
+            .pragma("fullfsync", "ON")
+            .pragma("journal_size_limit", LOG_BYTES)
+            .pragma("cache_size", WRITER_CACHE);
+        let mut writer = writing.connect().await?;
+        if format < migrations.len() {
+            let (steps, reached) = (migrations[format..].join("\n"), migrations.len());
+            let script =
+                format!("BEGIN IMMEDIATE; {steps} PRAGMA user_version = {reached}; COMMIT");
+            sqlx::raw_sql(AssertSqlSafe(script))
+                .execute(&mut writer)
+                .await?;
+        }
+        let readers = SqlitePoolOptions::new()
+            .max_connections(READERS)
+            .test_before_acquire(false)
+            .idle_timeout(None)
+            .max_lifetime(None);
+        Ok(Self {
+            writer: Arc::new(Mutex::new(Some(writer))),
+            readers: readers.connect_with(reading(path)).await?,
+        })
+    }
+}
+
+fn reading(path: &Path) -> SqliteConnectOptions {
+    let options = SqliteConnectOptions::new().filename(path);
+    options.read_only(true).disable_statement_logging()
+}
+
+/// Ask over a read-only connection, so that a newer release's database stays as it is.
+async fn known_format(reader: &mut SqliteConnection, known: usize) -> Result<usize, Error> {
+    let found: i64 = sqlx::query_scalar("PRAGMA user_version")
+        .fetch_one(reader)
+        .await?;
+    let format = usize::try_from(found)
+        .ok()
+        .filter(|format| *format <= known);
+    format.ok_or(Error::NewerFormat {
+        found,
+        known: known as i64,
+    })
+}
+
+/// The copy appears whole or not at all.
+async fn copy(reader: &mut SqliteConnection, to: &Path) -> Result<(), Error> {
+    let partial = to.with_added_extension("partial");
+    let file = data_dir::open_private(&partial)?;
+    file.set_len(0)?;
+    let vacuum = sqlx::query("VACUUM INTO ?").bind(partial.to_string_lossy());
+    if let Err(error) = vacuum.execute(reader).await {
+        std::fs::remove_file(&partial)?;
+        return Err(error.into());
+    }
+    file.sync_all()?;
+    data_dir::rename(&partial, to)?;
+    tracing::info!(copy = %to.display(), "copied the database, to migrate it");
+    Ok(())
+}
+
+async fn counter(connection: impl SqliteExecutor<'_>) -> Result<Counter, Error> {
+    let query = sqlx::query_as("SELECT revision, compacted FROM counter");
+    let (revision, compacted) = query.fetch_one(connection).await?;
+    Ok(Counter {
+        revision,
+        compacted,
+    })
+}
+
+async fn versions_after(
+    connection: impl SqliteExecutor<'_>,
+    revision: Revision,
+    limit: u32,
+) -> Result<Vec<StoredVersion>, Error> {
+    let query = sqlx::query_as::<_, (_, _, _)>(
+        "SELECT versions.revision, versions.body, intents.body
+         FROM versions LEFT JOIN intents ON intents.revision = versions.intent
+         WHERE versions.revision > ? ORDER BY versions.revision LIMIT ?",
+    );
+    let rows = query.bind(revision).bind(limit).fetch_all(connection);
+    Ok(rows.await?.into_iter().map(StoredVersion::from).collect())
+}
+
+#[async_trait]
+impl Database for Sqlite {
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    async fn counter(&self) -> Result<Counter, Error> {
+        counter(&self.readers).await
+    }
+
+    /// Takes no lock of SQLite's: the data directory's keeps other hubs out, and the commit
+    /// fails if the counter has moved all the same.
+    async fn begin(&self) -> Result<Box<dyn Transaction>, Error> {
+        let writer = self.writer.clone().lock_owned().await;
+        let writer = OwnedMutexGuard::try_map(writer, Option::as_mut);
+        let mut writer = writer.map_err(|_| Error::Closed)?;
+        let counter = counter(&mut *writer).await?;
+        Ok(Box::new(Writing { writer, counter }))
+    }
+
+    async fn versions_after(
+        &self,
+        revision: Revision,
+        limit: u32,
+    ) -> Result<Vec<StoredVersion>, Error> {
+        versions_after(&self.readers, revision, limit).await
+    }
+
+    async fn snapshot(&self) -> Result<Box<dyn Snapshot>, Error> {
+        let mut open = self.readers.begin().await?;
+        let counter = counter(&mut *open).await?;
+        Ok(Box::new(Reading { open, counter }))
+    }
+
+    async fn bodies(&self, keys: &[BodyKey]) -> Result<Vec<Option<Vec<u8>>>, Error> {
+        let (digests, revisions) = BodyKey::split(keys);
+        let (mut contents, mut statuses) = (Vec::new(), Vec::new());
+        if !digests.is_empty() {
+            let query = sqlx::query_as(
+                "SELECT digest, body FROM contents WHERE digest IN (SELECT value FROM json_each(?))",
+            );
+            contents = query.bind(list(&digests)).fetch_all(&self.readers).await?;
+        }
+        if !revisions.is_empty() {
+            let query = sqlx::query_as(
+                "SELECT revision, body FROM statuses WHERE revision IN (SELECT value FROM json_each(?))",
+            );
+            statuses = query
+                .bind(list(&revisions))
+                .fetch_all(&self.readers)
+                .await?;
+        }
+        Ok(BodyKey::answers(keys, contents, statuses))
+    }
+
+    async fn close(&self) {
+        // The last connection folds the log into the database, which a reader cannot do.
+        self.readers.close().await;
+        let writer = self.writer.lock().await.take();
+        if let Some(writer) = writer
+            && let Err(error) = writer.close().await
+        {
+            tracing::warn!(%error, "cannot close the database");
+        }
+    }
+}
+
+/// For `json_each`.
+fn list(keys: &impl serde::Serialize) -> String {
+    canonical::to_value(keys).to_string()
+}
+
+struct Reading {
+    open: sqlx::Transaction<'static, sqlx::Sqlite>,
+    counter: Counter,
+}
+
+#[async_trait]
+impl Snapshot for Reading {
+    fn counter(&self) -> Counter {
+        self.counter
+    }
+
+    async fn versions_after(
+        &mut self,
+        revision: Revision,
+        limit: u32,
+    ) -> Result<Vec<StoredVersion>, Error> {
+        versions_after(&mut *self.open, revision, limit).await
+    }
+}
+
+struct Writing {
+    writer: OwnedMappedMutexGuard<Option<SqliteConnection>, SqliteConnection>,
+    counter: Counter,
+}
+
+#[async_trait]
+impl Transaction for Writing {
+    fn counter(&self) -> Counter {
+        self.counter
+    }
+
+    async fn append(mut self: Box<Self>, rows: Rows) -> Result<(), Error> {
+        let mut script = Script::default();
+        // The column refuses the NULL that a counter which has moved would get.
+        script
+            .statement("UPDATE counter SET revision = CASE revision WHEN ? THEN ? END")
+            .bind(self.counter.revision)?
+            .bind(rows.revision)?;
+        script.insert(
+            "OR IGNORE INTO contents",
+            "(?,?)",
+            rows.contents,
+            |script, (digest, body)| script.bind(digest)?.bind(body),
+        )?;
+        script.insert(
+            "INTO statuses",
+            "(?,?)",
+            rows.statuses,
+            |script, (revision, body)| script.bind(revision)?.bind(body),
+        )?;
+        script.insert(
+            "INTO intents",
+            "(?,?,?,?,?)",
+            rows.intents,
+            |script, intent| {
+                script
+                    .bind(intent.revision)?
+                    .bind(intent.digests.spec)?
+                    .bind(intent.digests.last_applied)?
+                    .bind(intent.digests.managed_fields)?
+                    .bind(intent.body)
+            },
+        )?;
+        script.insert(
+            "INTO versions",
+            "(?,?,?)",
+            rows.versions,
+            |script, version| {
+                script
+                    .bind(version.revision)?
+                    .bind(version.intent)?
+                    .bind(version.body)
+            },
+        )?;
+        script.commit(&mut self.writer).await
+    }
+
+    async fn collect(mut self: Box<Self>, garbage: &Garbage) -> Result<(), Error> {
+        let mut script = Script::default();
+        script
+            .statement("DELETE FROM versions WHERE revision IN (SELECT value FROM json_each(?))")
+            .bind(list(&garbage.versions))?
+            .statement("DELETE FROM intents WHERE revision IN (SELECT value FROM json_each(?))")
+            .bind(list(&garbage.intents))?
+            .statement("DELETE FROM statuses WHERE revision IN (SELECT value FROM json_each(?))")
+            .bind(list(&garbage.statuses))?
+            .statement(
+                "DELETE FROM contents WHERE digest IN (SELECT value FROM json_each(?))
+                 AND NOT EXISTS (SELECT 1 FROM intents WHERE spec = digest)
+                 AND NOT EXISTS (SELECT 1 FROM intents WHERE last_applied = digest)
+                 AND NOT EXISTS (SELECT 1 FROM intents WHERE managed_fields = digest)",
+            )
+            .bind(list(&garbage.contents))?
+            .statement("UPDATE counter SET compacted = max(compacted, ?)")
+            .bind(garbage.through)?;
+        script.commit(&mut self.writer).await
+    }
+}
