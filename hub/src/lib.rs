@@ -11,6 +11,7 @@ pub mod data_dir;
 pub mod events;
 pub mod expiry;
 pub mod health_service;
+pub mod inquiry;
 pub mod kinds;
 pub mod listener;
 pub mod options;

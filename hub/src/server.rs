@@ -18,6 +18,7 @@ use crate::{
     authority,
     data_dir::DataDir,
     events, expiry, health_service,
+    inquiry::Inquiries,
     kinds::{AccessTokens, Clusters, JoinTokens, Kinds, Placements, ReplicaSets},
     listener,
     options::{Options, public_url},
@@ -96,7 +97,9 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
     let planners = Planners::new(registry.clone(), agents.clone());
     let health = health_service::router(store.clone(), shutdown.clone())?;
     let guard = axum::middleware::from_fn_with_state(gate.clone(), auth::guard_grpc);
+    let inquiries = Inquiries::new(store.clone(), agents.clone(), shutdown.clone());
     let api = Api::new(registry.clone(), gate.clone(), shutdown.clone())
+        .with_inquiries(&inquiries)
         .subresource::<Clusters>("reclaim", agents.clone())
         .subresource::<Placements>("explanation", Arc::new(Explain(planners.clone())))
         .subresource::<ReplicaSets>("preview", Arc::new(PreviewSet(planners.clone())))

@@ -67,6 +67,9 @@ pub struct AccessTokenSpec {
     /// Rights over the placements and replica sets in these namespaces.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "scope")]
     pub tenants: BTreeSet<String>,
+    /// Lets a viewer read pods' logs too, as an editor may.
+    #[serde(skip_serializing_if = "is_default")]
+    pub logs: bool,
     /// How long the token is valid. Without it, until it is deleted.
     #[serde(skip_serializing_if = "is_default")]
     pub ttl_seconds: Option<u64>,

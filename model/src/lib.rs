@@ -21,6 +21,8 @@ pub mod health_probe;
 pub mod helm;
 pub mod history;
 pub mod ignore;
+pub mod inquiry;
+pub mod join_check;
 pub mod join_token;
 pub mod jsonpath;
 pub mod limits;

@@ -3,6 +3,7 @@
 pub mod agent;
 mod capacity;
 pub mod health;
+mod inquiry;
 mod time;
 
 pub use time::{from_timestamp, to_timestamp};

@@ -157,7 +157,7 @@ async fn listen(
             }
             Some(Down::WatchCapacity(request)) => _ = capacity.send_replace(request.into()),
             Some(Down::CaughtUp(_)) => engine.begin(),
-            Some(Down::Heartbeat(_) | Down::Welcome(_)) | None => {}
+            Some(Down::Heartbeat(_) | Down::Welcome(_) | Down::Inquiry(_)) | None => {}
         }
     }
 }

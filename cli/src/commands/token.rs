@@ -40,7 +40,7 @@ pub enum Command {
 With none of --cluster, --cluster-set and --tenant, the role holds over the whole hub.
 
 Examples:
-  roadstead token create on-call --role viewer
+  roadstead token create on-call --role viewer --logs
   roadstead token create ci --role editor --cluster-set staging --ttl 90d
   roadstead token create alice --role editor --tenant shop -o kubeconfig > alice.kubeconfig")]
 pub struct Create {
@@ -59,6 +59,9 @@ pub struct Create {
     /// Rights over the placements and replica sets in this namespace. Can be repeated
     #[arg(long = "tenant", value_name = "NAMESPACE", value_parser = args::name)]
     tenants: Vec<String>,
+    /// Lets a viewer read pods' logs too, as an editor may
+    #[arg(long)]
+    logs: bool,
     /// How long the token is valid
     #[arg(long, value_name = "DURATION", default_value = "720h", value_parser = args::positive_duration)]
     ttl: Duration,
@@ -112,6 +115,7 @@ impl Create {
             clusters: self.clusters.into_iter().collect(),
             cluster_sets: self.cluster_sets.into_iter().collect(),
             tenants: self.tenants.into_iter().collect(),
+            logs: self.logs,
             ttl_seconds: (!self.no_expiry).then(|| self.ttl.as_secs().max(1)),
         };
         let object = json!({"apiVersion": meta::API_VERSION, "kind": tokens.kind, "metadata": {"name": self.name}, "spec": spec});

@@ -5,6 +5,7 @@ use rcgen::{PublicKey, PublicKeyData};
 use roadstead_model::{
     canonical,
     cluster::ManagedCluster,
+    join_check::Verdict,
     join_token::{JoinToken, MalformedToken, Token},
     names,
     work::wildcard_matches,
@@ -162,6 +163,27 @@ impl Agents {
         let is_conflict =
             |error: &Error| matches!(error, Error::Registry(error) if error.is_conflict());
         despite_conflicts(is_conflict, || self.try_join(name, &token, key)).await
+    }
+
+    /// What [`Self::join`] would say. An empty `name` stands for the token's own.
+    pub(super) fn rehearse_join(&self, name: &str, token: &str) -> Result<Verdict, Refusal> {
+        let token = self.find_token(&token.parse()?)?.cached::<JoinTokens>();
+        let cluster = match name {
+            "" => token.spec.cluster_name.clone(),
+            name => name.to_owned(),
+        };
+        if cluster.is_empty() {
+            return Err(Refusal::Name("must be given, since the token is for many"));
+        }
+        names::dns_label(&cluster).map_err(Refusal::Name)?;
+        let existing = self.store().view().get(CLUSTERS, "", &cluster).cloned();
+        let existing = existing.map(|record| record.cached::<Clusters>());
+        permit(&token, &cluster, existing.as_ref(), clock::now())?;
+        let accepted = existing.map(|existing| existing.spec.hub_accepts_client);
+        Ok(match accepted.unwrap_or(!token.spec.require_approval) {
+            true => Verdict::Admitted { cluster },
+            false => Verdict::AwaitsApproval { cluster },
+        })
     }
 
     fn find_token(&self, token: &Token) -> Result<Arc<Record>, Refusal> {

@@ -10,11 +10,13 @@
 //! it gets to them. So a slow agent has no growing queue, and delays nobody else.
 
 mod capacity;
+mod check;
 mod contact;
 mod difference;
 mod dispatch;
 mod greeting;
 mod inbound;
+mod inquiry;
 mod join;
 mod outbound;
 mod reclaim;
@@ -35,6 +37,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
+pub use self::inquiry::Answer;
 use self::seat::Seat;
 use crate::{
     auth::Gate,
@@ -86,6 +89,7 @@ pub struct Agents {
     /// Kept apart from the seats, so that it can be read while a view of the store is held.
     in_step: watch::Sender<HashSet<String>>,
     capacities: capacity::Capacities,
+    askers: inquiry::Askers,
 }
 
 impl Agents {
@@ -107,6 +111,7 @@ impl Agents {
             shared_token_turn: tokio::sync::Mutex::default(),
             in_step: watch::Sender::default(),
             capacities: capacity::Capacities::default(),
+            askers: inquiry::Askers::default(),
         });
         agents.spawn(dispatch::run(agents.clone(), agents.store().subscribe()));
         agents

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use axum::Router;
+use axum::{Router, routing::post};
 use futures::{StreamExt, stream::BoxStream};
 use jiff::Timestamp;
 use rcgen::PublicKey;
-use roadstead_model::{join_token::Token, limits};
+use roadstead_model::{inquiry, join_check, join_token::Token, limits};
 use roadstead_proto::agent::{
-    AgentMessage, Credentials, HubMessage, JoinRequest, RenewRequest,
+    AgentMessage, AnswerPiece, Credentials, HubMessage, JoinRequest, More, RenewRequest,
     agent_service_server::{AgentService, AgentServiceServer, SERVICE_NAME},
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Agents, greeting, join::Admission, session};
+use super::{Agents, check, greeting, join::Admission, session};
 use crate::{
     auth::TOO_MANY_FAILURES,
     listener::Peer,
@@ -35,6 +35,14 @@ impl Agents {
             .route_service(
                 &format!("/{SERVICE_NAME}/Sync"),
                 server(limits::LINK_MESSAGE_BYTES),
+            )
+            .route_service(
+                &format!("/{SERVICE_NAME}/Answer"),
+                server(inquiry::PIECE_BYTES),
+            )
+            .route(
+                join_check::PATH,
+                post(check::serve).with_state(self.clone()),
             )
             .route_service(
                 &format!("/{SERVICE_NAME}/{{method}}"),
@@ -102,6 +110,7 @@ fn requested_key(request: &[u8]) -> Result<PublicKey, Status> {
 #[tonic::async_trait]
 impl AgentService for Service {
     type SyncStream = BoxStream<'static, Result<HubMessage, Status>>;
+    type AnswerStream = BoxStream<'static, Result<More, Status>>;
 
     async fn join(&self, request: Request<JoinRequest>) -> Result<Response<Credentials>, Status> {
         let from = request
@@ -134,6 +143,15 @@ impl AgentService for Service {
         let caller = self.caller(&request)?;
         let key = requested_key(&request.get_ref().certificate_request)?;
         self.issue(&key, &caller.cluster, &caller.registration)
+    }
+
+    async fn answer(
+        &self,
+        request: Request<Streaming<AnswerPiece>>,
+    ) -> Result<Response<Self::AnswerStream>, Status> {
+        let caller = self.caller(&request)?;
+        let more = self.0.hear_answer(caller.cluster, request.into_inner());
+        Ok(Response::new(more.await?))
     }
 
     async fn sync(

@@ -84,11 +84,9 @@ where
 /// What can be asked of a kind: its verbs, and those of its subresources.
 fn actions(endpoint: &Endpoint) -> Vec<(Verb, &'static str)> {
     let own = endpoint.verbs().map(|verb| (verb, ""));
-    let posts = endpoint
-        .subresources
-        .iter()
-        .map(|(name, _)| (Verb::Create, *name));
-    own.chain([(Verb::Get, STATUS)]).chain(posts).collect()
+    own.chain([(Verb::Get, STATUS)])
+        .chain(endpoint.extras())
+        .collect()
 }
 
 /// Why the caller may not, if it may not.

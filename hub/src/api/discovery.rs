@@ -77,10 +77,7 @@ fn served(endpoints: &[Endpoint]) -> Vec<Served> {
     let stored = endpoints.iter().map(|endpoint| {
         let names = endpoint.form.names;
         let is_ours = !names.group.is_empty();
-        let actions = endpoint
-            .subresources
-            .iter()
-            .map(|(name, _)| (*name, "create"));
+        let actions = endpoint.extras().map(|(verb, name)| (name, verb.as_str()));
         Served {
             names,
             verbs: endpoint.verbs().map(Verb::as_str).collect(),

@@ -13,6 +13,7 @@ mod read;
 mod render;
 mod route;
 mod select;
+mod view;
 mod watch;
 mod write;
 
@@ -30,7 +31,10 @@ use http::{HeaderMap, Method, StatusCode, request::Parts};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-pub use self::answer::Failure;
+pub use self::{
+    answer::Failure,
+    view::{View, ViewRequest},
+};
 use self::{
     query::Query,
     route::{Route, Target},
@@ -66,9 +70,19 @@ struct Endpoint {
     kind: Arc<dyn AnyKind>,
     form: Form,
     subresources: Vec<(&'static str, Arc<dyn Subresource>)>,
+    views: Vec<(&'static str, Arc<dyn View>)>,
 }
 
 impl Endpoint {
+    /// Each subresource but the status, with the one verb that it takes.
+    fn extras(&self) -> impl Iterator<Item = (Verb, &'static str)> {
+        let actions = self
+            .subresources
+            .iter()
+            .map(|(name, _)| (Verb::Create, *name));
+        actions.chain(self.views.iter().map(|(name, _)| (Verb::Get, *name)))
+    }
+
     fn verbs(&self) -> impl Iterator<Item = Verb> {
         Verb::ALL
             .into_iter()
@@ -115,6 +129,7 @@ impl Api {
                 kind: kind.clone(),
                 form,
                 subresources: Vec::new(),
+                views: Vec::new(),
             })
         });
         Self {
@@ -137,6 +152,15 @@ impl Api {
         for endpoint in &mut self.endpoints {
             if endpoint.kind.resource() == K::RESOURCE {
                 endpoint.subresources.push((name, handler.clone()));
+            }
+        }
+        self
+    }
+
+    pub fn view<K: Kind>(mut self, name: &'static str, handler: Arc<dyn View>) -> Self {
+        for endpoint in &mut self.endpoints {
+            if endpoint.kind.resource() == K::RESOURCE {
+                endpoint.views.push((name, handler.clone()));
             }
         }
         self
@@ -180,7 +204,8 @@ async fn dispatch(api: Arc<Api>, parts: Parts, body: &mut Body) -> Result<Respon
     let found = match (Route::of(&segments, endpoints), parts.method) {
         (None, _) => None,
         (Some(Route::Objects(target)), method) => {
-            let query = Query::parse(parts.uri.query().unwrap_or_default())?;
+            let query_text = parts.uri.query().unwrap_or_default();
+            let query = Query::parse(query_text)?;
             let verb = target.verb(&method, query.watch)?;
             let Target {
                 endpoint,
@@ -214,6 +239,9 @@ async fn dispatch(api: Arc<Api>, parts: Parts, body: &mut Body) -> Result<Respon
                 query,
                 headers: parts.headers,
             };
+            if let Some((_, view)) = endpoint.views.iter().find(|(name, _)| *name == subresource) {
+                return view::get(&call, view.as_ref(), query_text).await;
+            }
             return match verb.writes() {
                 true => audited::write(Arc::new(call), take(body)).await,
                 false => act(Arc::new(call), take(body)).await,

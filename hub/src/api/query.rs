@@ -62,8 +62,7 @@ impl Query {
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
-        // Kubernetes reads every other word as true. Python sends "True".
-        let flag = value != "0" && !value.eq_ignore_ascii_case("false");
+        let flag = is_true(value);
         match key {
             "labelSelector" => {
                 self.labels = LabelSelector::parse(value).map_err(|e| e.to_string())?
@@ -117,6 +116,11 @@ impl Query {
         }
         Ok(())
     }
+}
+
+/// Kubernetes reads every other word as true. Python sends "True".
+pub(super) fn is_true(value: &str) -> bool {
+    value != "0" && !value.eq_ignore_ascii_case("false")
 }
 
 /// `None` for 0.

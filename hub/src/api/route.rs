@@ -103,10 +103,7 @@ impl<'a> Target<'a> {
             false => namespace.is_empty(),
         };
         let known = ["", STATUS].contains(&subresource)
-            || endpoint
-                .subresources
-                .iter()
-                .any(|(known, _)| *known == subresource);
+            || endpoint.extras().any(|(_, known)| known == subresource);
         (in_scope && known).then_some(Self {
             endpoint,
             namespace,
@@ -117,6 +114,7 @@ impl<'a> Target<'a> {
 
     pub fn verb(&self, method: &Method, watch: bool) -> Result<Verb, Failure> {
         let names = self.endpoint.form.names;
+        let takes = |verb, name| self.endpoint.extras().any(|extra| extra == (verb, name));
         let verb = match (method.as_str(), self.name, self.subresource) {
             ("GET", _, "") if watch => Verb::Watch,
             ("GET", "", _) => Verb::List,
@@ -126,7 +124,8 @@ impl<'a> Target<'a> {
             (_, _, STATUS) => return Err(Failure::not_allowed("only the hub writes a status")),
             ("POST", "", _) => Verb::Create,
             ("DELETE", "", _) => Verb::DeleteCollection,
-            ("POST", _, action) if !action.is_empty() => return Ok(Verb::Create),
+            ("GET", _, view) if takes(Verb::Get, view) => return Ok(Verb::Get),
+            ("POST", _, action) if takes(Verb::Create, action) => return Ok(Verb::Create),
             ("PUT", name, "") if !name.is_empty() => Verb::Update,
             ("PATCH", name, "") if !name.is_empty() => Verb::Patch,
             ("DELETE", _, "") => Verb::Delete,

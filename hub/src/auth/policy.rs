@@ -1,6 +1,9 @@
 //! What a token may do. Everything here is pure.
 
-use roadstead_model::access_token::{AccessTokenSpec, Role};
+use roadstead_model::{
+    access_token::{AccessTokenSpec, Role},
+    inquiry,
+};
 
 use super::Access;
 use crate::store::{CLUSTERS, WORKS};
@@ -88,10 +91,12 @@ pub(super) fn domain_of(resource: &str) -> Domain {
     rule(resource).0
 }
 
-fn needs(access: &Access) -> Needs {
+fn needs(token: &AccessTokenSpec, access: &Access) -> Needs {
     let (_, read, write) = rule(access.resource);
     match access.subresource {
         "reclaim" => in_scope(Role::Admin),
+        // Programs print what a viewer is otherwise kept from, Secrets' values included.
+        inquiry::LOG if !token.logs => write,
         // A POST that only reads. A preview is not one: it tells whether a guess at a Secret differs.
         "explanation" => read,
         _ if access.verb.writes() => write,
@@ -117,7 +122,7 @@ pub(super) fn allows(
     access: &Access,
     has_cluster: impl Fn(&str) -> bool,
 ) -> bool {
-    let needs = needs(access);
+    let needs = needs(token, access);
     if token.is_whole_hub() {
         return token.role >= Some(needs.whole_hub);
     }

@@ -36,6 +36,10 @@ const TABLE: &str = "
     accesstokens                     aa -- -- -- -- --
     unheardof                        aa -- -- -- -- --
     managedclusters/reclaim          aa aa aa -- aa aa
+    manifestworks/log                ee ee ee -- ee ee
+    manifestworkreplicasets/log      ee -- -- ee ee ee
+    appwrappers/log                  ee -- -- ee ee ee
+    manifestworks/warnings           ve ve ve -- ve ve
     placements/explanation           vv -- -- vv vv vv
     manifestworkreplicasets/preview  ve -- -- ve ve ve";
 
@@ -94,6 +98,18 @@ fn every_role_scope_kind_and_verb_is_as_the_table_says() {
             }
         }
     }
+}
+
+#[test]
+fn the_right_to_logs_adds_logs_within_the_scope_and_nothing_else() {
+    let token = AccessTokenSpec {
+        logs: true,
+        ..token(Role::Viewer, &["tenants"])
+    };
+    assert!(may(&token, Verb::Get, "appwrappers/log", "x", "job"));
+    assert!(!may(&token, Verb::Get, "appwrappers/log", "y", "job"));
+    assert!(!may(&token, Verb::Get, "manifestworks/log", "x", "web"));
+    assert!(!may(&token, Verb::Update, "appwrappers", "x", "job"));
 }
 
 #[test]

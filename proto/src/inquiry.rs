@@ -1,0 +1,83 @@
+//! Questions about a work, and refusals to answer.
+
+use roadstead_model::{inquiry as model, work::ResourceIdentifier};
+
+use crate::{
+    Error,
+    agent::{Inquiry, LogQuestion, ObjectId, Refusal, WarningsQuestion, inquiry::Question},
+};
+
+impl Inquiry {
+    pub fn new(id: u64, inquiry: model::Inquiry) -> Self {
+        let question = match inquiry.question {
+            model::Question::Log(options) => Question::Log(LogQuestion {
+                pod: options.pod,
+                container: options.container,
+                follow: options.follow,
+                previous: options.previous,
+                tail_lines: options.tail_lines,
+            }),
+            model::Question::Warnings(objects) => {
+                let objects = objects.into_iter().map(|id| ObjectId {
+                    group: id.group,
+                    resource: id.resource,
+                    namespace: id.namespace,
+                    name: id.name,
+                });
+                Question::Warnings(WarningsQuestion {
+                    objects: objects.collect(),
+                })
+            }
+        };
+        Self {
+            id,
+            work: inquiry.work,
+            uid: inquiry.uid,
+            question: Some(question),
+        }
+    }
+}
+
+impl TryFrom<Inquiry> for model::Inquiry {
+    type Error = Error;
+
+    fn try_from(inquiry: Inquiry) -> Result<Self, Error> {
+        let question = match inquiry.question.ok_or(Error::Missing("the question"))? {
+            Question::Log(options) => model::Question::Log(model::LogOptions {
+                pod: options.pod,
+                container: options.container,
+                follow: options.follow,
+                previous: options.previous,
+                tail_lines: options.tail_lines,
+            }),
+            Question::Warnings(WarningsQuestion { objects }) => {
+                let objects = objects.into_iter().map(|id| ResourceIdentifier {
+                    group: id.group,
+                    resource: id.resource,
+                    namespace: id.namespace,
+                    name: id.name,
+                });
+                model::Question::Warnings(objects.collect())
+            }
+        };
+        Ok(Self {
+            work: inquiry.work,
+            uid: inquiry.uid,
+            question,
+        })
+    }
+}
+
+impl From<model::Refusal> for Refusal {
+    fn from(model::Refusal { code, message }: model::Refusal) -> Self {
+        let code = code.into();
+        Self { code, message }
+    }
+}
+
+impl From<Refusal> for model::Refusal {
+    fn from(Refusal { code, message }: Refusal) -> Self {
+        let code = code.try_into().unwrap_or_default();
+        Self { code, message }
+    }
+}
