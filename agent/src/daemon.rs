@@ -15,6 +15,7 @@ use crate::{
     election::Election,
     engine::{Engine, Settings},
     home,
+    inquiry::Inquiries,
     link::{Enrolment, Hub, Link},
     options::Options,
     readiness::Readiness,
@@ -140,6 +141,11 @@ impl Agent {
             engine,
             survey: &survey,
             readiness: &self.readiness,
+            inquiries: Inquiries::new(
+                engine.clone(),
+                self.client.clone(),
+                !self.options.no_pod_logs,
+            ),
         };
         tokio::select! {
             never = survey.run(&self.client, engine, self.is_narrowed()) => match never {},

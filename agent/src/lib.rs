@@ -8,6 +8,7 @@ pub mod daemon;
 mod election;
 pub mod engine;
 mod home;
+mod inquiry;
 pub mod ledger;
 mod link;
 mod observe;

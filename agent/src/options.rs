@@ -60,6 +60,10 @@ pub struct Options {
     #[arg(long = "claim", env = "ROADSTEAD_CLAIM", value_name = "NAME=VALUE", value_delimiter = ',', value_parser = claim)]
     pub claims: Vec<ClusterClaim>,
 
+    /// Refuse to pass pods' logs on to the hub
+    #[arg(long, env = "ROADSTEAD_NO_POD_LOGS", value_parser = BoolishValueParser::new())]
+    pub no_pod_logs: bool,
+
     /// Work only while holding a Lease, so that replicas can stand by
     #[arg(long, env = "ROADSTEAD_LEADER_ELECT", value_parser = BoolishValueParser::new())]
     pub leader_elect: bool,

@@ -55,6 +55,19 @@ impl KubeCluster {
         Self { client }
     }
 
+    /// A pod's log. Reading the body has no deadline.
+    pub async fn log(
+        &self,
+        namespace: &str,
+        pod: &str,
+        options: &[(&str, &str)],
+    ) -> Result<Body, ApiError> {
+        let pods = collection_path("", "v1", namespace, "pods");
+        let url = with_query(format!("{pods}/{}/log", segment(pod)), options);
+        let opened = timeout(CALL_DEADLINE, self.open(Call::get(url))).await;
+        Ok(opened.map_err(|_| ApiError::TimedOut)??.into_body())
+    }
+
     async fn open(&self, call: Call<'_>) -> Result<http::Response<Body>, ApiError> {
         let mut request = http::Request::builder()
             .method(call.method)

@@ -113,6 +113,10 @@ impl Engine {
         &self.shared.discovery
     }
 
+    pub(crate) fn record(&self, work: &str) -> Option<Record> {
+        self.shared.ledger.read(|books| books.record(work).cloned())
+    }
+
     pub(crate) fn is_narrowed(&self) -> bool {
         !self.shared.settings.only_namespaces.is_empty()
     }

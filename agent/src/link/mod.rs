@@ -7,17 +7,21 @@ mod pinned;
 mod stream;
 mod vault;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 use tonic::Code;
 
 use self::credentials::Credentials;
-pub use self::{dial::Hub, enrolment::Enrolment};
+pub use self::{
+    dial::{Hub, HubClient},
+    enrolment::Enrolment,
+};
 use crate::{
     backoff::Backoff,
     complaint::{Complaint, explain},
     engine::Engine,
+    inquiry::Inquiries,
     readiness::Readiness,
     survey::Survey,
 };
@@ -92,6 +96,7 @@ pub struct Link<'a> {
     pub engine: &'a Engine,
     pub survey: &'a Survey,
     pub readiness: &'a Readiness,
+    pub inquiries: Arc<Inquiries>,
 }
 
 impl Link<'_> {

@@ -27,6 +27,7 @@ use super::{Credentials, Error, GREETING_DEADLINE, Link, dial::HubClient};
 use crate::{
     capacity,
     engine::{Update, Updates},
+    inquiry::{self, Answers},
     survey::Sight,
 };
 
@@ -84,7 +85,11 @@ fn greeting(inventory: Vec<WorkHeader>) -> Vec<AgentMessage> {
     let hello = Up::Hello(wire::Hello {
         protocol_version: wire::PROTOCOL_VERSION,
         agent_version: env!("CARGO_PKG_VERSION").into(),
-        capabilities: capability::ALL.map(String::from).into(),
+        capabilities: [&capability::ALL[..], &inquiry::CAPABILITIES]
+            .concat()
+            .into_iter()
+            .map(String::from)
+            .collect(),
     });
     let piece = |works: &[WorkHeader]| {
         Up::Inventory(wire::Inventory {
@@ -121,8 +126,9 @@ impl Stream {
     pub async fn run(mut self, link: &Link<'_>) -> Error {
         let (requests, requested) = watch::channel(CapacityWatch::default());
         let report = |report: CapacityReport| send(&self.queue, Up::Capacity((&report).into()));
+        let answers = link.inquiries.over(self.client.clone());
         let Err(error) = tokio::select! {
-            ended = listen(&mut self.incoming, &self.queue, link, &requests) => ended,
+            ended = listen(&mut self.incoming, &self.queue, link, &requests, answers) => ended,
             never = capacity::report(link.engine, requested, report) => match never {},
             never = speak(&self.queue, self.updates, link, self.period) => match never {},
         };
@@ -135,6 +141,7 @@ async fn listen(
     queue: &Queue,
     link: &Link<'_>,
     capacity: &watch::Sender<CapacityWatch>,
+    mut answers: Answers,
 ) -> Result<Infallible, Error> {
     let engine = link.engine;
     loop {
@@ -156,8 +163,9 @@ async fn listen(
                 send(queue, Up::Fetched(fetched)).await;
             }
             Some(Down::WatchCapacity(request)) => _ = capacity.send_replace(request.into()),
+            Some(Down::Inquiry(inquiry)) => answers.start(inquiry),
             Some(Down::CaughtUp(_)) => engine.begin(),
-            Some(Down::Heartbeat(_) | Down::Welcome(_) | Down::Inquiry(_)) | None => {}
+            Some(Down::Heartbeat(_) | Down::Welcome(_)) | None => {}
         }
     }
 }

@@ -26,6 +26,9 @@ rbac:
   # False leaves it to you to grant the agent's ServiceAccount its rights.
   create: true
 
+# False keeps pods' logs on this cluster: the agent refuses `roadstead logs` and the dashboard.
+podLogs: true
+
 proxy:
   # For the connection to the hub, such as http://proxy.example.com:3128.
   httpsProxy: ""

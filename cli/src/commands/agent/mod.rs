@@ -41,6 +41,9 @@ pub struct Manifest {
     /// Work only in these namespaces, with Roles there in place of cluster-admin
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = dns_label)]
     only_namespaces: Vec<String>,
+    /// Have the agent refuse to pass pods' logs on to the hub
+    #[arg(long)]
+    no_pod_logs: bool,
     /// Allow a name that has joined before, and revoke that agent's certificate
     #[arg(long)]
     replace: bool,

@@ -122,6 +122,7 @@ fn container(manifest: &Manifest, hub: &str) -> Value {
             manifest.only_namespaces.join(",")
         ));
     }
+    args.extend(manifest.no_pod_logs.then(|| "--no-pod-logs".to_owned()));
     let token = json!({"name": TOKEN_SECRET, "key": "token", "optional": true});
     let get = |path| json!({"path": path, "port": "health"});
     json!({

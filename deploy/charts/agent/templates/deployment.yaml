@@ -32,6 +32,9 @@ spec:
             {{- with .Values.onlyNamespaces }}
             - --only-namespaces={{ join "," . }}
             {{- end }}
+            {{- if not .Values.podLogs }}
+            - --no-pod-logs
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
