@@ -38,6 +38,10 @@ impl Args {
             if target.resource.kind == kinds::PLACEMENT {
                 kinds::explain_placement(&hub, &target, &mut text).await?;
             }
+            let health = target.resource.behaviour().health(&object);
+            if kinds::has_pods(target.resource) && health.is_some_and(|it| !it.state.is_good()) {
+                kinds::describe_warnings(&hub, &target, &mut text).await;
+            }
         }
         text.print()
     }

@@ -6,10 +6,12 @@ mod completion;
 mod delete;
 mod describe;
 mod diff;
+mod doctor;
 mod get;
 mod health;
 mod import;
 mod join_token;
+mod logs;
 mod probe;
 mod queue;
 mod reclaim;
@@ -69,6 +71,10 @@ enum Command {
     Get(get::Args),
     /// Show an object in detail
     Describe(describe::Args),
+    /// Print the logs of a work's or a job's pods
+    Logs(logs::Args),
+    /// Check a hub, or a cluster that will not join, and say what to do
+    Doctor(doctor::Args),
     /// Delete a work and its objects, or another object on the hub
     Delete(delete::Args),
     /// Have the agent leave a work's objects alone, while it goes on reporting
@@ -108,6 +114,8 @@ impl Cli {
             Command::Wait(args) => args.run(global).await,
             Command::Get(args) => args.run(global).await,
             Command::Describe(args) => args.run(global).await,
+            Command::Logs(args) => args.run(global).await,
+            Command::Doctor(args) => args.run(global).await,
             Command::Delete(args) => args.run(global).await,
             Command::Suspend(args) => args.run(global, true).await,
             Command::Resume(args) => args.run(global, false).await,

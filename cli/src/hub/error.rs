@@ -67,7 +67,7 @@ impl Error {
 }
 
 /// The outer errors of a failed connection name only the layers that it passed through.
-pub(super) fn root_cause(mut error: &dyn std::error::Error) -> String {
+pub fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;
     }

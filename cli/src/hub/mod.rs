@@ -5,6 +5,7 @@ mod connect;
 mod discovery;
 mod error;
 mod list;
+mod log;
 mod watch;
 
 use std::time::Duration;
@@ -15,8 +16,9 @@ use serde_json::Value;
 
 pub use connect::load as load_config;
 pub use discovery::Resource;
-pub use error::{Error, Refusal};
+pub use error::{Error, Refusal, root_cause};
 pub use list::{Query, entries};
+pub use log::Log;
 pub use watch::{Event, Watch};
 
 use crate::output;

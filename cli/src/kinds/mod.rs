@@ -5,6 +5,7 @@ mod batch;
 mod cluster;
 mod placement;
 mod replica_set;
+mod warnings;
 mod work;
 
 use roadstead_model::batch::{CODEFLARE_GROUP, MCAD_GROUP};
@@ -23,6 +24,7 @@ pub use placement::explain_placement;
 pub use replica_set::{
     Basis, causes_table, groups_table, is_planned, rollout_fields, rollout_of, set_settings,
 };
+pub use warnings::{describe_warnings, has_pods};
 
 use crate::output::{Cell, Table, Text};
 

@@ -4,6 +4,7 @@
 //! [`Table`] take them out, so commands print only through this module.
 
 mod format;
+mod log;
 mod table;
 mod time;
 
@@ -15,6 +16,7 @@ use clap::builder::styling::{AnsiColor, Style};
 use roadstead_model::health::HealthState;
 
 pub use format::Format;
+pub use log::LogLines;
 pub use table::{Cell, Table};
 pub use time::{age, brief};
 

@@ -41,6 +41,13 @@ impl From<HealthState> for Cell {
 }
 
 impl Cell {
+    pub fn coloured_as(text: &str, state: HealthState) -> Self {
+        Self {
+            text: clean(text),
+            style: state_style(state),
+        }
+    }
+
     /// As wide as the longest health state, for rows that are printed one at a time.
     pub fn padded(mut self) -> Self {
         self.text = format!("{:1$}", self.text, HealthState::Progressing.as_str().len());

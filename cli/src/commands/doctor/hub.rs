@@ -1,0 +1,199 @@
+//! The way to the hub's API, and what the caller may do there.
+
+use http::{Method, StatusCode};
+use roadstead_model::join_token::{JoinTokenStatus, Token};
+use roadstead_model::{batch, inquiry, meta, work};
+use serde_json::json;
+
+use super::joining::Applicant;
+use super::report::{Finding, Report};
+use super::server::Server;
+use super::{fleet, judge, tls};
+use crate::args::Global;
+use crate::hub::{Hub, load_config};
+use crate::kinds;
+
+const KUBECONFIG_ADVICE: &str = "use the admin.kubeconfig in the hub's data directory, or one \
+                                 from `roadstead token create -o kubeconfig`";
+
+/// Tells the applicant where the hub takes agents, if the caller may know.
+pub async fn check(global: &Global, applicant: &mut Applicant, report: &mut Report) -> Option<()> {
+    let server = reach(global, report).await?;
+    let hub_version = greet(&server, report).await?;
+    let user = report.need("hub/credentials", who_am_i(&server).await)?;
+    let hub = Hub::connect(global).await.map_err(|error| {
+        let advice = "check --context; behind a management cluster, see `kubectl get apiservices`";
+        Finding::problem(first_line(&error), advice)
+    });
+    let hub = report.need("hub/api", hub)?;
+
+    let cluster = applicant.cluster.as_deref().unwrap_or_default();
+    let tenant = global
+        .namespace
+        .as_deref()
+        .unwrap_or(hub.default_namespace());
+    let may_invite = check_rights(&server, &user, cluster, tenant, report).await;
+    fleet::check(&hub, cluster, hub_version.as_deref(), report).await;
+    let advertised = match may_invite {
+        true => advertised(&hub).await,
+        false => Err("only an admin is told where it is".to_owned()),
+    };
+    let advertised = advertised.map_err(|why| {
+        let message = format!("the port for agents was not checked: {why}");
+        Finding::warning(message, "run `roadstead doctor --hub https://HOST:7444`")
+    });
+    let (url, token) = report.need("agent-port/reachability", advertised)?;
+    (applicant.hub, applicant.known_ca) = (Some(url), Some(token.ca_fingerprint));
+    Some(())
+}
+
+pub fn first_line(error: &anyhow::Error) -> String {
+    let message = format!("{error:#}");
+    message.lines().next().unwrap_or_default().to_owned()
+}
+
+async fn reach(global: &Global, report: &mut Report) -> Option<Server> {
+    let loaded = load_config(global).await;
+    let loaded = loaded.map_err(|error| Finding::problem(first_line(&error), KUBECONFIG_ADVICE));
+    let (config, source) = report.need("hub/kubeconfig", loaded)?;
+    let url = &config.cluster_url;
+    // As through `kubectl proxy`.
+    if url.scheme_str() != Some("http") {
+        let chain = tls::look(&config, "--listen", global.request_timeout).await;
+        let chain = report.need("hub/reachability", chain)?;
+        let reached = format!("{} answers ({source})", tls::address(url));
+        report.add("hub/reachability", Finding::ok(reached));
+        let name = config.tls_server_name.as_deref().unwrap_or(tls::host(url));
+        let finding = tls::judge_served(&chain, name, "--advertise-url");
+        let finding = if config.accept_invalid_certs {
+            finding.softened()
+        } else {
+            finding
+        };
+        report.add("hub/certificate", finding).then_some(())?;
+    }
+    let server = Server::new(config, global.request_timeout);
+    let server = server.map_err(|why| Finding::problem(why, KUBECONFIG_ADVICE));
+    report.need("hub/kubeconfig", server)
+}
+
+/// The hub's version, which a management cluster in front of it does not tell.
+async fn greet(server: &Server, report: &mut Report) -> Option<Option<String>> {
+    let reply = server.get("/version").await.map_err(|why| {
+        let advice = format!("if the kubeconfig's CA is another hub's, {KUBECONFIG_ADVICE}");
+        Finding::problem(format!("the first request failed: {why}"), advice)
+    });
+    let reply = report.need("hub/connection", reply)?;
+    if let Some(skew) = reply.skew {
+        report.add(
+            "hub/clock",
+            judge::clock("the server's", "this machine's", skew),
+        );
+    }
+    let version = reply.body["roadsteadVersion"].as_str();
+    if let Some(version) = version {
+        let own = env!("CARGO_PKG_VERSION");
+        report.add("hub/version", judge::version("roadstead", own, version));
+    }
+    Some(version.map(str::to_owned))
+}
+
+async fn who_am_i(server: &Server) -> Result<String, Finding> {
+    let api = "authentication.k8s.io/v1";
+    let review = json!({"apiVersion": api, "kind": "SelfSubjectReview"});
+    let reply = server
+        .post(&format!("/apis/{api}/selfsubjectreviews"), &review)
+        .await;
+    let advice = match reply.as_ref().map(|reply| reply.code) {
+        Ok(StatusCode::UNAUTHORIZED) => format!("get a new token: {KUBECONFIG_ADVICE}"),
+        _ => {
+            "check that the kubeconfig names the hub's --listen port, and read the hub's log".into()
+        }
+    };
+    let review = reply.and_then(|reply| reply.ok());
+    let review = review.map_err(|why| Finding::problem(format!("cannot log in: {why}"), advice))?;
+    let name = review["status"]["userInfo"]["username"].as_str();
+    Ok(name.unwrap_or("the caller").to_owned())
+}
+
+/// Returns whether the caller may make join tokens.
+async fn check_rights(
+    server: &Server,
+    user: &str,
+    cluster: &str,
+    tenant: &str,
+    report: &mut Report,
+) -> bool {
+    const INVITE: &str = "make join tokens";
+    let (works, sets) = (
+        (work::GROUP, "manifestworks"),
+        (work::GROUP, "manifestworkreplicasets"),
+    );
+    let (jobs, tokens) = (
+        (batch::CODEFLARE_GROUP, "appwrappers"),
+        (meta::GROUP, "jointokens"),
+    );
+    let (roll_out, submit) = (
+        format!("roll out in {tenant}"),
+        format!("submit jobs in {tenant}"),
+    );
+    let rights = [
+        ("read works", "list", works, "", cluster),
+        ("read their logs", "get", works, inquiry::LOG, cluster),
+        ("write works", "create", works, "", cluster),
+        (roll_out.as_str(), "create", sets, "", tenant),
+        (submit.as_str(), "create", jobs, "", tenant),
+        (INVITE, "create", tokens, "", ""),
+    ];
+    let (mut granted, mut denied) = (Vec::new(), Vec::new());
+    for (words, verb, (group, resource), subresource, namespace) in rights {
+        let attributes = json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource, "namespace": namespace});
+        match server.allows(None, attributes).await {
+            Ok(true) => granted.push(words),
+            Ok(false) => denied.push(words),
+            Err(why) => {
+                let message = format!("cannot ask what {user} may do: {why}");
+                report.add(
+                    "hub/rights",
+                    Finding::warning(message, "read the hub's log"),
+                );
+                return false;
+            }
+        }
+    }
+    if !granted.is_empty() {
+        report.add(
+            "hub/rights",
+            Finding::ok(format!("{user} may {}", granted.join(", "))),
+        );
+    }
+    if !denied.is_empty() {
+        let advice = "if you need that, ask an admin for a token with a higher --role, a wider \
+                      scope or --logs; --cluster and -n ask about one cluster and one tenant";
+        let message = format!("{user} may not {}", denied.join(", "));
+        report.add("hub/rights", Finding::warning(message, advice));
+    }
+    granted.contains(&INVITE)
+}
+
+/// The answer to a dry run names the address and the CA, and makes no token that would work.
+async fn advertised(hub: &Hub) -> Result<(http::Uri, Token), String> {
+    let resource = hub
+        .resource("JoinToken")
+        .map_err(|error| error.to_string())?;
+    let object = json!({
+        "apiVersion": meta::API_VERSION,
+        "kind": resource.kind,
+        "metadata": {"generateName": "doctor-"},
+        "spec": {"clusterNamePattern": "*"},
+    });
+    let answer = hub
+        .write(Method::POST, &resource.collection(""), &object, true)
+        .await;
+    let answer = answer.map_err(|error| error.to_string())?;
+    let status: JoinTokenStatus = kinds::typed(&answer.object["status"]);
+    let token = status.token.and_then(|token| token.parse().ok());
+    let url = status.hub_url.parse().ok();
+    url.zip(token)
+        .ok_or_else(|| "the hub does not say where it is".into())
+}

@@ -1,0 +1,52 @@
+//! The cluster's warning events for an object that is not healthy.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use roadstead_model::inquiry::{WARNINGS, Warnings};
+use roadstead_model::{batch, rollout};
+use tokio::time::timeout;
+
+use super::typed;
+use crate::hub::{Hub, Resource};
+use crate::output::{self, Table, Text};
+use crate::target::Target;
+
+/// The rest of a description is worth more than waiting for a cluster that may be gone.
+const DEADLINE: Duration = Duration::from_secs(8);
+
+/// Whether the kind has the subresources `log` and `warnings`.
+pub fn has_pods(resource: &Resource) -> bool {
+    resource.is_work() || [rollout::KIND, batch::KIND].contains(&resource.kind.as_str())
+}
+
+pub async fn describe_warnings(hub: &Hub, target: &Target<'_>, text: &mut Text) {
+    let path = format!("{}/{WARNINGS}", target.path());
+    let answer = timeout(DEADLINE, hub.get(&path)).await;
+    let answer = answer.map_err(|_| format!("the cluster did not answer within {DEADLINE:?}"));
+    let found: Warnings = match answer.and_then(|answer| answer.map_err(|error| error.to_string()))
+    {
+        Ok(Some(found)) => typed(&found),
+        // It is on no cluster.
+        Ok(None) => return,
+        Err(why) => {
+            text.blank();
+            return text.line(&format!("Warning events are not available: {why}"));
+        }
+    };
+    let mut table = Table::new(["last seen", "count", "object", "reason", "message"]);
+    for warning in found.warnings {
+        table.row([
+            output::age(warning.last_seen, Timestamp::now()).into(),
+            warning.count.to_string().into(),
+            warning.subject.to_string().into(),
+            warning.reason.into(),
+            warning.message.into(),
+        ]);
+    }
+    text.section(&format!("Warning events on {}", found.cluster), &table);
+    for notice in found.notices {
+        text.blank();
+        text.line(&format!("Warning events may be missing: {notice}"));
+    }
+}
