@@ -32,7 +32,7 @@ pub use failure::OrFail;
 pub use guard::{clean_up, scratch_dir, scratch_file, unique};
 pub use hub::Hub;
 pub use invocation::{Invocation, Output};
-pub use node::image;
+pub use node::{LOG_ANNOTATION, LOG_REPEATS_ANNOTATION, image};
 pub use pki::{Authority, Issued, provider};
 pub use ports::Port;
 pub use postgres::Postgres;

@@ -2,10 +2,11 @@
 //! they would have.
 
 pub mod image;
+mod kubelet;
 mod pod_status;
 mod schedule;
 
-use std::{sync::Arc, thread, time::Duration};
+use std::{net::SocketAddr, sync::Arc, thread, time::Duration};
 
 use anyhow::ensure;
 use jiff::Timestamp;
@@ -13,6 +14,8 @@ use parking_lot::{Mutex, MutexGuard};
 use roadstead_model::manifest::items;
 use serde_json::{Value, json};
 
+use self::kubelet::Kubelet;
+pub use self::kubelet::{LOG_ANNOTATION, LOG_REPEATS_ANNOTATION};
 use crate::{
     Client,
     manifests::{JsonExt, object},
@@ -28,11 +31,13 @@ const BEHAVIOUR_ANNOTATION: &str = "simulated.roadstead.dev/image";
 pub(crate) struct SimulatedNode {
     /// Locked for each step.
     turn: Arc<Mutex<()>>,
+    _kubelet: Kubelet,
 }
 
 impl SimulatedNode {
     pub fn start(client: Client) -> Self {
-        let node = client.create(&node());
+        let kubelet = Kubelet::start(client.clone());
+        let node = client.create(&node(kubelet.port.address()));
         let turn = Arc::default();
         let shared = Arc::clone(&turn);
         thread::spawn(move || {
@@ -43,7 +48,10 @@ impl SimulatedNode {
                 }
             }
         });
-        Self { turn }
+        Self {
+            turn,
+            _kubelet: kubelet,
+        }
     }
 
     pub fn hold(&self) -> MutexGuard<'_, ()> {
@@ -51,7 +59,7 @@ impl SimulatedNode {
     }
 }
 
-fn node() -> Value {
+fn node(kubelet: SocketAddr) -> Value {
     let resources =
         json!({"cpu": "64", "memory": "256Gi", "ephemeral-storage": "1Ti", "pods": "10k"});
     let labels = json!({"kubernetes.io/hostname": NAME, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"});
@@ -61,6 +69,14 @@ fn node() -> Value {
         .with(
             "/status",
             json!({"capacity": resources, "allocatable": resources, "conditions": [ready]}),
+        )
+        .with(
+            "/status/addresses",
+            json!([{"type": "InternalIP", "address": kubelet.ip()}]),
+        )
+        .with(
+            "/status/daemonEndpoints",
+            json!({"kubeletEndpoint": {"Port": kubelet.port()}}),
         )
 }
 
