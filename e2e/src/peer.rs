@@ -131,7 +131,10 @@ impl Peer {
             }
         });
         let _runtime = RUNTIME.enter();
-        let endpoint = Endpoint::from_shared(hub.agent_url()).or_fail("parse the hub's address");
+        let origin = hub.agent_url().parse::<http::Uri>();
+        let origin = origin.or_fail("parse the hub's address");
+        // Given an https address, tonic insists on doing the TLS itself. This one is never dialled.
+        let endpoint = Endpoint::from_static("http://hub.invalid").origin(origin);
         AgentServiceClient::new(endpoint.connect_with_connector_lazy(connector))
     }
 

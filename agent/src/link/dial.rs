@@ -69,7 +69,9 @@ impl Hub {
             let connection = connection.take().map(TokioIo::new);
             std::future::ready(connection.ok_or("the connection has closed"))
         });
-        let channel = Endpoint::from(self.url.clone())
+        // Given an https address, tonic insists on doing the TLS itself. This one is never dialled.
+        let channel = Endpoint::from_static("http://hub.invalid")
+            .origin(self.url.clone())
             .http2_keep_alive_interval(KEEPALIVE_INTERVAL)
             .keep_alive_timeout(KEEPALIVE_DEADLINE)
             .connect_with_connector_lazy(once);
