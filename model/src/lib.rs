@@ -37,5 +37,6 @@ pub mod quantity;
 pub mod rollout;
 pub mod secrets;
 pub mod selector;
+pub mod text_map;
 pub mod work;
 pub mod yaml;

@@ -1,13 +1,13 @@
 //! The parts that every Kubernetes-style resource has.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-pub type Labels = BTreeMap<String, String>;
+use crate::text_map::TextMap;
+
+pub type Labels = TextMap;
 
 /// The group of Roadstead's own kinds, and the prefix of its labels and annotations.
 pub const GROUP: &str = "roadstead.dev";
@@ -96,7 +96,7 @@ pub struct ObjectMeta {
         skip_serializing_if = "is_default",
         deserialize_with = "null_as_default"
     )]
-    pub annotations: BTreeMap<String, String>,
+    pub annotations: TextMap,
     /// Each entry holds up deletion until it is removed.
     #[serde(
         skip_serializing_if = "is_default",

@@ -98,7 +98,7 @@ impl From<link::WorkHeader> for WorkHeader {
         Self {
             version: Some(header.version.into()),
             created: Some(to_timestamp(header.created)),
-            labels: header.labels,
+            labels: header.labels.into(),
         }
     }
 }
@@ -110,7 +110,7 @@ impl TryFrom<WorkHeader> for link::WorkHeader {
         Ok(Self {
             version: (header.version.ok_or(Error::Missing("header.version"))?).try_into()?,
             created: from_timestamp(header.created, "header.created")?,
-            labels: header.labels,
+            labels: header.labels.into(),
         })
     }
 }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     registry::LAST_APPLIED,
-    store::{CLUSTERS, Cache, Change, Record, Revision},
+    store::{CLUSTERS, Cache, Change, FleetTotals, Record, Revision},
 };
 
 #[derive(Clone)]
@@ -49,6 +49,25 @@ impl Permit {
             Reach::Scope(scope) => scope.has_cluster(name),
             _ => self.covers_all(),
         }
+    }
+
+    /// The totals of what this permit reaches. Only for a part of the fleet does it visit each cluster.
+    pub fn fleet(&self, cache: &Cache) -> FleetTotals {
+        if self.covers_all() {
+            return cache.fleet();
+        }
+        let mut totals = FleetTotals::default();
+        for cluster in cache.all(CLUSTERS).filter(|cluster| self.covers(cluster)) {
+            totals.clusters += 1;
+            totals.reachable_clusters += usize::from(cluster.link.reachability.is_reachable());
+        }
+        for (_, counts) in cache
+            .work_counts()
+            .filter(|(cluster, _)| self.covers_cluster(cluster))
+        {
+            totals.works.add(counts);
+        }
+        totals
     }
 
     pub fn hides_secrets(&self) -> bool {

@@ -21,7 +21,7 @@ use self::query::Query;
 use crate::{
     auth::{Access, Permit, Verb, Vigil, authorize_grpc},
     kinds::{Kind, Row, Works},
-    store::{self, CLUSTERS, Record, Store, WORKS},
+    store::{self, Record, Store, WORKS},
 };
 
 /// A request holds a filter at most.
@@ -161,29 +161,18 @@ fn filtered(verb: Verb, filter: &Option<wire::Filter>) -> Access<'_> {
     )
 }
 
-/// Visits each cluster, and no work.
 fn summarize(cache: &store::Cache, permit: &Permit) -> wire::SummarizeFleetResponse {
     let count = |number: usize| u32::try_from(number).unwrap_or(u32::MAX);
-    let mut totals = HealthState::ALL.map(|state| (state, 0));
-    for (_, counts) in cache
-        .work_counts()
-        .filter(|(cluster, _)| permit.covers_cluster(cluster))
-    {
-        for (state, total) in &mut totals {
-            *total += counts.get(*state);
-        }
-    }
-    let clusters = || cache.all(CLUSTERS).filter(|cluster| permit.covers(cluster));
-    let reachable = clusters().filter(|cluster| cluster.link.reachability.is_reachable());
-    let state_count = |(state, total)| wire::StateCount {
+    let fleet = permit.fleet(cache);
+    let state_count = |state| wire::StateCount {
         state: wire::State::from(state).into(),
-        works: count(total),
+        works: count(fleet.works.get(state)),
     };
     wire::SummarizeFleetResponse {
-        clusters: count(clusters().count()),
-        reachable_clusters: count(reachable.count()),
-        works: count(totals.iter().map(|(_, total)| total).sum()),
-        states: totals.map(state_count).into(),
+        clusters: count(fleet.clusters),
+        reachable_clusters: count(fleet.reachable_clusters),
+        works: count(fleet.works.total()),
+        states: HealthState::ALL.map(state_count).into(),
     }
 }
 
@@ -194,7 +183,7 @@ fn work(record: &Record, reachability: Reachability) -> wire::Work {
         name: meta.name.clone(),
         uid: meta.uid.clone(),
         generation: meta.generation,
-        labels: meta.labels.clone(),
+        labels: meta.labels.clone().into(),
         deleting: meta.deletion_timestamp.is_some(),
         health: Some(record.work_health(reachability).into()),
     }

@@ -2,13 +2,13 @@
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use prost::Message;
-use roadstead_model::{health::HealthState, selector::LabelSelector, work::Reachability};
+use roadstead_model::{selector::LabelSelector, work::Reachability};
 use roadstead_proto::health as wire;
 use tonic::Status;
 
 use crate::{
     auth::Permit,
-    store::{Cache, Key, Record, Store, WORKS},
+    store::{Cache, Key, Record, StateSet, Store, WORKS},
 };
 
 const DEFAULT_PAGE: usize = 100;
@@ -21,7 +21,7 @@ const WORKS_PER_VIEW: usize = 5000;
 pub struct Query {
     permit: Permit,
     cluster: String,
-    states: Vec<HealthState>,
+    states: StateSet,
     reason: String,
     labels: LabelSelector,
 }
@@ -34,7 +34,10 @@ impl Query {
             labels: labels.map_err(|error| {
                 Status::invalid_argument(format!("filter.label_selector: {error}"))
             })?,
-            states: filter.health_states()?,
+            states: match filter.health_states()? {
+                none if none.is_empty() => StateSet::ALL,
+                some => some.into_iter().collect(),
+            },
             cluster: filter.cluster,
             permit,
             reason: filter.reason,
@@ -50,18 +53,9 @@ impl Query {
         if !self.covers(&record.key().namespace) || !self.labels.matches(&record.meta().labels) {
             return None;
         }
-        let health = record.work_health(reachability);
-        let matches = (self.states.is_empty() || self.states.contains(&health.state))
-            && (self.reason.is_empty() || self.reason == health.reason);
+        let matches = self.states.contains(record.work_state(reachability))
+            && (self.reason.is_empty() || self.reason == record.work_health(reachability).reason);
         matches.then(|| super::work(record, reachability))
-    }
-
-    /// Lets a search for the few bad works pass over the many good clusters.
-    fn may_match_on(&self, cache: &Cache, cluster: &str) -> bool {
-        self.covers(cluster) && {
-            let counts = cache.counts_on(cluster);
-            self.states.is_empty() || self.states.iter().any(|state| counts.get(*state) > 0)
-        }
     }
 
     /// Pages show the present, so a work is listed once if it matches throughout.
@@ -96,7 +90,7 @@ impl Query {
 
     /// Returns where to go on, unless the page is full or the works are at an end.
     fn fill(&self, page: &mut Page, cache: &Cache, after: &Key) -> Option<Key> {
-        let records = cache.after(after, |cluster| self.may_match_on(cache, cluster));
+        let records = cache.works_in(self.states, after, |cluster| self.covers(cluster));
         for (seen, record) in records.enumerate() {
             if let Some(work) = self.select(record, cache.reachability(&record.key().namespace)) {
                 if page.works.len() == page.size || page.bytes >= PAGE_BYTES {

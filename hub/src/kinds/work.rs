@@ -141,7 +141,7 @@ impl Kind for Works {
 }
 
 fn state(row: &Row) -> String {
-    row.work_health().state.to_string()
+    row.record.work_state(row.reachability).to_string()
 }
 
 fn reason(row: &Row) -> String {

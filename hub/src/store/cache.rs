@@ -12,7 +12,9 @@ use roadstead_model::{
     work::Reachability,
 };
 
-use super::{CLUSTERS, Key, Link, Record, Revision, WORKS};
+use super::{
+    CLUSTERS, FleetTotals, Key, Link, Record, Revision, StateCounts, StateSet, WORKS, tally,
+};
 
 /// One write, as the feed carries it.
 #[derive(Debug, Clone)]
@@ -34,42 +36,60 @@ impl Change {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Expired;
 
-/// How many works are in each state.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct StateCounts([usize; HealthState::ALL.len()]);
-
-impl StateCounts {
-    pub fn get(&self, state: HealthState) -> usize {
-        self.0[state as usize]
-    }
-
-    pub fn total(&self) -> usize {
-        self.0.iter().sum()
-    }
-
-    /// Works are counted as if their cluster were reachable, so that losing it changes no count.
-    fn of(&mut self, work: &Record) -> &mut usize {
-        &mut self.0[work
-            .work_health(Reachability::Reachable { since: None })
-            .state as usize]
-    }
-
-    fn published(self, reachability: Reachability) -> Self {
-        let mut counts = Self::default();
-        for state in HealthState::ALL {
-            let stands = reachability.is_reachable() || state.is_outcome();
-            let shown = if stands { state } else { HealthState::Unknown };
-            counts.0[shown as usize] += self.get(state);
-        }
-        counts
-    }
-}
-
 /// The objects of one resource in one namespace, by name.
 #[derive(Default)]
 struct Shelf {
-    records: BTreeMap<String, Arc<Record>>,
+    slots: BTreeMap<Box<str>, Slot>,
+    /// Of the slots' states.
     counts: StateCounts,
+    /// For works, whether their cluster is.
+    reachable: bool,
+}
+
+struct Slot {
+    record: Arc<Record>,
+    /// A work's state as if its cluster were reachable, so that losing the cluster changes no slot.
+    /// It is here so that a search by state reads no record that it passes over.
+    state: HealthState,
+}
+
+impl Shelf {
+    fn records(&self) -> impl Iterator<Item = &Arc<Record>> {
+        self.slots.values().map(|slot| &slot.record)
+    }
+
+    fn published(&self) -> StateCounts {
+        self.counts.published(self.reachable)
+    }
+
+    /// What follows `key`, where this is the shelf of `namespace`.
+    fn after<'a>(&'a self, namespace: &str, key: &Key) -> impl Iterator<Item = &'a Slot> + use<'a> {
+        let name = if namespace == key.namespace {
+            key.name.as_str()
+        } else {
+            ""
+        };
+        let slots = self
+            .slots
+            .range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
+        slots.map(|(_, slot)| slot)
+    }
+
+    /// Returns the record that was there.
+    fn set(&mut self, name: &str, slot: Option<Slot>) -> Option<Arc<Record>> {
+        let before = match slot {
+            Some(slot) => {
+                *self.counts.of(slot.state) += 1;
+                match self.slots.get_mut(name) {
+                    Some(taken) => Some(std::mem::replace(taken, slot)),
+                    None => self.slots.insert(name.into(), slot),
+                }
+            }
+            None => self.slots.remove(name),
+        }?;
+        *self.counts.of(before.state) -= 1;
+        Some(before.record)
+    }
 }
 
 pub struct Cache {
@@ -78,6 +98,7 @@ pub struct Cache {
     compacted: Revision,
     /// By resource, then namespace.
     shelves: BTreeMap<String, BTreeMap<String, Shelf>>,
+    fleet: FleetTotals,
     history: VecDeque<(Instant, Change)>,
 }
 
@@ -87,6 +108,7 @@ impl Cache {
             revision: 0,
             compacted,
             shelves: BTreeMap::new(),
+            fleet: FleetTotals::default(),
             history: VecDeque::new(),
         }
     }
@@ -96,11 +118,21 @@ impl Cache {
     }
 
     pub fn get(&self, resource: &str, namespace: &str, name: &str) -> Option<&Arc<Record>> {
-        self.shelves
-            .get(resource)?
-            .get(namespace)?
-            .records
-            .get(name)
+        Some(&self.shelf(resource, namespace)?.slots.get(name)?.record)
+    }
+
+    fn shelf(&self, resource: &str, namespace: &str) -> Option<&Shelf> {
+        self.shelves.get(resource)?.get(namespace)
+    }
+
+    /// How many objects there are of a resource. It visits each namespace.
+    pub fn count(&self, resource: &str) -> usize {
+        let shelves = self
+            .shelves
+            .get(resource)
+            .into_iter()
+            .flat_map(BTreeMap::values);
+        shelves.map(|shelf| shelf.slots.len()).sum()
     }
 
     pub fn at(&self, key: &Key) -> Option<&Arc<Record>> {
@@ -113,11 +145,9 @@ impl Cache {
         resource: &str,
         namespace: &str,
     ) -> impl Iterator<Item = &'a Arc<Record>> + use<'a> {
-        let shelf = self
-            .shelves
-            .get(resource)
-            .and_then(|all| all.get(namespace));
-        shelf.into_iter().flat_map(|shelf| shelf.records.values())
+        self.shelf(resource, namespace)
+            .into_iter()
+            .flat_map(Shelf::records)
     }
 
     /// In order of namespace and name.
@@ -127,7 +157,7 @@ impl Cache {
             .get(resource)
             .into_iter()
             .flat_map(BTreeMap::values);
-        shelves.flat_map(|shelf| shelf.records.values())
+        shelves.flat_map(Shelf::records)
     }
 
     /// As [`Self::all`], from the first object after `key`, in the namespaces that pass `wanted`.
@@ -136,22 +166,40 @@ impl Cache {
         key: &'a Key,
         wanted: impl Fn(&str) -> bool + 'a,
     ) -> impl Iterator<Item = &'a Arc<Record>> {
-        let namespaces = (Bound::Included(key.namespace.as_str()), Bound::Unbounded);
-        let shelves = self.shelves.get(&key.resource).into_iter();
-        let shelves = shelves.flat_map(move |all| all.range::<str, _>(namespaces));
-        shelves
+        self.shelves_from(&key.resource, &key.namespace)
             .filter(move |(namespace, _)| wanted(namespace))
-            .flat_map(|(namespace, shelf)| {
-                let name = if *namespace == key.namespace {
-                    key.name.as_str()
-                } else {
-                    ""
-                };
-                let records = shelf
-                    .records
-                    .range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
-                records.map(|(_, record)| record)
+            .flat_map(|(namespace, shelf)| shelf.after(namespace, key))
+            .map(|slot| &slot.record)
+    }
+
+    /// As [`Self::after`], for the works whose published state is among `states`. It passes over
+    /// the clusters that have none.
+    pub fn works_in<'a>(
+        &'a self,
+        states: StateSet,
+        after: &'a Key,
+        wanted_cluster: impl Fn(&str) -> bool + 'a,
+    ) -> impl Iterator<Item = &'a Arc<Record>> {
+        self.shelves_from(WORKS, &after.namespace)
+            .filter(move |(cluster, shelf)| {
+                shelf.published().among(states) > 0 && wanted_cluster(cluster)
             })
+            .flat_map(move |(cluster, shelf)| {
+                let slots = shelf.after(cluster, after);
+                slots.filter(move |slot| {
+                    states.contains(tally::published(slot.state, shelf.reachable))
+                })
+            })
+            .map(|slot| &slot.record)
+    }
+
+    fn shelves_from<'a>(
+        &'a self,
+        resource: &str,
+        first: &'a str,
+    ) -> impl Iterator<Item = (&'a String, &'a Shelf)> + use<'a> {
+        let shelves = self.shelves.get(resource).into_iter();
+        shelves.flat_map(move |all| all.range::<str, _>((Bound::Included(first), Bound::Unbounded)))
     }
 
     pub fn link(&self, cluster: &str) -> Link {
@@ -168,23 +216,27 @@ impl Cache {
         work.work_health(self.reachability(&work.key().namespace))
     }
 
+    /// A work's published state.
+    pub fn work_state(&self, work: &Record) -> HealthState {
+        work.work_state(self.reachability(&work.key().namespace))
+    }
+
+    /// Visits nothing.
+    pub fn fleet(&self) -> FleetTotals {
+        self.fleet
+    }
+
     /// The published states of one cluster's works, without visiting them.
     pub fn counts_on(&self, cluster: &str) -> StateCounts {
-        let shelf = self.shelves.get(WORKS).and_then(|all| all.get(cluster));
-        shelf
-            .map(|shelf| shelf.counts.published(self.reachability(cluster)))
+        self.shelf(WORKS, cluster)
+            .map(Shelf::published)
             .unwrap_or_default()
     }
 
     /// [`Self::counts_on`] for each cluster that has works, joined or not, in name order.
     pub fn work_counts(&self) -> impl Iterator<Item = (&str, StateCounts)> {
         let shelves = self.shelves.get(WORKS).into_iter().flatten();
-        shelves.map(|(cluster, shelf)| {
-            (
-                cluster.as_str(),
-                shelf.counts.published(self.reachability(cluster)),
-            )
-        })
+        shelves.map(|(cluster, shelf)| (cluster.as_str(), shelf.published()))
     }
 
     /// Every change after `revision`, oldest first.
@@ -203,25 +255,13 @@ impl Cache {
 
     pub(super) fn apply(&mut self, record: Arc<Record>, removed: bool) {
         self.revision = record.revision;
-        let Key {
-            resource,
-            namespace,
-            name,
-        } = record.key();
-        let shelves = self.shelves.entry(resource.clone()).or_default();
-        let shelf = shelves.entry(namespace.clone()).or_default();
-        let before = match removed {
-            true => shelf.records.remove(name),
-            false => shelf.records.insert(name.clone(), record.clone()),
-        };
-        if resource == WORKS {
-            if let Some(before) = &before {
-                *shelf.counts.of(before) -= 1;
-            }
-            *shelf.counts.of(&record) += usize::from(!removed);
-        }
-        if shelf.records.is_empty() {
-            shelves.remove(namespace);
+        let before = self.shelve(&record, removed);
+        if record.key().resource == CLUSTERS {
+            self.count_cluster(
+                &record.key().name,
+                before.as_deref(),
+                (!removed).then_some(&record),
+            );
         }
         if record.revision > self.compacted {
             self.history.push_back((
@@ -232,6 +272,59 @@ impl Cache {
                     removed,
                 },
             ));
+        }
+    }
+
+    /// Returns the record that this one replaces.
+    fn shelve(&mut self, record: &Arc<Record>, removed: bool) -> Option<Arc<Record>> {
+        let Key {
+            resource,
+            namespace,
+            name,
+        } = record.key();
+        let is_work = resource == WORKS;
+        if self.shelf(resource, namespace).is_none() {
+            let shelf = Shelf {
+                reachable: is_work && self.reachability(namespace).is_reachable(),
+                ..Shelf::default()
+            };
+            let shelves = self.shelves.entry(resource.clone()).or_default();
+            shelves.insert(namespace.clone(), shelf);
+        }
+        let shelves = self.shelves.get_mut(resource)?;
+        let shelf = shelves.get_mut(namespace)?;
+        let counted = shelf.published();
+        let slot = (!removed).then(|| Slot {
+            state: record.work_state(Reachability::Reachable { since: None }),
+            record: record.clone(),
+        });
+        let before = shelf.set(name, slot);
+        if is_work {
+            self.fleet.works.subtract(counted);
+            self.fleet.works.add(shelf.published());
+        }
+        if shelf.slots.is_empty() {
+            shelves.remove(namespace);
+        }
+        before
+    }
+
+    fn count_cluster(&mut self, name: &str, before: Option<&Record>, after: Option<&Record>) {
+        let [was_reachable, is_reachable] = [before, after]
+            .map(|side| side.is_some_and(|cluster| cluster.link.reachability.is_reachable()));
+        let fleet = &mut self.fleet;
+        fleet.clusters += usize::from(after.is_some());
+        fleet.clusters -= usize::from(before.is_some());
+        fleet.reachable_clusters += usize::from(is_reachable);
+        fleet.reachable_clusters -= usize::from(was_reachable);
+        if let Some(shelf) = self
+            .shelves
+            .get_mut(WORKS)
+            .and_then(|all| all.get_mut(name))
+        {
+            fleet.works.subtract(shelf.published());
+            shelf.reachable = is_reachable;
+            fleet.works.add(shelf.published());
         }
     }
 
@@ -261,3 +354,7 @@ impl Cache {
         self.compacted = revision;
     }
 }
+
+#[cfg(test)]
+#[path = "cache_tests.rs"]
+mod tests;

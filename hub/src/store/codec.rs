@@ -6,9 +6,10 @@ use roadstead_model::{canonical, meta::is_default};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
-    Error, Link, Observed, Private, Record, Revision,
+    Error, Intent, Link, Observed, Private, Record, Revision,
     database::{BodyKey, IntentRow, Rows, StoredVersion, VersionRow},
     plan::Plan,
+    pool,
 };
 
 pub(super) fn text_of(body: Vec<u8>) -> Result<String, Error> {
@@ -74,11 +75,15 @@ pub(super) fn record_of(stored: StoredVersion) -> Result<(Record, bool), Error> 
     let revision = stored.revision;
     let version: Version = decode(stored.body, revision)?;
     let no_intent = || Error::Damaged(format!("revision {revision} has no metadata"));
+    let mut intent: Intent = decode(stored.intent_body.ok_or_else(no_intent)?, revision)?;
+    let mut private = version.private.into_owned();
+    pool::share_meta(&mut intent.meta);
+    pool::share(&mut private);
     let record = Record {
         revision,
-        intent: decode(stored.intent_body.ok_or_else(no_intent)?, revision)?,
+        intent: Arc::new(intent),
         observed: version.observed,
-        private: version.private.into_owned(),
+        private,
         link: version.link,
     };
     Ok((record, version.removed))

@@ -20,10 +20,12 @@ mod follow;
 mod key;
 mod open;
 mod plan;
+mod pool;
 mod postgres;
 mod record;
 mod sqlite;
 mod sweep;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -43,12 +45,13 @@ use self::{
     database::{BodyKey, Database},
 };
 pub use self::{
-    cache::{Cache, Change, Expired, StateCounts},
+    cache::{Cache, Change, Expired},
     feed::{Feed, Lagged},
     key::{KEY_FILE, KeyError},
     open::Location,
     postgres::PostgresUrl,
     record::*,
+    tally::{FleetTotals, StateCounts, StateSet},
     write::{Content, NewIntent, Write},
 };
 

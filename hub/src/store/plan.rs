@@ -10,6 +10,7 @@ use roadstead_model::work::Reachability;
 use super::{
     CLUSTERS, Cache, Change, Error, Intent, Key, Link, Observed, Record, Revision, WORKS, Write,
     database::{BodyKey, Garbage},
+    pool,
     write::Effect,
 };
 
@@ -56,7 +57,8 @@ impl Plan {
         let revision = self.next_revision(cache);
         let before = self.current(cache, &write.key);
         let intent = match (write.intent, &before) {
-            (Some(new), _) => {
+            (Some(mut new), _) => {
+                pool::share_meta(&mut new.meta);
                 for content in new.contents {
                     let key = BodyKey::Content(content.digest().to_owned());
                     self.bodies.insert(key, content.text().clone());
@@ -91,11 +93,14 @@ impl Plan {
             self.bodies.insert(BodyKey::Status(revision), json);
             record.observed = Some(Arc::new(Observed { revision, summary }));
         }
-        for (key, value) in write.private {
-            match value {
-                Some(value) => record.private.insert(key, value),
-                None => record.private.remove(&key),
-            };
+        if !write.private.is_empty() {
+            for (key, value) in write.private {
+                match value {
+                    Some(value) => record.private.insert(key, value),
+                    None => record.private.remove(&key),
+                };
+            }
+            pool::share(&mut record.private);
         }
         record.link = self.link_of(cache, &record);
         self.push(before, record, false);

@@ -2,15 +2,16 @@
 //!
 //! The serialised forms here are part of the database's format.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use jiff::Timestamp;
 use roadstead_model::{
     cluster::ClusterStatus,
-    health::Health,
+    health::{Health, HealthState},
     link::{WorkHeader, WorkVersion},
     meta::{ConditionStatus, ObjectMeta, is_default},
     rollout::RuleResults,
+    text_map::TextMap,
     work::{self, Circumstances, Reachability},
 };
 use serde::{Deserialize, Serialize};
@@ -56,7 +57,7 @@ impl fmt::Display for Key {
 }
 
 /// Data that the hub keeps with an object and never shows through the API.
-pub type Private = BTreeMap<String, String>;
+pub type Private = TextMap;
 
 #[derive(Clone, PartialEq)]
 pub struct Record {
@@ -208,6 +209,13 @@ impl Record {
             held: self.private(HELD),
             reachability,
         }
+    }
+
+    /// The state of [`Self::work_health`], for much less.
+    pub fn work_state(&self, reachability: Reachability) -> HealthState {
+        self.work_summary().map_or(HealthState::Unknown, |summary| {
+            work::published_state(&summary.health, &self.work_circumstances(reachability))
+        })
     }
 
     /// A work's published health, given its cluster's reachability.

@@ -174,6 +174,22 @@ pub fn published_health(reported: &Health, circumstances: &Circumstances) -> Hea
     }
 }
 
+/// The state of [`published_health`], without composing its message.
+pub fn published_state(reported: &Health, circumstances: &Circumstances) -> HealthState {
+    let standing = match circumstances.deletion_time {
+        Some(_) if reported.state.is_good() => HealthState::Progressing,
+        _ => reported.state,
+    };
+    let stands = circumstances.held.is_none()
+        && reported.observed_generation == circumstances.generation
+        && (standing.is_outcome() || circumstances.reachability.is_reachable());
+    if stands {
+        standing
+    } else {
+        HealthState::Unknown
+    }
+}
+
 fn why_not_applied(circumstances: &Circumstances) -> String {
     let generation = circumstances.generation;
     match circumstances.reachability {
@@ -291,6 +307,10 @@ mod tests {
             );
             assert_eq!(found, expected, "{reported} in {circumstances:?}");
             assert_eq!(health.observed_generation, circumstances.generation);
+            for any in HealthState::ALL.map(report) {
+                let full = published_health(&any, &circumstances);
+                assert_eq!(published_state(&any, &circumstances), full.state);
+            }
         }
     }
 
