@@ -164,7 +164,7 @@ pub async fn refresh(
 }
 
 /// For a restore. Keeps the token of a file that is there, and otherwise writes the backup's.
-pub fn restore(dir: &Path, restored: &Cache) -> Result<(), Error> {
+pub(crate) fn restore(dir: &Path, restored: &Cache) -> Result<(), Error> {
     if dir.join(FILE_NAME).exists() {
         return mark(dir);
     }

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches};
-use roadstead_hub::{admin_kubeconfig, options::Options, server};
+use roadstead_hub::{admin_kubeconfig, backup, options::Options, restore, server};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
@@ -19,13 +19,19 @@ const STACK_BYTES: usize = 8 << 20;
 const BLOCKING_THREADS: usize = 16;
 
 fn main() -> ExitCode {
-    let command = Options::command().subcommand(admin_kubeconfig::Command::command());
+    let command = Options::command().subcommands([
+        admin_kubeconfig::Command::command(),
+        backup::Command::command(),
+        restore::Command::command(),
+    ]);
     let command = command
         .subcommand_negates_reqs(true)
         .args_conflicts_with_subcommands(true)
         .disable_help_subcommand(true);
     let arguments = command.get_matches();
     let outcome = match arguments.subcommand() {
+        Some(("backup", arguments)) => finish(arguments, backup::Command::run),
+        Some(("restore", arguments)) => finish(arguments, restore::Command::run),
         Some((_, arguments)) => print_kubeconfig(arguments),
         None => run(Options::from_arg_matches(&arguments).unwrap_or_else(|error| error.exit())),
     };
@@ -36,6 +42,19 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn finish<Command: FromArgMatches>(
+    arguments: &clap::ArgMatches,
+    run: impl AsyncFnOnce(Command) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let command = Command::from_arg_matches(arguments)?;
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime
+        .enable_all()
+        .thread_stack_size(STACK_BYTES)
+        .build()?;
+    runtime.block_on(run(command))
 }
 
 fn print_kubeconfig(arguments: &clap::ArgMatches) -> anyhow::Result<()> {

@@ -107,7 +107,9 @@ pub(super) async fn watch(shared: &Shared) {
 
 fn announce(shared: &Shared, revision: Revision) {
     if revision > shared.cache.read().revision() {
-        shared.announced.send_replace(revision);
+        shared
+            .announced
+            .send_modify(|known| *known = revision.max(*known));
     }
 }
 

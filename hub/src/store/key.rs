@@ -100,6 +100,11 @@ impl EncryptionKey {
         hex::encode(self.id)
     }
 
+    /// The [`Self::id`] of the key that sealed `body`.
+    pub fn id_in(body: &[u8]) -> String {
+        hex::encode(body.get(1..=ID_BYTES).unwrap_or_default())
+    }
+
     fn new(key: [u8; KEY_BYTES]) -> Self {
         let root = hmac::Key::new(hmac::HMAC_SHA256, &key);
         let derive = |purpose: &str| hmac::sign(&root, purpose.as_bytes());

@@ -8,6 +8,7 @@
 //! On PostgreSQL, other replicas' writes reach the cache from the database, in the same order.
 //! The cache holds [`Record`]s, which are small. Specs and statuses are read on demand.
 
+pub mod backup;
 mod bodies;
 mod cache;
 mod codec;

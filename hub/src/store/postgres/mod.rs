@@ -3,6 +3,7 @@
 mod connections;
 mod locked;
 mod schema;
+mod session;
 mod url;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
@@ -18,6 +19,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+pub(super) use self::session::Session;
 pub use self::url::PostgresUrl;
 use self::{
     connections::{Connections, PATIENCE, within},

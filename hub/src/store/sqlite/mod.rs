@@ -1,5 +1,6 @@
 //! The embedded database.
 
+mod export;
 mod script;
 
 use std::{path::Path, sync::Arc};
@@ -12,6 +13,7 @@ use sqlx::{
 };
 use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
 
+pub(super) use self::export::Export;
 use self::script::Script;
 use super::{
     Error, Revision,

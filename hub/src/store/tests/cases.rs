@@ -285,3 +285,20 @@ pub async fn bodies_come_in_the_order_asked(backend: impl Backend) {
     let texts: Vec<_> = bodies.into_iter().map(text).collect();
     assert_eq!(texts, ["status", "", "spec", "status"]);
 }
+
+pub async fn churn_leaves_only_the_rows_of_what_exists(backend: impl Backend) {
+    let store = backend.open(forgetful()).await;
+    let names = || (0..100).map(|name| create(&name.to_string(), "first"));
+    let mut records = store.commit(names().collect()).await.unwrap();
+    for round in 0..12 {
+        let text = |record: &Record| format!("{} {round}", record.key());
+        let edits = records.iter().map(|it| respec(it, &text(it)));
+        let reports = records.iter().map(|it| status(it, &text(it)));
+        let mut writes: Vec<_> = edits.chain(reports).collect();
+        writes.push(create("passing", &round.to_string()));
+        records = store.commit(writes).await.unwrap().split_off(100);
+        commit(&store, Write::remove(&records.pop().unwrap())).await;
+    }
+    swept(&store).await;
+    assert_eq!(backend.rows().await, [100; 4]);
+}

@@ -11,9 +11,14 @@ use serde_json::Value;
 
 use super::{database::Database, *};
 
+const TABLES: [&str; 4] = ["versions", "intents", "statuses", "contents"];
+
 /// One database, empty at first.
 trait Backend {
     async fn connect(&self) -> Box<dyn Database>;
+
+    /// In the tables of versions, intents, statuses and contents.
+    async fn rows(&self) -> [i64; 4];
 
     async fn open(&self, settings: Settings) -> Store {
         Store::start(self.connect().await, settings).await.unwrap()
@@ -31,6 +36,7 @@ macro_rules! suite {
             a_second_writer_is_seen_before_preconditions_are_checked,
             a_snapshot_ignores_later_writes_and_compaction,
             bodies_come_in_the_order_asked,
+            churn_leaves_only_the_rows_of_what_exists,
             content_lives_as_long_as_something_uses_it,
             a_reader_that_falls_out_of_the_history_is_told,
             random_writes_match_a_plain_map_across_sweeps_and_restarts

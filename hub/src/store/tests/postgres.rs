@@ -50,6 +50,11 @@ impl InSchema {
 }
 
 impl Backend for InSchema {
+    async fn rows(&self) -> [i64; 4] {
+        let count = |table| self.sql(&format!("SELECT count(*) FROM roadstead_{table}"));
+        TABLES.map(|table| count(table).parse().unwrap())
+    }
+
     async fn connect(&self) -> Box<dyn Database> {
         let database = Postgres::open(&self.url.clone().into()).await.unwrap();
         Box::new(Encrypted::new(Box::new(database), KEY.clone()))
@@ -57,6 +62,12 @@ impl Backend for InSchema {
 }
 
 suite!(InSchema::new());
+
+/// It has a runtime of its own, so it can be neither made nor dropped on this one's thread.
+async fn proxy() -> Proxy {
+    let made = tokio::task::spawn_blocking(|| Proxy::to(&SERVER.port));
+    made.await.unwrap()
+}
 
 async fn revisions(mut feed: Feed, count: usize) -> Vec<(Revision, Key)> {
     let mut seen = Vec::new();
@@ -117,7 +128,7 @@ async fn a_replica_that_compaction_overtook_loads_everything_again() {
     let backend = InSchema::new();
     let one = backend.open(forgetful()).await;
     let removed = commit(&one, create("removed", "1")).await;
-    let link = Proxy::to(&SERVER.port);
+    let link = proxy().await;
     let distant = InSchema::at(&SERVER.url_through(&link), backend.name.clone());
     let other = distant.open(uncached()).await;
     let mut feed = other.subscribe();
@@ -136,7 +147,7 @@ async fn a_replica_that_compaction_overtook_loads_everything_again() {
 #[tokio::test]
 async fn a_commit_whose_answer_is_lost_is_acknowledged_and_made_once() {
     let backend = InSchema::new();
-    let link = Proxy::to(&SERVER.port);
+    let link = proxy().await;
     let distant = InSchema::at(&SERVER.url_through(&link), backend.name.clone());
     let store = distant.open(uncached()).await;
     backend.during_commits("PERFORM nextval('commits'), pg_sleep(1)");
@@ -213,4 +224,18 @@ async fn a_newer_database_is_refused_untouched_and_stops_a_running_hub() {
         assert!(error.to_string().contains("has format 99"), "{error}");
     }
     assert_eq!(backend.sql("SELECT xmin FROM roadstead_counter"), row);
+}
+
+#[tokio::test]
+async fn a_full_disk_is_named_and_the_next_write_works() {
+    let backend = InSchema::new();
+    let store = backend.open(uncached()).await;
+    backend.sql(
+        "CREATE FUNCTION fault() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
+         CREATE TRIGGER fault BEFORE INSERT ON roadstead_versions EXECUTE FUNCTION fault()",
+    );
+    let error = store.commit(vec![create("a", "1")]).await.unwrap_err();
+    assert!(matches!(error, Error::Full), "{error}");
+    backend.sql("DROP FUNCTION fault CASCADE");
+    assert_eq!(commit(&store, create("a", "2")).await.revision, 2);
 }

@@ -27,6 +27,13 @@ impl InDirectory {
 }
 
 impl Backend for InDirectory {
+    async fn rows(&self) -> [i64; 4] {
+        let counts = TABLES.map(|table| format!("(SELECT count(*) FROM {table})"));
+        let query = sqlx::AssertSqlSafe(format!("SELECT {}", counts.join(", ")));
+        let query = sqlx::query_as::<_, (i64, i64, i64, i64)>(query);
+        query.fetch_one(&mut self.sql().await).await.unwrap().into()
+    }
+
     async fn connect(&self) -> Box<dyn Database> {
         Box::new(Sqlite::open(&self.path()).await.unwrap())
     }
@@ -115,4 +122,21 @@ async fn the_database_is_copied_before_a_migration_and_a_failed_one_changes_noth
     fs::rename(copy, backend.path()).unwrap();
     let store = backend.open(uncached()).await;
     assert_eq!(store.view().at(record.key()), Some(&record));
+}
+
+#[tokio::test]
+async fn a_write_that_does_not_fit_says_so_and_one_that_fits_follows() {
+    let backend = InDirectory::new();
+    backend.open(uncached()).await.close().await;
+    // A migration is the one way to run a statement on the writer's own connection.
+    let limited = Sqlite::migrate(&backend.path(), &["", "PRAGMA max_page_count = 30;"]).await;
+    let store = Store::start(Box::new(limited.unwrap()), uncached())
+        .await
+        .unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
+    let large: String = (0..500_000).map(|_| random.alphanumeric()).collect();
+    let error = store.commit(vec![create("a", &large)]).await.unwrap_err();
+    assert!(matches!(error, Error::Full), "{error}");
+    assert_eq!(commit(&store, create("a", "small")).await.revision, 2);
+    assert_eq!(backend.rows().await, [1, 1, 0, 1]);
 }

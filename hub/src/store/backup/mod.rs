@@ -1,0 +1,101 @@
+//! Copies a database, while hubs use it, into one stream that either database can take back.
+
+mod format;
+mod restore;
+pub(super) mod rows;
+
+use std::{io, path::PathBuf};
+
+pub use self::{
+    format::MAGIC,
+    restore::{Replaced, Staged},
+};
+use self::{
+    format::{Header, VERSION, Writer},
+    rows::Source,
+};
+use super::{KeyError, Location, Revision, key::EncryptionKey, postgres, sqlite};
+use crate::clock;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot write the backup")]
+    Write(#[source] io::Error),
+    #[error("cannot read the backup")]
+    Read(#[source] io::Error),
+    #[error("the input is not a Roadstead backup")]
+    NotABackup,
+    #[error("the backup is cut short")]
+    Truncated,
+    #[error("the backup is damaged: {0}")]
+    Damaged(&'static str),
+    #[error(
+        "the backup has format {0}, and this release reads up to {VERSION}: run a newer roadstead-hub"
+    )]
+    Newer(u32),
+    #[error("no hub has stored anything there; check --data-dir and --database")]
+    Nothing,
+    #[error(
+        "the backup does not hold its encryption key, and {0} is missing or is another key; name the right one with --encryption-key-file"
+    )]
+    KeyNeeded(PathBuf),
+    #[error("cannot read or write {0}")]
+    File(PathBuf, #[source] io::Error),
+    #[error(transparent)]
+    Key(#[from] KeyError),
+    #[error(transparent)]
+    Store(#[from] super::Error),
+}
+
+pub struct Taken {
+    pub revision: Revision,
+    pub has_key: bool,
+}
+
+/// A key that is kept with the database is kept with its backup too, if `with_key`. One that was
+/// put elsewhere with `--encryption-key-file` never is.
+pub async fn take(
+    location: &Location,
+    with_key: bool,
+    output: impl io::Write,
+) -> Result<Taken, Error> {
+    let with_key = with_key && location.encryption_key_file.is_none();
+    let mut keys = Vec::new();
+    if with_key {
+        keys.extend(EncryptionKey::read(&location.key_file())?);
+    }
+    match &location.database {
+        None => {
+            let source = sqlite::Export::open(&location.sqlite_file()).await?;
+            write(&mut source.ok_or(Error::Nothing)?, &keys, output).await
+        }
+        Some(url) => {
+            let mut session = postgres::Session::beside_hubs(url).await?;
+            let mut source = session.export().await?.ok_or(Error::Nothing)?;
+            keys.extend(source.key.take().filter(|_| with_key));
+            write(&mut source, &keys, output).await
+        }
+    }
+}
+
+async fn write(
+    source: &mut dyn Source,
+    keys: &[EncryptionKey],
+    output: impl io::Write,
+) -> Result<Taken, Error> {
+    let key = keys.iter().find(|key| key.has_sealed(source.sample()));
+    let header = Header {
+        revision: source.counter().revision,
+        compacted: source.counter().compacted,
+        key_id: EncryptionKey::id_in(source.sample()),
+        key: key.map(EncryptionKey::text),
+        taken: clock::now().to_string(),
+    };
+    let mut writer = Writer::start(output, &header)?;
+    rows::copy(source, async |page| writer.page(&page)).await?;
+    writer.finish()?;
+    Ok(Taken {
+        revision: header.revision,
+        has_key: key.is_some(),
+    })
+}

@@ -1,0 +1,152 @@
+//! One connection that reads or replaces a whole database.
+
+use std::{path::Path, time::Duration};
+
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use sqlx::{AssertSqlSafe, Executor, PgConnection};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    KeptKey, PostgresUrl, SNAPSHOT,
+    connections::{self, Connections, IN_USE, PATIENCE, within},
+    counter, locked, schema,
+};
+use crate::store::{
+    Error,
+    backup::rows::{self, Columns, Source, Table},
+    database::Counter,
+    key::EncryptionKey,
+};
+
+/// The server takes a moment to notice that a hub has gone.
+const WAIT_FOR_HUBS: Duration = Duration::from_secs(2);
+const BULK_PATIENCE: Duration = Duration::from_mins(2);
+
+pub(in crate::store) struct Session(PgConnection);
+
+impl Session {
+    pub async fn beside_hubs(url: &PostgresUrl) -> Result<Self, Error> {
+        let connections = Connections::new(url.options()?);
+        Ok(Self(within(PATIENCE, connections.connect()).await?))
+    }
+
+    /// Keeps hubs out while it lives.
+    pub async fn alone(url: &PostgresUrl) -> Result<Self, Error> {
+        within(PATIENCE, async {
+            let mut connection = connections::bare(&url.options()?).await?;
+            let end = Instant::now() + WAIT_FOR_HUBS;
+            while Instant::now() < end {
+                let lock = sqlx::query_scalar::<_, bool>("SELECT pg_try_advisory_lock($1)");
+                if lock.bind(IN_USE).fetch_one(&mut connection).await? {
+                    return Ok(Self(connection));
+                }
+                sleep(WAIT_FOR_HUBS / 20).await;
+            }
+            let cause = "a hub or a backup is using it; stop every replica first";
+            Err(Error::Unavailable(cause.into()))
+        })
+        .await
+    }
+
+    /// The encryption key, if the database holds it.
+    pub async fn key(&mut self) -> Result<Option<EncryptionKey>, Error> {
+        let kept = within(PATIENCE, async {
+            match schema::format(&mut self.0).await? {
+                0 => Ok(None),
+                _ => KeptKey::read(&mut self.0).await,
+            }
+        });
+        let text = kept.await?.and_then(|kept| kept.text);
+        let origin = Path::new("the key in the database");
+        let key = text.map(|text| EncryptionKey::parse(text.as_bytes(), origin));
+        Ok(key.transpose()?)
+    }
+
+    /// `None` if nothing was ever stored.
+    pub async fn export(&mut self) -> Result<Option<Export<'_>>, Error> {
+        let key = self.key().await?;
+        let connection = &mut self.0;
+        within(PATIENCE, async move {
+            if schema::format(connection).await? == 0 {
+                return Ok(None);
+            }
+            // A slow reader of the backup must not run into a limit that was set for queries.
+            let begin = format!(
+                "{SNAPSHOT}; SET LOCAL statement_timeout = 0; SET LOCAL enable_seqscan = on"
+            );
+            sqlx::raw_sql(AssertSqlSafe(begin))
+                .execute(&mut *connection)
+                .await?;
+            let counter = counter(connection).await?;
+            let sample = sqlx::query_scalar("SELECT body FROM roadstead_versions LIMIT 1");
+            let sample = sample.fetch_optional(&mut *connection).await?;
+            Ok(sample.map(|sample| Export {
+                connection,
+                counter,
+                sample,
+                key,
+            }))
+        })
+        .await
+    }
+
+    /// In one transaction.
+    pub async fn replace(mut self, source: &mut dyn Source, key: &KeptKey) -> Result<(), Error> {
+        let (connection, counter) = (&mut self.0, source.counter());
+        within(BULK_PATIENCE, async {
+            // An export may have left its transaction open.
+            connection.execute("ROLLBACK; BEGIN").await?;
+            schema::migrate(connection).await?;
+            let empty = "TRUNCATE roadstead_key, roadstead_versions, roadstead_intents,
+                         roadstead_statuses, roadstead_contents";
+            connection.execute(empty).await?;
+            key.write_if_first(connection).await
+        })
+        .await?;
+        rows::copy(source, async |page| {
+            let rows = page.into_rows(counter.revision);
+            within(BULK_PATIENCE, locked::insert(connection, &rows)).await
+        })
+        .await?;
+        within(BULK_PATIENCE, async {
+            let update = sqlx::query("UPDATE roadstead_counter SET compacted = $1");
+            update
+                .bind(counter.compacted)
+                .execute(&mut *connection)
+                .await?;
+            connection.execute("COMMIT").await?;
+            Ok(())
+        })
+        .await
+    }
+}
+
+pub(in crate::store) struct Export<'a> {
+    connection: &'a mut PgConnection,
+    counter: Counter,
+    sample: Vec<u8>,
+    pub key: Option<EncryptionKey>,
+}
+
+impl Source for Export<'_> {
+    fn counter(&self) -> Counter {
+        self.counter
+    }
+
+    fn rows(&mut self, table: Table) -> BoxStream<'_, Result<Columns, Error>> {
+        let query = sqlx::query_as::<_, Columns>(AssertSqlSafe(table.select("roadstead_")));
+        let rows = query.fetch(&mut *self.connection).map_err(Error::from);
+        let timed = stream::try_unfold(rows, |mut rows| async move {
+            let row = within(BULK_PATIENCE, rows.try_next()).await?;
+            Ok(row.map(|row| (row, rows)))
+        });
+        timed.boxed()
+    }
+
+    fn sample(&self) -> &[u8] {
+        &self.sample
+    }
+}

@@ -1,0 +1,59 @@
+//! Reads a whole database, which a hub may be writing to.
+
+use std::path::Path;
+
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use sqlx::{AssertSqlSafe, ConnectOptions, SqliteConnection};
+
+use super::{MIGRATIONS, counter, known_format, reading};
+use crate::store::{
+    Error,
+    backup::rows::{Columns, Source, Table},
+    database::Counter,
+};
+
+pub(in crate::store) struct Export {
+    connection: SqliteConnection,
+    counter: Counter,
+    sample: Vec<u8>,
+}
+
+impl Export {
+    /// `None` if nothing was ever stored.
+    pub async fn open(path: &Path) -> Result<Option<Self>, Error> {
+        if !path.try_exists()? {
+            return Ok(None);
+        }
+        let mut connection = reading(path).row_buffer_size(8).connect().await?;
+        sqlx::raw_sql("BEGIN").execute(&mut connection).await?;
+        if known_format(&mut connection, MIGRATIONS.len()).await? == 0 {
+            return Ok(None);
+        }
+        let counter = counter(&mut connection).await?;
+        let sample = sqlx::query_scalar("SELECT body FROM versions LIMIT 1");
+        let sample = sample.fetch_optional(&mut connection).await?;
+        Ok(sample.map(|sample| Self {
+            connection,
+            counter,
+            sample,
+        }))
+    }
+}
+
+impl Source for Export {
+    fn counter(&self) -> Counter {
+        self.counter
+    }
+
+    fn rows(&mut self, table: Table) -> BoxStream<'_, Result<Columns, Error>> {
+        let query = sqlx::query_as(AssertSqlSafe(table.select("")));
+        query
+            .fetch(&mut self.connection)
+            .map_err(Error::from)
+            .boxed()
+    }
+
+    fn sample(&self) -> &[u8] {
+        &self.sample
+    }
+}
