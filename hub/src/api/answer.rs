@@ -191,7 +191,7 @@ impl From<store::Error> for Failure {
             }
             Collected => Self::new(StatusCode::GONE, "Expired", error),
             Timeout => Self::new(StatusCode::GATEWAY_TIMEOUT, "Timeout", error),
-            Closed | Unavailable(_) | Rewound(_) => {
+            Closed | Fenced(_) | Unavailable(_) | Rewound(_) => {
                 Self::new(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", error)
             }
             Full => Self::new(

@@ -56,6 +56,12 @@ impl Registry {
         }
     }
 
+    /// The same registry over a [fenced](Store::fence) handle.
+    pub fn through(&self, store: Store) -> Self {
+        let kinds = self.kinds.clone();
+        Self { store, kinds }
+    }
+
     pub fn store(&self) -> &Store {
         &self.store
     }

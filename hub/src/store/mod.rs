@@ -17,6 +17,7 @@ mod database;
 mod encrypted;
 mod failure;
 mod feed;
+mod fence;
 mod follow;
 mod key;
 mod open;
@@ -38,7 +39,7 @@ use std::{
 };
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 
 use self::{
     bodies::Bodies,
@@ -61,6 +62,8 @@ const DEADLINE: Duration = Duration::from_secs(30);
 /// A database that stays down is logged this often.
 const REPORT_PERIOD: Duration = Duration::from_secs(10);
 const QUEUED_COMMITS: usize = 4096;
+/// Beyond those, for [`Store::commit_urgent`].
+const URGENT_COMMITS: usize = 16;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
@@ -70,6 +73,8 @@ pub enum Error {
     Missing(Key),
     #[error("{0} has changed")]
     Changed(Key),
+    #[error("another replica or stream has taken over from this one ({0})")]
+    Fenced(Key),
     #[error("that version is no longer kept")]
     Collected,
     #[error("the database did not answer in time; a write may still take effect")]
@@ -140,6 +145,9 @@ pub type View<'a> = RwLockReadGuard<'a, Cache>;
 pub struct Store {
     shared: Arc<Shared>,
     requests: mpsc::Sender<Request>,
+    /// In the queue of requests.
+    places: Arc<Semaphore>,
+    fences: Arc<[Arc<Record>]>,
 }
 
 struct Shared {
@@ -193,9 +201,14 @@ impl Store {
             failure: watch::Sender::new(None),
             reported: Mutex::default(),
         });
-        let (requests, queue) = mpsc::channel(QUEUED_COMMITS);
+        let (requests, queue) = mpsc::channel(QUEUED_COMMITS + URGENT_COMMITS);
         tokio::spawn(committer::run(shared.clone(), queue, settings));
-        Ok(Self { shared, requests })
+        Ok(Self {
+            shared,
+            requests,
+            places: Arc::new(Semaphore::new(QUEUED_COMMITS)),
+            fences: Arc::default(),
+        })
     }
 
     /// Whether other hubs may be using the same database.
@@ -236,18 +249,11 @@ impl Store {
         Feed::new(self.shared.clone(), revision)
     }
 
-    /// Makes all of the writes, or none. Returns the records written or removed, in order.
-    ///
-    /// Preconditions speak of the state before the first of these writes. Dropping the future
-    /// does not take the writes back.
-    pub async fn commit(&self, writes: Vec<Write>) -> Result<Vec<Arc<Record>>, Error> {
+    async fn submit(&self, writes: Vec<Write>) -> Result<Vec<Arc<Record>>, Error> {
         let (answer, answered) = oneshot::channel();
-        within_deadline(async {
-            let sent = self.requests.send(Request::Commit(writes, answer)).await;
-            sent.map_err(|_| Error::Closed)?;
-            answered.await.map_err(|_| Error::Closed)?
-        })
-        .await
+        let sent = self.requests.send(Request::Commit(writes, answer)).await;
+        sent.map_err(|_| Error::Closed)?;
+        answered.await.map_err(|_| Error::Closed)?
     }
 
     /// What [`Self::commit`] would return now. Nothing is written.

@@ -148,6 +148,11 @@ impl Write {
         Self::on(record, Effect::Nothing).if_unchanged(record)
     }
 
+    /// As [`Self::check`], for its metadata and spec alone.
+    pub(super) fn check_intent(record: &Record) -> Self {
+        Self::on(record, Effect::Nothing).if_intent_unchanged(record)
+    }
+
     /// Writes nothing, and fails the commit if the object exists.
     pub fn check_absent(key: Key) -> Self {
         Self::new(key, Effect::Nothing, vec![Expect::Absent])

@@ -302,3 +302,28 @@ pub async fn churn_leaves_only_the_rows_of_what_exists(backend: impl Backend) {
     swept(&store).await;
     assert_eq!(backend.rows().await, [100; 4]);
 }
+
+pub async fn a_fence_holds_against_a_writer_that_has_not_heard_of_its_loss(backend: impl Backend) {
+    let (store, other) = (
+        backend.open(uncached()).await,
+        backend.open(uncached()).await,
+    );
+    let lease = commit(&store, create("lease", "first")).await;
+    let seat = commit(&store, create("seat", "first")).await;
+    let leader = store.fence(&lease);
+    let session = leader.fence(&seat);
+    commit(&other, Write::touch(&lease)).await;
+    let thing = commit(&session, create("thing", "spec")).await;
+    let conflict = session.commit(vec![create("thing", "spec")]).await;
+    assert!(conflict.unwrap_err().is_conflict());
+
+    commit(&other, respec(&seat, "second")).await;
+    let refused = session.commit(vec![status(&thing, "stale")]).await;
+    assert!(matches!(refused, Err(Error::Fenced(key)) if key == *seat.key()));
+    let last = commit(&leader, status(&thing, "fresh")).await;
+
+    commit(&other, Write::remove(&lease)).await;
+    let refused = leader.commit(vec![create("thing", "a conflict too")]).await;
+    assert!(matches!(refused, Err(Error::Fenced(key)) if key == *lease.key()));
+    assert_eq!(store.view().at(thing.key()), Some(&last));
+}

@@ -31,6 +31,7 @@ macro_rules! suite {
             $backend;
             state_and_history_survive_a_restart,
             a_commit_is_all_or_nothing,
+            a_fence_holds_against_a_writer_that_has_not_heard_of_its_loss,
             status_and_spec_writes_never_conflict,
             concurrent_commits_get_one_order_and_one_winner,
             a_second_writer_is_seen_before_preconditions_are_checked,
