@@ -6,7 +6,7 @@ use http::Uri;
 
 use crate::{
     agents::{self, duration},
-    aggregation, provided_certificate, store,
+    aggregation, provided_certificate, replicas, store,
 };
 
 /// Delivers Kubernetes workloads to many clusters, and reports their health.
@@ -63,6 +63,9 @@ pub struct Options {
 
     #[command(flatten)]
     pub agents: agents::Options,
+
+    #[command(flatten)]
+    pub replicas: replicas::Options,
 
     /// How long a watch or a paged list can be resumed
     #[arg(long, env = "ROADSTEAD_WATCH_HISTORY", value_name = "DURATION", default_value = "5m", value_parser = duration)]

@@ -26,6 +26,8 @@ pub const AUTHORITY_FILE: &str = "ca.json";
 pub const CERTIFICATE_FILE: &str = "ca.crt";
 /// Every agent pins the CA, so it must outlive the fleet.
 const AUTHORITY_LIFETIME: Duration = Duration::from_hours(30 * 365 * 24);
+/// The organisation in a replica's client certificate. An agent's has none.
+const REPLICAS: &str = "roadstead:replicas";
 /// Certificates start this early, for peers whose clocks are behind.
 const BACKDATE: Duration = Duration::from_hours(24);
 
@@ -150,6 +152,22 @@ impl Authority {
         Ok((chain, PrivateKeyDer::Pkcs8(key.serialize_der().into())))
     }
 
+    /// A client certificate and a new key, for one call to another replica.
+    pub fn issue_replica(
+        &self,
+    ) -> Result<(CertificateDer<'static>, PrivateKeyDer<'static>), Error> {
+        let key = KeyPair::generate()?;
+        let purpose = ExtendedKeyUsagePurpose::ClientAuth;
+        let mut params = leaf("roadstead-hub", purpose, BACKDATE);
+        let subject = &mut params.distinguished_name;
+        subject.push(DnType::OrganizationName, REPLICAS);
+        let certificate = params.signed_by(&key, &self.issuer)?.der().clone();
+        Ok((
+            certificate,
+            PrivateKeyDer::Pkcs8(key.serialize_der().into()),
+        ))
+    }
+
     /// A client certificate, in PEM, that speaks for one cluster.
     pub fn issue_agent(
         &self,
@@ -168,6 +186,14 @@ impl Authority {
 /// The key of a well-signed PKCS #10 request. All else in it, such as a CA flag, is dropped.
 pub fn requested_key(request_der: &[u8]) -> Result<PublicKey, rcgen::Error> {
     Ok(CertificateSigningRequestParams::from_der(&request_der.into())?.public_key)
+}
+
+/// TLS has already checked who signed the certificate.
+pub fn is_replica(certificate_der: &[u8]) -> bool {
+    x509_parser::parse_x509_certificate(certificate_der).is_ok_and(|(_, certificate)| {
+        let mut organisations = certificate.subject().iter_organization();
+        organisations.any(|it| it.as_str().is_ok_and(|name| name == REPLICAS))
+    })
 }
 
 /// What an agent's certificate says. TLS has already checked who signed it.
@@ -280,6 +306,8 @@ mod tests {
         let der = CertificateDer::from_pem_slice(pem.unwrap().as_bytes()).unwrap();
         let identity = AgentIdentity::of(&der).unwrap();
         assert_eq!((&*identity.cluster, &*identity.registration), ("c1", "r1"));
+        let (replica, _) = authority.issue_replica().unwrap();
+        assert!(!is_replica(&der) && is_replica(&replica) && AgentIdentity::of(&replica).is_none());
         let (_, parsed) = x509_parser::parse_x509_certificate(&der).unwrap();
         let usage = parsed.extended_key_usage().unwrap().unwrap().value;
         assert!(usage.client_auth && !usage.server_auth && !parsed.is_ca());

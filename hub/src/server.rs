@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::Context;
+use futures::future::OptionFuture;
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
@@ -17,16 +18,15 @@ use crate::{
     },
     authority,
     data_dir::DataDir,
-    events, expiry, health_service,
+    health_service,
     inquiry::Inquiries,
     kinds::{AccessTokens, Clusters, JoinTokens, Kinds, Placements, ReplicaSets},
-    listener,
+    leader, listener,
     options::{Options, public_url},
     pki,
     planners::{Explain, Planners, PreviewSet},
-    queueing,
     registry::Registry,
-    republish,
+    replicas::Replicas,
     store::Store,
     tls,
 };
@@ -87,8 +87,10 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
         options.max_watches,
     );
     admin_kubeconfig::refresh(dir, &access_tokens, &registry, &gate).await?;
+    let replicas = Replicas::new(&store, &authority, &options.replicas, agent_address);
     let agents = Agents::start(
         registry.clone(),
+        replicas.clone(),
         authority,
         gate.clone(),
         options.agents,
@@ -107,9 +109,13 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
         .merge(health.route_layer(guard))
         .merge(health_service::signpost());
 
-    // Each of these runs for as long as the hub does.
+    let api = match &replicas {
+        Some(replicas) => replicas.guard(api),
+        None => api,
+    };
+
+    // Each of these runs on every replica, for as long as it does.
     let mut tasks = JoinSet::new();
-    tasks.spawn(republish::run(store.clone()));
     tasks.spawn(admin_kubeconfig::follow(
         dir.to_owned(),
         registry.clone(),
@@ -118,16 +124,19 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
     if let Some(aggregation) = aggregation {
         tasks.spawn(aggregation.run(ca_pem));
     }
-    tasks.spawn(expiry::run(registry.clone()));
-    tasks.spawn(planners.run());
-    tasks.spawn(queueing::run(registry.clone(), agents.clone()));
-    tasks.spawn(events::run(registry));
+    tasks.spawn(leader::run(
+        replicas.clone(),
+        registry,
+        agents.clone(),
+        planners,
+    ));
 
     let kubeconfig = dir.join(admin_kubeconfig::FILE_NAME);
     tracing::info!(api = api_url, agents = agent_url, kubeconfig = %kubeconfig.display(), "serving");
-    let served = futures::future::join(
+    let served = futures::future::join3(
         listener::serve(api_socket, Arc::new(api_tls), api, shutdown.clone()),
-        listener::serve(agent_socket, agent_tls, agents.router(), shutdown),
+        listener::serve(agent_socket, agent_tls, agents.router(), shutdown.clone()),
+        OptionFuture::from(replicas.as_ref().map(|replicas| replicas.run(&shutdown))),
     );
     let outcome = tokio::select! {
         _ = served => Ok(()),

@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 use rustls::{
-    RootCertStore, ServerConfig,
+    ClientConfig, RootCertStore, ServerConfig,
     crypto::{CryptoProvider, ring},
     server::{
         ClientHello, NoServerSessionStorage, ResolvesServerCert, WebPkiClientVerifier,
@@ -45,6 +45,19 @@ pub fn agent_config(
         .allow_unauthenticated()
         .build()?;
     config(authority, names, verifier).map(Arc::new)
+}
+
+/// For a call to another replica's port for agents.
+pub fn replica_config(authority: &Authority) -> Result<Arc<ClientConfig>, Error> {
+    let mut roots = RootCertStore::empty();
+    roots.add(authority.certificate().clone())?;
+    let (certificate, key) = authority.issue_replica()?;
+    let mut config = ClientConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&rustls::version::TLS13])?
+        .with_root_certificates(roots)
+        .with_client_auth_cert(vec![certificate], key)?;
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    Ok(Arc::new(config))
 }
 
 #[expect(

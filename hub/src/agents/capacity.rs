@@ -33,6 +33,10 @@ struct State {
     kinds: BTreeSet<KindName>,
     last_epoch: u64,
     changed: BTreeSet<String>,
+    /// The replica of each cluster that is connected to another.
+    holders: HashMap<String, String>,
+    /// What other replicas have told this one as their leader, by replica and cluster.
+    relayed: HashMap<(String, String), Arc<Capacity>>,
 }
 
 #[derive(Default)]
@@ -53,6 +57,14 @@ impl State {
         self.pictures.insert(cluster.into(), picture);
         self.changed.insert(cluster.into());
     }
+
+    fn whole_picture(&self, cluster: &str) -> Option<Arc<Capacity>> {
+        let own = self.pictures.get(cluster)?;
+        match self.holders.get(cluster) {
+            Some(holder) => self.relayed.get(&(holder.clone(), cluster.into())).cloned(),
+            None => own.is_whole.then(|| own.capacity.clone()),
+        }
+    }
 }
 
 impl Capacities {
@@ -66,10 +78,31 @@ impl Capacities {
         let mut state = self.state.lock();
         let changed = std::mem::take(&mut state.changed).into_iter();
         let news = changed.map(|cluster| {
-            let picture = state.pictures.get(&cluster).filter(|it| it.is_whole);
-            (cluster, picture.map(|picture| picture.capacity.clone()))
+            let picture = state.whole_picture(&cluster);
+            (cluster, picture)
         });
         news.collect()
+    }
+
+    /// The cluster's stream is now at another replica, or no longer is.
+    pub(super) fn moved(&self, cluster: &str, other_holder: Option<&str>) {
+        let mut state = self.state.lock();
+        match other_holder {
+            Some(holder) => state.holders.insert(cluster.into(), holder.into()),
+            None => state.holders.remove(cluster),
+        };
+        drop(state);
+        self.start_again(cluster);
+    }
+
+    pub(super) fn relay(&self, replica: &str, cluster: &str, capacity: Option<Arc<Capacity>>) {
+        let (mut state, key) = (self.state.lock(), (replica.into(), cluster.into()));
+        match capacity {
+            Some(capacity) => state.relayed.insert(key, capacity),
+            None => state.relayed.remove(&key),
+        };
+        state.changed.insert(cluster.into());
+        self.woken.notify_one();
     }
 
     /// For a new stream, whose agent knows of no request. Returns whether there is one.
@@ -78,6 +111,7 @@ impl Capacities {
         let is_asked = state.pictures.contains_key(cluster);
         if is_asked {
             state.begin_epoch(cluster);
+            self.woken.notify_one();
         }
         is_asked
     }
@@ -154,6 +188,9 @@ impl Agents {
 
     /// Has these clusters' agents report, and all others stop.
     pub fn watch_capacity(&self, watches: Watches) {
+        if self.replicas.is_some() && *self.relay.asked.borrow() != watches {
+            self.relay.asked.send_replace(watches.clone());
+        }
         for cluster in self.capacities.ask(watches) {
             if let Some(session) = self.find_seat(&cluster).and_then(|seat| seat.session()) {
                 session.mark(|todo| todo.capacity = true);

@@ -32,6 +32,13 @@ pub(super) async fn serve(
             StatusCode::BAD_REQUEST,
             "the body must be {\"cluster\": NAME, \"token\": TOKEN}",
         ))?;
+    let away = |_| {
+        (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the hub cannot reach its database",
+        )
+    };
+    agents.catch_up().await.map_err(away)?;
 
     let token = asked.token.as_ref().map(|token| {
         let verdict = agents.rehearse_join(&asked.cluster, token);

@@ -34,10 +34,12 @@ impl Moment {
 }
 
 pub struct Contact {
-    /// The hub's start, or the cluster's admission.
+    /// The hub's start, the cluster's admission, or when another replica last vouched for it.
     awaited_since: Instant,
     /// When the cluster was last known to be in step.
     confirmed: Option<Moment>,
+    /// The same, where another replica has kept the status since. It proves nothing now.
+    vouched: Option<Moment>,
     stream: Option<Progress>,
     pub facts: Facts,
 }
@@ -72,9 +74,26 @@ impl Contact {
         Self {
             awaited_since: now,
             confirmed: None,
+            vouched: None,
             stream: None,
             facts: Facts::default(),
         }
+    }
+
+    /// For a cluster that was in step at `moment`, by another replica's word.
+    pub fn vouched_at(moment: Moment) -> Self {
+        Self {
+            vouched: Some(moment),
+            ..Self::new(moment.instant)
+        }
+    }
+
+    /// Keeps only the start of the grace period, since another replica will hear what follows.
+    pub fn hand_over(&mut self) {
+        *self = match self.confirmed.or(self.vouched) {
+            Some(moment) => Self::vouched_at(moment),
+            None => Self::new(self.awaited_since),
+        };
     }
 
     pub fn is_in_step(&self) -> bool {
@@ -165,7 +184,11 @@ impl Contact {
         let mut conditions = vec![acceptance(stored.accepted)];
         conditions.extend(self.facts.clock_synced.map(clock));
         if let Some(verdict) = self.verdict(stored, now.instant, grace) {
-            verdict.write_into(&mut status.health, self.confirmed, now.time);
+            verdict.write_into(
+                &mut status.health,
+                self.confirmed.or(self.vouched),
+                now.time,
+            );
             conditions.push(verdict.available);
         }
         for condition in conditions {

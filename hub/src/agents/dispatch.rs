@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Agents;
 use crate::{
     kinds::{HealthProbes, Kind},
+    replicas::SEATS,
     store::{CLUSTERS, Change, Feed, HELD, Lagged, WORKS},
 };
 
@@ -21,7 +22,7 @@ pub async fn run(agents: Arc<Agents>, mut feed: Feed) {
 fn dispatch(agents: &Arc<Agents>, change: &Change) {
     let key = change.record.key();
     match key.resource.as_str() {
-        CLUSTERS => agents.seat(&key.name).wake(),
+        CLUSTERS | SEATS => agents.seat(&key.name).wake(),
         WORKS if concerns_the_agent(change) => {
             let seat = agents.find_seat(&key.namespace);
             if let Some(session) = seat.and_then(|seat| seat.session()) {

@@ -51,7 +51,7 @@ pub async fn run(
                 other => rest.push(other),
             }
         }
-        let (store, cluster) = (agents.store(), session.cluster());
+        let (store, cluster) = (session.store(), session.cluster());
         let stored = try_join_all(
             reports
                 .values()
@@ -114,6 +114,7 @@ async fn confirm_removal(
     {
         let finalized = agents
             .registry
+            .through(session.store().clone())
             .remove_finalizer(&work, CLEANUP_FINALIZER)
             .await;
         finalized.map_err(|error| Status::unavailable(error.to_string()))?;

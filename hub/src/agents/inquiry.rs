@@ -16,7 +16,7 @@ use tokio::{
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::Agents;
+use super::{Agents, Errand, Outcome};
 
 /// For the first piece. Longer than the agent searches for pods, so that it can say why it failed.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(25);
@@ -31,9 +31,27 @@ type Asker = oneshot::Sender<Result<Answer, Refusal>>;
 #[derive(Default)]
 pub(super) struct Askers(Mutex<HashMap<(String, u64), Asker>>);
 
+#[async_trait::async_trait]
+impl Errand for Inquiry {
+    const NAME: &'static str = "inquiry";
+    /// A piece, which is JSON and so text.
+    type Item = String;
+
+    async fn run(self, agents: &Agents, cluster: &str) -> Outcome<Self> {
+        let pieces = agents.inquire_here(cluster, self).await?;
+        Ok(pieces
+            .map(|piece| String::from_utf8_lossy(&piece).into_owned())
+            .boxed())
+    }
+}
+
 impl Agents {
-    /// Needs the cluster's stream to be on this replica.
     pub async fn inquire(&self, cluster: &str, inquiry: Inquiry) -> Result<Answer, Refusal> {
+        let pieces = self.at_holder(cluster, inquiry).await?;
+        Ok(pieces.map(String::into_bytes).boxed())
+    }
+
+    async fn inquire_here(&self, cluster: &str, inquiry: Inquiry) -> Result<Answer, Refusal> {
         let away = || Refusal::unavailable(format!("cluster {cluster} is not connected"));
         let session = self.find_seat(cluster).and_then(|seat| seat.session());
         let session = session.ok_or_else(away)?;

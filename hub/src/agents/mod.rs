@@ -14,16 +14,19 @@ mod check;
 mod contact;
 mod difference;
 mod dispatch;
+mod errand;
 mod greeting;
 mod inbound;
 mod inquiry;
 mod join;
 mod outbound;
 mod reclaim;
+mod relay;
 mod report;
 mod seat;
 mod service;
 mod session;
+mod tenure;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -37,12 +40,17 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-pub use self::inquiry::Answer;
 use self::seat::Seat;
+pub use self::{
+    contact::Moment,
+    errand::{Errand, Outcome},
+    inquiry::Answer,
+};
 use crate::{
     auth::Gate,
     pki::Authority,
     registry::Registry,
+    replicas::{Replicas, SEATS},
     store::{self, Store},
 };
 
@@ -78,6 +86,8 @@ pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
 
 pub struct Agents {
     registry: Registry,
+    /// `None` for a hub that is alone by its nature.
+    replicas: Option<Arc<Replicas>>,
     authority: Arc<Authority>,
     gate: Arc<Gate>,
     options: Options,
@@ -90,12 +100,14 @@ pub struct Agents {
     in_step: watch::Sender<HashSet<String>>,
     capacities: capacity::Capacities,
     askers: inquiry::Askers,
+    relay: relay::Relay,
 }
 
 impl Agents {
     /// Starts every cluster's grace period.
     pub fn start(
         registry: Registry,
+        replicas: Option<Arc<Replicas>>,
         authority: Arc<Authority>,
         gate: Arc<Gate>,
         options: Options,
@@ -103,6 +115,7 @@ impl Agents {
     ) -> Arc<Self> {
         let agents = Arc::new(Self {
             registry,
+            replicas,
             authority,
             gate,
             options,
@@ -112,12 +125,51 @@ impl Agents {
             in_step: watch::Sender::default(),
             capacities: capacity::Capacities::default(),
             askers: inquiry::Askers::default(),
+            relay: relay::Relay::default(),
         });
         agents.spawn(dispatch::run(agents.clone(), agents.store().subscribe()));
+        if let Some(replicas) = agents.replicas.clone() {
+            if agents.options.unreachable_after < 2 * replicas.timeout() {
+                tracing::warn!(
+                    "--unreachable-after is less than twice --replica-timeout, so works may turn Unknown while their agent leaves a hung replica"
+                );
+            }
+            agents.spawn(agents.clone().follow_replicas(replicas));
+        }
         agents
     }
 
-    /// Whether the cluster's agent is connected right now, sees its cluster, and has reported
+    /// When a replica comes or goes, any seat may have another keeper.
+    async fn follow_replicas(self: Arc<Self>, replicas: Arc<Replicas>) {
+        let mut changes = replicas.subscribe();
+        changes.mark_changed();
+        while changes.changed().await.is_ok() {
+            let mut names: HashSet<_> = self.seats.lock().keys().cloned().collect();
+            names.extend(
+                self.store()
+                    .view()
+                    .all(SEATS)
+                    .map(|seat| seat.key().name.clone()),
+            );
+            names.iter().for_each(|name| self.seat(name).wake());
+        }
+    }
+
+    /// How long an agent should wait for a sign of life, if it has anywhere else to go.
+    fn patience(&self) -> Option<Duration> {
+        self.replicas.as_ref().map(|replicas| replicas.timeout())
+    }
+
+    /// Before a look at tokens or certificates that another replica may have just issued.
+    async fn catch_up(&self) -> Result<(), Status> {
+        let Some(replicas) = &self.replicas else {
+            return Ok(());
+        };
+        let caught_up = replicas.catch_up().await.map(drop);
+        caught_up.map_err(|error| Status::unavailable(error.to_string()))
+    }
+
+    /// Whether the cluster's agent is connected right now, to any replica, sees its cluster, and has reported
     /// every work on this stream. Published health, by contrast, rides out a short outage.
     pub fn is_in_step(&self, cluster: &str) -> bool {
         self.in_step.borrow().contains(cluster)

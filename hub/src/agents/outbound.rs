@@ -53,12 +53,13 @@ impl<'a> Outbound<'a> {
 
     pub async fn run(mut self) -> Result<Infallible, Status> {
         let period = self.agents.options.heartbeat_period();
+        let patience = self.agents.patience().unwrap_or_default();
         let welcome = wire::Welcome {
             protocol_version: wire::PROTOCOL_VERSION,
             hub_version: env!("CARGO_PKG_VERSION").into(),
             heartbeat_millis: period.as_millis().try_into().unwrap_or(u32::MAX),
             probes: Some(self.probes()),
-            patience_millis: 0,
+            patience_millis: patience.as_millis().try_into().unwrap_or(u32::MAX),
         };
         self.session.send(Down::Welcome(welcome)).await?;
         if self.agents.capacities.start_again(self.session.cluster()) {
@@ -93,7 +94,7 @@ impl<'a> Outbound<'a> {
     }
 
     fn store(&self) -> &Store {
-        self.agents.store()
+        self.session.store()
     }
 
     fn probes(&self) -> wire::Probes {

@@ -2,8 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
+use axum::response::IntoResponse;
 use roadstead_model::{
     cluster::{Reclaim, ReclaimAction},
+    inquiry::Refusal,
     link::{Delivery, Removal},
 };
 use roadstead_proto::agent::hub_message::Message as Down;
@@ -11,10 +13,11 @@ use serde_json::Value;
 use tonic::Status;
 
 use super::{
-    Agents, despite_conflicts, difference::Holding, outbound::wanted, report, session::Session,
+    Agents, Errand, Outcome, despite_conflicts, difference::Holding, outbound::wanted, report,
+    session::Session,
 };
 use crate::{
-    api::Subresource,
+    api::{Failure, Subresource},
     auth::Caller,
     kinds::{Clusters, Kind},
     registry::{Error, not_found},
@@ -27,18 +30,47 @@ const DEADLINE: Duration = Duration::from_secs(30);
 impl Subresource for Agents {
     async fn post(&self, _: &Caller, key: Key, body: Value) -> Result<Value, Error> {
         let cluster = self.store().view().at(&key).cloned();
-        let cluster = cluster.ok_or_else(|| not_found(&Clusters::NAMES, &key.name))?;
-        self.reclaim(&cluster, body).await
+        cluster.ok_or_else(|| not_found(&Clusters::NAMES, &key.name))?;
+        if self.other_holder(&key.name).is_none() {
+            return self.reclaim(&key.name, body).await;
+        }
+        match self.at_holder(&key.name, Settle(body.clone())).await {
+            Ok(_) => Ok(body),
+            Err(Refusal { code: 409, message }) => Err(Error::Conflict(message)),
+            Err(Refusal {
+                code: 400..500,
+                message,
+            }) => Err(Error::BadRequest(message)),
+            Err(Refusal { message, .. }) => Err(Error::Unavailable(message)),
+        }
+    }
+}
+
+/// The body of a request that came to another replica than the agent's.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Settle(Value);
+
+#[async_trait::async_trait]
+impl Errand for Settle {
+    const NAME: &'static str = "reclaim";
+    type Item = ();
+
+    async fn run(self, agents: &Agents, cluster: &str) -> Outcome<Self> {
+        let settled = agents.reclaim(cluster, self.0).await;
+        settled.map_err(|error| Refusal {
+            message: error.to_string(),
+            code: Failure::from(error).into_response().status().as_u16(),
+        })?;
+        Ok(Box::pin(futures::stream::empty()))
     }
 }
 
 impl Agents {
     /// A POST to a ManagedCluster's `reclaim` subresource.
-    pub async fn reclaim(&self, cluster: &Record, body: Value) -> Result<Value, Error> {
+    async fn reclaim(&self, cluster: &str, body: Value) -> Result<Value, Error> {
         let request: Reclaim = serde::Deserialize::deserialize(&body).map_err(|error| {
             Error::BadRequest(format!("the body must be {{\"work\": NAME, \"action\": Take, Overrule or Release}}: {error}"))
         })?;
-        let cluster = &cluster.key().name;
         let session = self.find_seat(cluster).and_then(|seat| seat.session());
         let session = session.ok_or_else(|| {
             Error::Unavailable(format!(
@@ -152,7 +184,7 @@ impl Case<'_> {
     }
 
     async fn commit(&self, write: Write) -> Result<(), Error> {
-        Ok(self.agents.store().commit(vec![write]).await.map(drop)?)
+        Ok(self.session.store().commit(vec![write]).await.map(drop)?)
     }
 }
 

@@ -13,7 +13,7 @@ use roadstead_proto::agent::{
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Agents, check, greeting, join::Admission, session};
+use super::{Agents, check, errand, greeting, join::Admission, reclaim, relay, session};
 use crate::{
     auth::TOO_MANY_FAILURES,
     listener::Peer,
@@ -31,7 +31,14 @@ impl Agents {
     pub fn router(self: &Arc<Self>) -> Router {
         let server =
             |bytes| AgentServiceServer::new(Service(self.clone())).max_decoding_message_size(bytes);
-        Router::new()
+        let between_replicas = self.replicas.as_ref().map(|replicas| {
+            let routes = relay::route()
+                .merge(errand::route::<reclaim::Settle>())
+                .merge(errand::route::<inquiry::Inquiry>());
+            replicas.serve(routes.with_state(self.clone()))
+        });
+        between_replicas
+            .unwrap_or_default()
             .route_service(
                 &format!("/{SERVICE_NAME}/Sync"),
                 server(limits::LINK_MESSAGE_BYTES),
@@ -118,6 +125,7 @@ impl AgentService for Service {
             .get::<Peer>()
             .map(|peer| peer.address.ip().to_canonical());
         let request = request.into_inner();
+        self.0.catch_up().await?;
         let (gate, cluster) = (&self.0.gate, &request.cluster);
         let joined = async {
             let key = requested_key(&request.certificate_request)?;
@@ -140,6 +148,7 @@ impl AgentService for Service {
     }
 
     async fn renew(&self, request: Request<RenewRequest>) -> Result<Response<Credentials>, Status> {
+        self.0.catch_up().await?;
         let caller = self.caller(&request)?;
         let key = requested_key(&request.get_ref().certificate_request)?;
         self.issue(&key, &caller.cluster, &caller.registration)
@@ -158,11 +167,14 @@ impl AgentService for Service {
         &self,
         request: Request<Streaming<AgentMessage>>,
     ) -> Result<Response<Self::SyncStream>, Status> {
+        self.0.catch_up().await?;
         let caller = self.caller(&request)?;
         let mut incoming = request.into_inner();
         let greeting = greeting::read(&mut incoming).await?;
         Ok(Response::new(
-            session::open(&self.0, caller, greeting, incoming)?.boxed(),
+            session::open(&self.0, caller, greeting, incoming)
+                .await?
+                .boxed(),
         ))
     }
 }

@@ -23,8 +23,12 @@ use tonic::{Status, Streaming};
 
 use super::{
     Agents, difference::Holding, greeting::Greeting, inbound, outbound::Outbound, seat::Seat,
+    tenure,
 };
-use crate::pki::AgentIdentity;
+use crate::{
+    pki::AgentIdentity,
+    store::{Revision, Store},
+};
 
 /// Short, because a message can hold 16 MiB and the agent may never read it.
 const QUEUE: usize = 2;
@@ -44,6 +48,9 @@ pub struct Session {
     pub capabilities: Vec<String>,
     /// What the agent has, or will have once it has read all that was sent. By work name.
     pub holdings: Mutex<HashMap<String, Holding>>,
+    /// Of the cluster's seat, on a hub with replicas.
+    pub claim: Option<Revision>,
+    store: Store,
     queue: mpsc::Sender<HubMessage>,
     todo: Mutex<Todo>,
     marked: Notify,
@@ -54,27 +61,42 @@ pub struct Session {
 }
 
 /// Starts serving an agent, and returns the hub's half of the stream.
-pub fn open(
+pub async fn open(
     agents: &Arc<Agents>,
     identity: AgentIdentity,
     greeting: Greeting,
     incoming: Streaming<AgentMessage>,
 ) -> Result<impl Stream<Item = Result<HubMessage, Status>> + use<>, Status> {
+    let (claim, store, ended) = match &agents.replicas {
+        None => (None, agents.store().clone(), agents.shutdown.child_token()),
+        Some(replicas) => {
+            let membership = replicas.membership(&agents.store().view());
+            let membership = membership.ok_or_else(leaving)?;
+            let claim = tenure::claim(&membership, &identity.cluster).await?;
+            (
+                Some(claim.revision),
+                claim.store,
+                membership.ended.child_token(),
+            )
+        }
+    };
     let (queue, queued) = mpsc::channel(QUEUE);
     let session = Arc::new(Session {
         identity,
         agent_version: greeting.agent_version,
         capabilities: greeting.capabilities,
         holdings: Mutex::new(greeting.holdings),
+        claim,
+        store,
         queue,
         todo: Mutex::default(),
         marked: Notify::new(),
         fetches: Mutex::default(),
-        ended: agents.shutdown.child_token(),
+        ended,
         last_word: OnceLock::new(),
     });
     let seat = agents.seat(session.cluster());
-    seat.attach(agents.store(), &session)?;
+    seat.attach(agents, &session)?;
     tokio::spawn(session.clone().run(agents.clone(), seat, incoming));
 
     let ended = session.ended.clone().cancelled_owned();
@@ -86,6 +108,11 @@ pub fn open(
 impl Session {
     pub fn cluster(&self) -> &str {
         &self.identity.cluster
+    }
+
+    /// For every write that rests on what this agent says. They fail once it has connected anew.
+    pub fn store(&self) -> &Store {
+        &self.store
     }
 
     pub fn holding(&self, work: &str) -> Option<Holding> {
@@ -137,7 +164,7 @@ impl Session {
 
     fn last_word(&self) -> Status {
         let said = self.last_word.get().cloned();
-        said.unwrap_or_else(|| Status::unavailable("the hub is stopping"))
+        said.unwrap_or_else(leaving)
     }
 
     async fn run(
@@ -149,6 +176,8 @@ impl Session {
         let cluster = self.cluster();
         tracing::debug!(cluster, "an agent connected");
         let life = self.identity.expires.duration_since(Timestamp::now());
+        let period = agents.options.heartbeat_period();
+        let period = agents.patience().map_or(period, |it| period.min(it / 3));
         let Err(why) = tokio::select! {
             biased;
             () = self.ended.cancelled() => Err(self.last_word()),
@@ -157,7 +186,7 @@ impl Session {
             }
             ended = inbound::run(&agents, &seat, &self, incoming) => ended,
             ended = Outbound::new(&agents, &seat, &self).run() => ended,
-            ended = self.beat(agents.options.heartbeat_period()) => ended,
+            ended = self.beat(period) => ended,
         };
         tracing::debug!(cluster, why = why.message(), "an agent's stream ended");
         self.end(why);
@@ -175,6 +204,10 @@ impl Session {
             self.send(Down::Heartbeat(heartbeat)).await?;
         }
     }
+}
+
+fn leaving() -> Status {
+    Status::unavailable("the hub is stopping, or has lost its database")
 }
 
 pub fn closed() -> Status {

@@ -1,0 +1,214 @@
+//! Several hubs on one database.
+//!
+//! Each replica keeps one record alive, and that record is its lease: whatever it writes as leader
+//! or for an agent is fenced by it. The replica with the oldest record leads. No older record can
+//! appear, so a leader stays one for exactly as long as its record lasts.
+//!
+//! None of this runs on SQLite, where the lock on the data directory rules out a second hub.
+
+mod barrier;
+pub mod link;
+mod liveness;
+mod roster;
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use http::uri::Authority as HostAndPort;
+use parking_lot::Mutex;
+use roadstead_model::meta::ObjectMeta;
+use serde_json::{Value, json};
+use tokio::{sync::watch, time::Instant};
+use tokio_util::sync::CancellationToken;
+
+use self::roster::Roster;
+use crate::{
+    agents::{Moment, duration},
+    clock,
+    pki::Authority,
+    store::{Cache, Content, Digests, NewIntent, Record, Store},
+};
+
+/// The resources of the records that replicas keep for each other. The API serves neither.
+pub const REPLICAS: &str = "replicas";
+pub const SEATS: &str = "seats";
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, Clone, clap::Args)]
+#[group(id = "replicas")]
+pub struct Options {
+    /// Where other replicas reach this one's port for agents, if not at --agent-listen
+    #[arg(long, env = "ROADSTEAD_REPLICA_ADDRESS", value_name = "HOST[:PORT]", value_parser = host_and_port)]
+    pub replica_address: Option<HostAndPort>,
+
+    /// How long a replica may be silent before the others take over its work, and its agents leave
+    #[arg(long, env = "ROADSTEAD_REPLICA_TIMEOUT", value_name = "DURATION", default_value = "10s", value_parser = duration)]
+    pub replica_timeout: Duration,
+}
+
+fn host_and_port(text: &str) -> Result<HostAndPort, &'static str> {
+    let parsed = match text.parse() {
+        Ok(IpAddr::V6(_)) => format!("[{text}]").parse().ok(),
+        _ => text.parse::<HostAndPort>().ok(),
+    };
+    let is_plain = |it: &HostAndPort| {
+        !it.host().is_empty()
+            && !text.contains('@')
+            && (it.port_u16().is_some() || it.host() == it.as_str())
+    };
+    parsed.filter(is_plain).ok_or("must be HOST or HOST:PORT")
+}
+
+impl Options {
+    fn address(&self, listening: SocketAddr) -> String {
+        match &self.replica_address {
+            Some(given) => {
+                let port = given.port_u16().unwrap_or(listening.port());
+                format!("{}:{port}", given.host())
+            }
+            None => crate::options::public_url(None, listening).replace("https://", ""),
+        }
+    }
+}
+
+pub struct Replicas {
+    store: Store,
+    authority: Arc<Authority>,
+    address: String,
+    timeout: Duration,
+    /// Also signalled when any replica comes or goes.
+    membership: watch::Sender<Option<Arc<Membership>>>,
+    roster: Mutex<Roster>,
+}
+
+/// One unbroken spell of this process as a replica. After a break it joins under a new name.
+pub struct Membership {
+    record: Arc<Record>,
+    /// Fenced by the record.
+    pub store: Store,
+    /// At a break, or at `shutdown`.
+    pub ended: CancellationToken,
+    shutdown: CancellationToken,
+    /// Until then no other replica can have given up on this one.
+    safe_until: Mutex<Instant>,
+}
+
+impl Membership {
+    pub fn name(&self) -> &str {
+        &self.record.key().name
+    }
+
+    /// Ends it if not. A process that wakes from a pause may ask before any timer has fired.
+    fn stands(&self, view: &Cache) -> bool {
+        if Instant::now() >= *self.safe_until.lock() || view.at(self.record.key()).is_none() {
+            self.ended.cancel();
+        }
+        !self.ended.is_cancelled()
+    }
+}
+
+impl Replicas {
+    /// `None` unless other hubs can share the store. `listening` is the port for agents.
+    pub fn new(
+        store: &Store,
+        authority: &Arc<Authority>,
+        options: &Options,
+        listening: SocketAddr,
+    ) -> Option<Arc<Self>> {
+        store.is_shared().then(|| {
+            Arc::new(Self {
+                store: store.clone(),
+                authority: authority.clone(),
+                address: options.address(listening),
+                timeout: options.replica_timeout,
+                membership: watch::Sender::new(None),
+                roster: Mutex::default(),
+            })
+        })
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    /// `None` while this replica is out of touch with the database.
+    pub fn membership(&self, view: &Cache) -> Option<Arc<Membership>> {
+        let current = self.membership.borrow().clone();
+        current.filter(|membership| membership.stands(view))
+    }
+
+    /// This replica's membership, if it leads.
+    pub fn leadership(&self, view: &Cache) -> Option<Arc<Membership>> {
+        let membership = self.membership(view);
+        membership.filter(|it| leader(view).is_some_and(|leader| leader == it.name()))
+    }
+
+    /// Signalled when a replica, this or another, has come or gone.
+    pub fn subscribe(&self) -> watch::Receiver<Option<Arc<Membership>>> {
+        self.membership.subscribe()
+    }
+
+    /// When another replica last showed that it lived, if that was lately.
+    pub fn last_heard(&self, replica: &str) -> Option<Moment> {
+        self.roster.lock().last_heard(replica)
+    }
+}
+
+pub fn leader(view: &Cache) -> Option<&str> {
+    let oldest = view.all(REPLICAS).min_by_key(|it| it.intent.revision);
+    oldest.map(|record| record.key().name.as_str())
+}
+
+fn address_of(replica: &Record) -> &str {
+    replica.intent.brief["address"].as_str().unwrap_or_default()
+}
+
+/// For a record of [`REPLICAS`] or [`SEATS`]. All that it says is in the cache.
+pub fn intent(name: &str, mut brief: Value) -> NewIntent {
+    brief["formatVersion"] = FORMAT_VERSION.into();
+    let (spec, now) = (Content::of(&json!({})), clock::now());
+    NewIntent {
+        meta: ObjectMeta {
+            name: name.to_owned(),
+            uid: uuid::Uuid::new_v4().to_string(),
+            creation_timestamp: Some(now),
+            ..ObjectMeta::default()
+        },
+        generation_time: now,
+        brief,
+        digests: Digests {
+            spec: spec.digest().to_owned(),
+            ..Digests::default()
+        },
+        contents: vec![spec],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_address_defaults_to_the_port_for_agents() {
+        for (given, listening, expected) in [
+            (None, "10.0.0.1:7", "10.0.0.1:7"),
+            (None, "0.0.0.0:7", "127.0.0.1:7"),
+            (Some("10.0.0.2"), "0.0.0.0:7", "10.0.0.2:7"),
+            (Some("fd00::2"), "[::]:7", "[fd00::2]:7"),
+            (Some("[fd00::2]:8"), "[::]:7", "[fd00::2]:8"),
+            (Some("hub-0.example:8"), "0.0.0.0:7", "hub-0.example:8"),
+        ] {
+            let options = Options {
+                replica_address: given.map(|text| host_and_port(text).unwrap()),
+                replica_timeout: Duration::ZERO,
+            };
+            assert_eq!(options.address(listening.parse().unwrap()), expected);
+        }
+        for bad in ["", ":7", "https://hub", "hub:http", "hub:99999", "a@hub:7"] {
+            assert!(host_and_port(bad).is_err(), "{bad}");
+        }
+    }
+}
