@@ -17,10 +17,11 @@ use rustls::{
 };
 use tokio::{io::AsyncBufReadExt, net::TcpStream};
 use tokio_rustls::{TlsConnector, client::TlsStream};
+use tokio_util::io::InspectReader;
 use tonic::transport::{Channel, Endpoint};
 use tower::ServiceExt;
 
-use super::{Credentials, Error, pinned::PinnedAuthority};
+use super::{Credentials, Error, pinned::PinnedAuthority, pulse::Pulse};
 use crate::complaint::explain;
 
 /// HTTP/2 pings find a hub that vanished without closing the connection.
@@ -34,6 +35,7 @@ pub struct Hub {
     url: Uri,
     name: ServerName<'static>,
     proxy: Option<Intercept>,
+    pub(super) pulse: Pulse,
 }
 
 impl Hub {
@@ -50,7 +52,12 @@ impl Hub {
         let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
         let name = ServerName::try_from(host.to_owned())
             .map_err(|_| Error::Refused(format!("the hub's host {host:?} is not a valid name")))?;
-        Ok(Self { url, name, proxy })
+        Ok(Self {
+            url,
+            name,
+            proxy,
+            pulse: Pulse::default(),
+        })
     }
 
     /// One connection, with the credentials as they are now. It has no deadline of its own.
@@ -61,9 +68,12 @@ impl Hub {
     ) -> Result<HubClient, Error> {
         let config = tls_config(ca_fingerprint, credentials)
             .map_err(|error| Error::Refused(format!("cannot use the certificate: {error}")))?;
-        let socket = self.socket().await.map_err(|e| Error::Away(explain(&*e)))?;
-        let handshake = self.handshake(config, socket).await;
-        let mut connection = Some(handshake.map_err(|error| self.diagnose(&error))?);
+        let handshake = self.pulse.hurry(async {
+            let socket = self.socket().await.map_err(|e| Error::Away(explain(&*e)))?;
+            let handshake = self.handshake(config, socket).await;
+            handshake.map_err(|error| self.diagnose(&error))
+        });
+        let mut connection = Some(InspectReader::new(handshake.await?, self.pulse.listener()));
         // tonic would reconnect by itself, unseen and with a certificate that may be out of date.
         let once = tower::service_fn(move |_| {
             let connection = connection.take().map(TokioIo::new);

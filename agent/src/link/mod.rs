@@ -4,6 +4,7 @@ mod credentials;
 mod dial;
 mod enrolment;
 mod pinned;
+mod pulse;
 mod stream;
 mod vault;
 

@@ -68,6 +68,7 @@ async fn greet(link: &Link<'_>, credentials: &Credentials) -> Result<Stream, Err
     let Some(Down::Welcome(welcome)) = receive(&mut incoming).await? else {
         return Err(roadstead_proto::Error::Missing("the welcome").into());
     };
+    link.hub.pulse.set_patience(welcome.patience_millis);
     link.engine
         .set_probes(welcome.probes.unwrap_or_default().try_into()?);
     tracing::info!(hub_version = ?welcome.hub_version, "connected to the hub at {}", link.hub);
@@ -129,6 +130,7 @@ impl Stream {
         let answers = link.inquiries.over(self.client.clone());
         let Err(error) = tokio::select! {
             ended = listen(&mut self.incoming, &self.queue, link, &requests, answers) => ended,
+            error = link.hub.pulse.stopped() => Err(error),
             never = capacity::report(link.engine, requested, report) => match never {},
             never = speak(&self.queue, self.updates, link, self.period) => match never {},
         };
