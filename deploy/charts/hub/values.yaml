@@ -7,6 +7,17 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# More than one needs a database.
+replicas: 1
+database:
+  # A Secret with a PostgreSQL URL. The hub then has no volume. If empty, it uses SQLite. The Secret's
+  # other entries are files in /etc/roadstead/database, for the URL's sslrootcert and the like.
+  existingSecret: ""
+  urlKey: url
+# With more than one replica, lets only one be evicted at a time.
+disruptionBudget:
+  enabled: true
+
 # Where people reach the API, such as https://roadstead.example.com:7443. It goes into the
 # certificate and the administrator's kubeconfig. If empty, use `kubectl port-forward`.
 apiUrl: ""
@@ -49,13 +60,13 @@ tls:
 
 encryption:
   # A Secret whose entry `key` encrypts the database; docs/access.md shows how to make one. If
-  # empty, the hub makes a key on its volume.
+  # empty, the hub makes a key, and keeps it on its volume or in PostgreSQL.
   existingSecret: ""
 
 # Where the audit log goes: "-" for the pod's standard output, or a file under /data.
 auditLog: "-"
 
-# The database, the CA and the keys. The claim outlives `helm uninstall`.
+# For SQLite: the database, the CA and the keys. The claim outlives `helm uninstall`.
 persistence:
   size: 10Gi
   # The cluster's default if empty.
@@ -93,5 +104,7 @@ podLabels: {}
 nodeSelector: {}
 tolerations: []
 affinity: {}
+# If empty, replicas prefer different nodes.
+topologySpreadConstraints: []
 priorityClassName: ""
 fullnameOverride: ""

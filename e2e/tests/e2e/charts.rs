@@ -86,6 +86,12 @@ fn a_mistake_in_the_values_is_refused_by_name() {
         ("hub", "tlsRoute.enabled=true", "parentRefs"),
         ("hub", "tls.privateCa=true", "needs tls.existingSecret"),
         ("hub", "auditLog=/var/log/audit", "auditLog"),
+        ("hub", "replicas=2", "needs PostgreSQL"),
+        (
+            "hub",
+            "database.existingSecret=db,auditLog=/data/audit",
+            "has no volume",
+        ),
         ("agent", "clusterName=Edge_1", "clusterName"),
         ("agent", "token=a,existingSecret=b", "not both"),
     ] {
@@ -157,6 +163,52 @@ fn both_charts_install_under_the_restricted_profile_and_the_claim_outlives_the_h
         ),
         (uid.as_str(), "")
     );
+}
+
+#[test]
+fn replicas_install_without_a_volume_and_only_one_may_be_evicted() {
+    let cluster = ControlPlane::shared(Controllers::Running);
+    let ns = cluster.new_namespace("replicas");
+    let restricted =
+        json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
+    cluster.patch(&namespace(&ns), restricted);
+    let helm = |verb: &str, values: &str| {
+        let command = format!("{verb} roadstead-hub --namespace {ns} --set {values}");
+        cluster.helm(&command).arg(chart("hub")).ok()
+    };
+    let notes = helm(
+        "install",
+        "replicas=3,database.existingSecret=db,database.urlKey=uri",
+    );
+    assert!(notes.contains("PostgreSQL holds the state"), "{notes}");
+
+    let budget = object("policy/v1", "PodDisruptionBudget", &ns, "roadstead-hub");
+    cluster.wait(&budget, |live| {
+        live["status"]["currentHealthy"] == 3 && live["status"]["disruptionsAllowed"] == 1
+    });
+    assert!(cluster.list("v1", "PersistentVolumeClaim", &ns).is_empty());
+    let deployment = object("apps/v1", "Deployment", &ns, "roadstead-hub");
+    let live = [cluster.get(&deployment)];
+    assert_eq!(
+        live[0]["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"],
+        0
+    );
+    let (help, variables) = (
+        Tool::Hub.run("--help").ok(),
+        items(&container(&live)["env"]),
+    );
+    assert!(variables.iter().all(|it| help.contains(it.text("/name"))));
+    let database = variables
+        .iter()
+        .find(|it| it["name"] == "ROADSTEAD_DATABASE");
+    assert_eq!(
+        database.unwrap()["valueFrom"]["secretKeyRef"],
+        json!({"name": "db", "key": "uri"})
+    );
+
+    // A lone hub's budget would block every drain.
+    helm("upgrade", "replicas=1,database.existingSecret=db");
+    cluster.wait_gone(&budget);
 }
 
 #[test]

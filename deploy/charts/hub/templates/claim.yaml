@@ -1,4 +1,4 @@
-{{- if not .Values.persistence.existingClaim -}}
+{{- if not (or .Values.persistence.existingClaim .Values.database.existingSecret) -}}
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {{- include "hub.metadata" . | nindent 2 }}

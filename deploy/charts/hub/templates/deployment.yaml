@@ -1,11 +1,20 @@
 {{- if and .Values.tls.privateCa (not .Values.tls.existingSecret) }}{{ fail "tls.privateCa needs tls.existingSecret" }}{{ end -}}
+{{- $shared := .Values.database.existingSecret -}}
+{{- if and (gt (int .Values.replicas) 1) (not $shared) }}{{ fail "more than one replica needs PostgreSQL, because SQLite cannot be shared: set database.existingSecret" }}{{ end -}}
+{{- if and $shared (ne .Values.auditLog "-") }}{{ fail "with a database the hub has no volume, so auditLog must be -" }}{{ end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "hub.metadata" . | nindent 2 }}
 spec:
+  replicas: {{ .Values.replicas }}
+  {{- if $shared }}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  {{- else }}
   # Only one hub can hold the data directory.
-  replicas: 1
   strategy: {type: Recreate}
+  {{- end }}
   selector:
     matchLabels: {{- include "hub.selector" . | nindent 6 }}
   template:
@@ -56,6 +65,14 @@ spec:
           env:
             # Not a flag, so that commands run with `kubectl exec` see it too.
             - {name: ROADSTEAD_DATA_DIR, value: /data/hub}
+            {{- if $shared }}
+            - name: ROADSTEAD_DATABASE
+              valueFrom:
+                secretKeyRef: {name: {{ quote $shared }}, key: {{ quote .Values.database.urlKey }}}
+            - name: ROADSTEAD_REPLICA_ADDRESS
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
+            {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -73,8 +90,20 @@ spec:
             failureThreshold: 6
           readinessProbe:
             httpGet: {path: /readyz, port: api, scheme: HTTPS}
+            {{- if $shared }}
+            # Takes a hung replica out of the Service by the time that its agents leave it.
+            periodSeconds: 2
+            timeoutSeconds: 3
+            {{- else }}
             periodSeconds: 5
             timeoutSeconds: 5
+            {{- end }}
+          {{- if and $shared (semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version) }}
+          # Goes on serving until the Service has stopped sending connections.
+          lifecycle:
+            preStop:
+              sleep: {seconds: 5}
+          {{- end }}
           resources: {{- toYaml .Values.resources | nindent 12 }}
           securityContext: {{- toYaml .Values.securityContext | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
@@ -82,23 +111,35 @@ spec:
             - {name: data, mountPath: /data}
             # SQLite's temporary files.
             - {name: tmp, mountPath: /tmp}
-            {{- range $name := list "tls" "encryption" }}
+            {{- range $name := list "tls" "encryption" "database" }}
             {{- if (get $.Values $name).existingSecret }}
             - {name: {{ $name }}, mountPath: /etc/roadstead/{{ $name }}, readOnly: true}
             {{- end }}
             {{- end }}
       volumes:
         - name: data
+          {{- if $shared }}
+          emptyDir: {}
+          {{- else }}
           persistentVolumeClaim: {claimName: {{ include "hub.claimName" . | quote }}}
+          {{- end }}
         - name: tmp
           emptyDir: {}
-        {{- range $name := list "tls" "encryption" }}
+        {{- range $name := list "tls" "encryption" "database" }}
         {{- with (get $.Values $name).existingSecret }}
         - name: {{ $name }}
           secret: {secretName: {{ quote . }}}
         {{- end }}
         {{- end }}
-      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+      {{- if and $shared (not .Values.topologySpreadConstraints) }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "hub.selector" . | nindent 14 }}
+      {{- end }}
+      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" }}
       {{- with get $.Values $key }}
       {{ $key }}: {{- toYaml . | nindent 8 }}
       {{- end }}
