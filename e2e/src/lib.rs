@@ -6,6 +6,7 @@
 
 mod agent;
 mod audit;
+mod balancer;
 mod client;
 mod control_plane;
 mod failure;
@@ -26,6 +27,7 @@ mod world;
 
 pub use agent::Agent;
 pub use audit::ApiRequest;
+pub use balancer::Balancer;
 pub use client::{Client, Response, Watch};
 pub use control_plane::{ControlPlane, Controllers};
 pub use failure::OrFail;

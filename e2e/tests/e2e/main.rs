@@ -23,6 +23,7 @@ mod jsonpath;
 mod placement;
 mod reachability;
 mod reclaiming;
+mod replicas;
 mod rollout;
 mod streams;
 mod works;

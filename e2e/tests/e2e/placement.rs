@@ -58,7 +58,7 @@ fn join(hub: &Hub, name: &str, labels: Value, version: &str) -> PeerStream {
 }
 
 /// Each decision as `GROUP:CLUSTER,CLUSTER`.
-fn decisions(hub: &Hub, namespace: &str, placement: &str) -> String {
+pub fn decisions(hub: &Hub, namespace: &str, placement: &str) -> String {
     let all = hub.list(&format!("{GROUP}/v1beta1"), "PlacementDecision", namespace);
     let label = |decision: &Value, key: &str| {
         decision["metadata"]["labels"][format!("{GROUP}/{key}")]

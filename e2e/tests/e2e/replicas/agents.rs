@@ -1,0 +1,82 @@
+use roadstead_e2e::{Balancer, peer::Peer};
+
+use super::*;
+
+#[test]
+fn an_agent_leaves_a_hung_and_then_a_dead_replica_unnoticed_and_one_that_is_gone_is_not() {
+    let database = Postgres::start();
+    let [a, b, c] = replicas(&database, &format!("{QUICK} --unreachable-after 15s"));
+    let plane = ControlPlane::shared(Controllers::Absent);
+    let ns = plane.new_namespace("replicas");
+    // The join and the stream go to the first, and so does one more try after it hangs.
+    let balancer = Balancer::over(&[&a, &a, &a, &b, &c].map(|hub| &hub.agent_port));
+    let mut agent = Agent::new(&c, &plane, "c1");
+    agent.hub_url = balancer.url();
+    agent.start();
+    let work = c.create(&app("c1", &ns, "a"));
+    let healthy = c.wait_health(&work, "Healthy");
+
+    let (mut stream, _) = Peer::joined(&a, "gone").connect(&a, &[]);
+    let orphan = c.create(&app("gone", &ns, "a"));
+    let delivered = stream.delivery().version.unwrap();
+    stream.report(&delivered, &verdict("Healthy"));
+    c.wait_health(&orphan, "Healthy");
+
+    a.process.pause();
+    drop(stream);
+    let lost = c.wait_health(&orphan, "Unknown/ClusterUnreachable");
+    assert_eq!(lost["status"]["health"]["lastKnown"]["state"], "Healthy");
+    assert!(agent.process().logs().contains("the hub has been silent"));
+
+    // Its own grace periods have all run out, and it must not act on them.
+    a.process.resume();
+    a.process.wait_for_log("no longer leading");
+    wait_readiness(&a, 200);
+    b.process.kill();
+    let edited = c.apply(&app("c1", &ns, "b"));
+    c.wait_health(&work, "Healthy");
+    let next = watch_from(&c, &healthy).next().unwrap();
+    assert_eq!(version(&next), version(&edited), "{next:#}");
+    let cluster = a.get(&managed_cluster("c1"));
+    assert!(cluster.text("/status/health/since") <= healthy.text("/status/health/since"));
+}
+
+#[test]
+fn an_agent_that_moves_about_and_never_gets_in_step_is_lost_all_the_same() {
+    let database = Postgres::start();
+    let hubs: [Hub; 2] = replicas(&database, "--replica-timeout 10m --unreachable-after 2s");
+    let peer = Peer::joined(&hubs[0], "c1");
+    let _first = peer.connect(&hubs[0], &[]);
+    let mut turns = hubs.iter().cycle();
+    let reason = || {
+        let hub = turns.next().unwrap();
+        let _stream = peer.open(hub, &[]).unwrap();
+        hub.get(&managed_cluster("c1"))["status"]["health"]["reason"].clone()
+    };
+    eventually("the loss", reason, |reason| reason == "ClusterUnreachable");
+}
+
+#[test]
+fn what_an_old_stream_said_to_a_paused_replica_is_never_stored() {
+    let database = Postgres::start();
+    let [a, b] = replicas(&database, PATIENT);
+    let peer = Peer::joined(&a, "c1");
+    let (mut old, _) = peer.connect(&a, &[]);
+    let work = b.create(&app("c1", "default", "a"));
+    let header = old.delivery();
+    let version = header.version.clone().unwrap();
+
+    for (stale, fresh) in [(&a, &b), (&b, &a)].repeat(3) {
+        stale.process.pause();
+        old.report(&version, &verdict("Healthy"));
+        let (new, _) = peer.connect(fresh, std::slice::from_ref(&header));
+        new.report(&version, &verdict("Degraded"));
+        let degraded = fresh.wait_health(&work, "Degraded");
+        stale.process.resume();
+        old.try_receive().unwrap_err();
+        // Commits are made in order, so this one follows whatever the old stream began.
+        stale.join_token("unused");
+        assert_eq!(stale.get(&work), degraded);
+        old = new;
+    }
+}
