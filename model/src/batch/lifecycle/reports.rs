@@ -1,0 +1,132 @@
+//! What an agent's report means for a job.
+
+use super::{Action, Turn};
+use crate::batch::{Cause, JobReport, JobState, PodCounts, RequestState, Stage, doubled, reason};
+
+const LONGEST_PAUSE_AFTER_REFUSAL: u32 = 8;
+
+impl Turn<'_> {
+    pub(super) fn hear(&mut self, report: &JobReport) {
+        let (stage, cause) = (self.status.stage, report.cause.clone());
+        if !matches!(report.state, JobState::Stopping | JobState::Stopped) {
+            // Pods are collected in the end, and what they did must outlast them.
+            self.status.pods = PodCounts {
+                succeeded: report.pods.succeeded.max(self.status.pods.succeeded),
+                failed: report.pods.failed.max(self.status.pods.failed),
+                ..report.pods
+            };
+        }
+        match (stage, report.state) {
+            (Stage::Completed | Stage::Failed, _) => {}
+            (_, JobState::Succeeded) => {
+                self.status.not_before = None;
+                self.enter(Stage::Completed, cause, false);
+            }
+            (Stage::Stopping, JobState::Stopped) => {
+                self.delete_work();
+                self.end_run();
+            }
+            (Stage::Stopping, _) => {}
+            (_, JobState::Refused) => {
+                self.status.refusals = self.status.refusals.saturating_add(1);
+                self.stop(
+                    cause,
+                    Some(doubled(
+                        1,
+                        self.status.refusals,
+                        LONGEST_PAUSE_AFTER_REFUSAL,
+                    )),
+                );
+            }
+            (Stage::Provisioning, _) => self.hear_request(report),
+            (_, JobState::Failed) if self.job.policy.retries_failure => self.requeue(cause),
+            (_, JobState::Failed) => self.enter(Stage::Failed, cause, true),
+            (_, JobState::Vanished) => self.abandon(cause),
+            _ if report.request == Some(RequestState::CapacityRevoked) => {
+                self.abandon(Cause::new(reason::REJECTED, cause.message));
+            }
+            _ => self.hear_pods(report),
+        }
+        if self.status.stage.is_final() && report.idle {
+            self.run().booking = None;
+        }
+    }
+
+    fn hear_request(&mut self, report: &JobReport) {
+        let message = &report.cause.message;
+        match report.request {
+            _ if report.state == JobState::Vanished => self.retry_request(message.clone()),
+            Some(RequestState::Provisioned) => {
+                self.status.provisioning_failures = 0;
+                self.run().awaits_capacity = false;
+                let message = format!("capacity is provisioned on {}", self.run().cluster);
+                self.enter(
+                    Stage::Starting,
+                    Cause::new(reason::ADMITTED, message),
+                    false,
+                );
+                self.actions.push(Action::Start);
+            }
+            Some(RequestState::Failed | RequestState::BookingExpired) => {
+                self.retry_request(message.clone())
+            }
+            Some(RequestState::CapacityRevoked) => {
+                self.abandon(Cause::new(reason::REJECTED, message))
+            }
+            Some(RequestState::Pending) | None => {
+                self.enter(
+                    Stage::Provisioning,
+                    Cause::new(reason::PROVISIONING, message),
+                    report.troubled,
+                );
+            }
+        }
+    }
+
+    pub(super) fn retry_request(&mut self, message: String) {
+        self.status.provisioning_failures += 1;
+        let provisioning = self.queue.provisioning.clone().unwrap_or_default();
+        match provisioning.backoff(self.status.provisioning_failures) {
+            Some(pause) => self.stop(
+                Cause::new(reason::PROVISIONING_FAILED, message),
+                Some(pause),
+            ),
+            None => self.abandon(Cause::new(reason::REJECTED, message)),
+        }
+    }
+
+    /// How many pods must run or have succeeded.
+    pub(super) fn needed(&self) -> u32 {
+        match self.job.terms.scheduling.min_available {
+            0 => self.job.terms.needs.awaited,
+            asked => asked,
+        }
+    }
+
+    fn hear_pods(&mut self, report: &JobReport) {
+        let (job, now) = (self.job, self.now);
+        let is_whole = report.state == JobState::Created
+            && match self.needed() {
+                0 => report.pods.available() > 0 || !(report.unanswered || report.troubled),
+                needed => self.status.pods.available() >= needed,
+            };
+        let has_started = is_whole || self.status.stage == Stage::Running;
+        let must_stay_whole = job.terms.scheduling.min_available > 0 || job.policy.retries_failure;
+        let is_short = has_started && !is_whole && must_stay_whole;
+        let is_failing = job.policy.retries_failure && report.pods.failed > 0;
+        let run = self.run();
+        run.short_since = is_short.then(|| run.short_since.unwrap_or(now));
+        run.failing_since = is_failing.then(|| run.failing_since.unwrap_or(now));
+        let running = Cause::new(reason::RUNNING, format!("running on {}", run.cluster));
+        match has_started {
+            true if !report.troubled => self.enter(Stage::Running, running, false),
+            true => self.enter(Stage::Running, report.cause.clone(), true),
+            false if report.troubled => self.enter(Stage::Starting, report.cause.clone(), true),
+            false => self.enter(
+                Stage::Starting,
+                Cause::new(reason::STARTING, &report.cause.message),
+                false,
+            ),
+        }
+    }
+}
