@@ -23,6 +23,7 @@ use super::{
 use crate::{
     auth::Verb,
     clock,
+    kinds::{Kind, Wrappers},
     registry::{
         self, ATTEMPTS, Error, Loaded, Prepared, Submission,
         ownership::{self, Manager},
@@ -136,7 +137,7 @@ async fn attempt(
     let (for_task, sent) = (call.clone(), value.clone());
     let prepared = off_runtime(move || prepare(&for_task, edit, &sent, current.as_ref())).await?;
     let Prepared {
-        writes,
+        mut writes,
         mut meta,
         spec,
         status,
@@ -146,6 +147,11 @@ async fn attempt(
     } = prepared;
     if record.is_none() {
         call.authorize_creation(&meta.name).await?;
+        if call.endpoint.kind.resource() == Wrappers::RESOURCE {
+            let submitter = call.caller.as_submitter().await?;
+            let mark = |write| Wrappers::submitted_by(write, &submitter);
+            writes = writes.into_iter().map(mark).collect();
+        }
     }
     let written = match call.query.dry_run || writes.is_empty() {
         true => store.preview(writes),

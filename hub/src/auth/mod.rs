@@ -16,6 +16,7 @@ mod policy;
 #[cfg(test)]
 mod policy_tests;
 mod quota;
+mod submitter;
 mod throttle;
 mod vigil;
 

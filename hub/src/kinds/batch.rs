@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use roadstead_model::{
     batch::{
-        self, DEFAULT_QUEUE, Directory, FINALIZER, QueueSpec, QueueStatus, Terms, WrapperSpec,
-        WrapperStatus,
+        self, DEFAULT_QUEUE, Directory, FINALIZER, QueueSpec, QueueStatus, Submitter, Terms,
+        WrapperSpec, WrapperStatus,
         forms::{self, StatusV1Beta1, StatusV1Beta2, Version},
     },
     canonical,
@@ -23,6 +23,8 @@ use crate::store::{Cache, Record, Summary, Write};
 
 /// In a wrapper's private data: the digest of its objects, which cannot be changed.
 const CONTENT: &str = "content";
+/// In a wrapper's private data: a [`Submitter`], as JSON.
+const SUBMITTER: &str = "submitter";
 
 pub struct Wrappers;
 
@@ -171,6 +173,17 @@ impl Wrappers {
             }
             _ => WrapperStatus::default(),
         }
+    }
+
+    /// For the write that creates a wrapper.
+    pub fn submitted_by(write: Write, submitter: &Submitter) -> Write {
+        write.set_private(SUBMITTER, canonical::to_value(submitter).to_string())
+    }
+
+    /// With no record of one, it is someone without rights.
+    pub fn submitter_of(record: &Record) -> Submitter {
+        let text = record.private(SUBMITTER).unwrap_or_default();
+        serde_json::from_str(text).unwrap_or_default()
     }
 
     pub fn terms_of(record: &Record) -> Option<Terms> {

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use roadstead_model::{
     batch::{Action, FINALIZER, Step, render},
-    findings::FieldError,
+    findings::{Fault, FieldError},
+    meta::ObjectMeta,
     work::ManifestWork,
 };
 
@@ -29,11 +30,17 @@ impl Queueing {
     /// Returns false, with nothing written, if one of the jobs turns out to be unusable.
     async fn try_commit(&mut self, steps: &[Step]) -> Result<bool, Error> {
         let (mut writes, mut admitting, mut let_go) = (Vec::new(), BTreeSet::new(), Vec::new());
-        for step in steps {
-            let Some(wrapper) = self.wrappers.get(&step.id) else {
-                continue;
-            };
-            match self.work_writes(step, wrapper).await {
+        let known = steps
+            .iter()
+            .filter_map(|step| Some((step, self.wrappers.get(&step.id)?)));
+        let known: Vec<_> = known.collect();
+        // Together, so that the specs that are not in memory are read in one go.
+        let prepared = known
+            .iter()
+            .map(|(step, wrapper)| self.work_writes(step, wrapper));
+        let prepared = join_all(prepared).await;
+        for ((step, wrapper), work_writes) in known.into_iter().zip(prepared) {
+            match work_writes {
                 Ok(more) => writes.extend(more),
                 Err(error @ Error::Invalid { .. }) => {
                     self.unusable.push((step.id.clone(), error.to_string()))
@@ -93,17 +100,19 @@ impl Queueing {
             return Ok(writes);
         };
         let invalid = |error: FieldError| registry::invalid(&Works, &run.work, vec![error]);
-        let (mut work, mut current) = (ManifestWork::default(), None);
+        let key = Key::new(WORKS, &run.cluster, &run.work);
+        let (mut work, current) = (ManifestWork::default(), store.view().at(&key).cloned());
         if asks(Action::Create) {
             let (spec, none) = (store.spec::<Wrappers>(wrapper).await?, Default::default());
             let queue = self.planner.queue(&step.status.queue).unwrap_or(&none);
             work.metadata = render::metadata(wrapper.meta(), run);
+            if let Some(existing) = &current {
+                work.metadata = resumed(existing.meta(), &work.metadata).map_err(invalid)?;
+            }
             work.spec =
                 render::work(wrapper.meta(), &spec, &job.policy, queue, run).map_err(invalid)?;
         } else if asks(Action::Start) || asks(Action::Stop) {
-            let key = Key::new(WORKS, &run.cluster, &run.work);
-            let record = store.view().at(&key).cloned();
-            let record = current.insert(record.ok_or(store::Error::Missing(key))?);
+            let record = current.as_ref().ok_or(store::Error::Missing(key))?;
             work.metadata = record.meta().clone();
             work.spec = store.spec::<Works>(record).await?;
         } else {
@@ -117,4 +126,20 @@ impl Queueing {
         writes.extend(registry.prepare::<Works>(current.as_ref(), &work).await?);
         Ok(writes)
     }
+}
+
+/// A hub that was restored may have reclaimed the attempt's work from its agent, and the job then
+/// goes on in it. To try creating it would fail every round, for all queues.
+fn resumed(existing: &ObjectMeta, wanted: &ObjectMeta) -> Result<ObjectMeta, FieldError> {
+    if existing.labels.get(render::OWNER_LABEL) != wanted.labels.get(render::OWNER_LABEL) {
+        return Err(FieldError {
+            field: "metadata.name".into(),
+            fault: Fault::Forbidden,
+            detail: "is taken by a work that is not this job's".into(),
+        });
+    }
+    Ok(ObjectMeta {
+        annotations: wanted.annotations.clone(),
+        ..existing.clone()
+    })
 }

@@ -10,6 +10,7 @@
 
 mod commit;
 mod observe;
+mod reach;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
@@ -18,7 +19,9 @@ use std::{
 };
 
 use jiff::Timestamp;
-use roadstead_model::batch::{Contact, DEFAULT_QUEUE, Id, Planner, Queue, QueueSpec, QueueStatus};
+use roadstead_model::batch::{
+    Contact, DEFAULT_QUEUE, Id, Planner, Queue, QueueSpec, QueueStatus, Step,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -103,8 +106,9 @@ impl Queueing {
                 clusters.has_changed().then(|| clusters.clone())
             };
             self.observe(in_step_now);
+            let steps = self.planner.plan(Timestamp::now());
             let busy = started.elapsed();
-            let statuses_at = match self.round().await {
+            let statuses_at = match self.round(steps).await {
                 Ok(statuses_at) => statuses_at,
                 Err(error) => {
                     self.recover(error).await;
@@ -134,8 +138,7 @@ impl Queueing {
     }
 
     /// Returns when queues' statuses are to be written, if some are out of date.
-    async fn round(&mut self) -> Result<Option<Instant>, Error> {
-        let steps = self.planner.plan(Timestamp::now());
+    async fn round(&mut self, steps: Vec<Step>) -> Result<Option<Instant>, Error> {
         self.commit(steps).await?;
         self.agents.watch_capacity(self.planner.watches());
         while let Some(work) = self.strays.last() {

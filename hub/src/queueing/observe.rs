@@ -1,7 +1,7 @@
 //! Tells the planner what has changed in the store and at the agents.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeSet, HashSet},
     sync::Arc,
 };
 
@@ -9,12 +9,11 @@ use jiff::Timestamp;
 use roadstead_model::{
     batch::{Cause, Contact, Id, Job, JobReport, WorkView, render::OWNER_ANNOTATIONS},
     health::HealthState,
-    placement::label,
 };
 
 use super::{KnownQueue, Queueing};
 use crate::{
-    kinds::{ClusterSets, Clusters, Decisions, Kind, Queues, Wrappers},
+    kinds::{Bindings, ClusterSets, Decisions, Kind, Queues, Wrappers},
     store::{CLUSTERS, Cache, Change, HELD, Record, WORKS},
 };
 
@@ -52,7 +51,7 @@ impl News {
                 self.reach |= is_edit || before.and_then(facts) != facts(record);
                 self.contacts |= change.removed || before.is_none_or(|it| it.link != record.link);
             }
-            ClusterSets::RESOURCE => self.reach |= is_edit,
+            ClusterSets::RESOURCE | Bindings::RESOURCE => self.reach |= is_edit,
             Decisions::RESOURCE => self.reach = true,
             _ => {}
         }
@@ -151,6 +150,7 @@ impl Queueing {
             Some(Job::new(
                 record.meta(),
                 Wrappers::terms_of(record)?,
+                Wrappers::submitter_of(record),
                 status,
                 work.map(|work| view_of(work)),
             ))
@@ -177,35 +177,6 @@ impl Queueing {
         }
     }
 
-    fn read_reach(&mut self, view: &Cache) {
-        // A hub that queues nothing should not pay for every change to its fleet.
-        let joined = view.all(CLUSTERS).filter(|cluster| {
-            !self.queues.is_empty()
-                && cluster
-                    .cluster_status()
-                    .is_some_and(|status| status.has_joined())
-        });
-        let clusters: Vec<_> = joined.map(|cluster| cluster.cached::<Clusters>()).collect();
-        let sets = view
-            .all(ClusterSets::RESOURCE)
-            .map(|set| (set.key().name.clone(), set.cached::<ClusterSets>().spec));
-        let sets: BTreeMap<_, _> = sets.collect();
-        let reach = self.queues.iter().map(|(name, KnownQueue { object, .. })| {
-            let placed = chosen_by(&object.spec.clusters.placement, view);
-            let allowed = clusters.iter().filter(|cluster| {
-                object
-                    .spec
-                    .clusters
-                    .allow(cluster, &sets, placed.contains(&cluster.metadata.name))
-            });
-            let allowed = allowed
-                .map(|cluster| cluster.metadata.name.clone())
-                .collect();
-            (name.clone(), (object.spec.clone(), allowed))
-        });
-        self.planner.observe_queues(reach.collect());
-    }
-
     fn read_contacts(&mut self, view: &Cache) {
         let mut before = std::mem::take(&mut self.contacts);
         for cluster in view.all(CLUSTERS) {
@@ -225,20 +196,4 @@ impl Queueing {
             self.planner.observe_contact(gone, Contact::Lost);
         }
     }
-}
-
-/// The clusters that a Placement, given as `NAMESPACE/NAME`, has chosen.
-fn chosen_by(placement: &str, view: &Cache) -> HashSet<String> {
-    let (namespace, name) = placement.split_once('/').unwrap_or_default();
-    view.in_namespace(Decisions::RESOURCE, namespace)
-        .filter(|decision| {
-            decision
-                .meta()
-                .labels
-                .get(label::PLACEMENT)
-                .is_some_and(|it| it == name)
-        })
-        .flat_map(|decision| decision.cached::<Decisions>().status.decisions)
-        .map(|decision| decision.cluster_name)
-        .collect()
 }

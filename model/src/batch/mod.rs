@@ -10,6 +10,7 @@
 
 mod capacity;
 mod constraints;
+mod declared;
 mod demand;
 pub mod forms;
 mod lifecycle;
@@ -22,6 +23,7 @@ mod room;
 mod run;
 mod status;
 mod templates;
+mod tenancy;
 mod terms;
 #[cfg(test)]
 mod tests;
@@ -40,6 +42,7 @@ pub use self::{
     resources::Resources,
     run::*,
     status::*,
+    tenancy::{Memberships, Submitter},
     terms::{KindName, Needs, Terms},
     validate::{validate, validate_queue},
     wrapper::*,

@@ -133,6 +133,11 @@ impl QueueSpec {
         }
     }
 
+    /// Only `default` takes jobs without listing their namespace, and that grants them no cluster.
+    pub fn grants_clusters(&self) -> bool {
+        !self.namespaces.is_empty()
+    }
+
     pub(super) fn start_deadline(&self) -> u32 {
         self.start_deadline_seconds.unwrap_or(300)
     }

@@ -137,7 +137,8 @@ pub fn start(
             (CLASS, request["spec"]["provisioningClassName"].clone()),
         ]
     });
-    let contents = terms::contents(spec)?;
+    let mut contents = terms::contents(spec)?;
+    terms::take_time_to_live(&mut contents);
     job.parts = terms::parts(spec, &contents, manifests.len());
     for (index, mut content) in contents.into_iter().enumerate() {
         let object = &mut content.object;

@@ -14,6 +14,7 @@ use crate::{
 pub mod reason {
     pub const SUBMITTED: &str = "Submitted";
     pub const NO_QUEUE: &str = "NoQueue";
+    pub const NOT_GRANTED: &str = "NoClusterGranted";
     pub const HELD: &str = "QueueHeld";
     pub const QUOTA: &str = "InsufficientQuota";
     pub const CAPACITY: &str = "InsufficientCapacity";

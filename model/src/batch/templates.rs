@@ -101,9 +101,9 @@ fn child(pointer: &str, key: &str) -> String {
 
 /// One, unless it says otherwise.
 fn count(value: &Value) -> u32 {
-    value
-        .as_u64()
-        .map_or(1, |count| count.try_into().unwrap_or(u32::MAX))
+    // A custom resource's schema takes 4.0 for an integer. The cast saturates.
+    let count = value.as_f64().filter(|count| *count >= 0.0);
+    count.map_or(1, |count| count.ceil() as u32)
 }
 
 fn job_pods(spec: &Value) -> u32 {

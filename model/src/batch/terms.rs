@@ -4,18 +4,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    DeclaredPods, Item, Part, PodSetInfo, Resources, Scheduling, WrapperSpec,
+    Item, Part, PodSetInfo, Resources, Scheduling, WrapperSpec,
     constraints::Constraints,
-    pod_request,
-    resources::PODS,
+    declared, pod_request,
     templates::{self, Template},
 };
 use crate::{
     findings::{Fault, FieldError},
-    manifest::text,
+    manifest::{Identity, text},
     meta::is_default,
     probe::runs_once,
 };
+
+/// As many as a ProvisioningRequest takes.
+pub(super) const MOST_POD_SETS: usize = 32;
+const TIME_TO_LIVE: &str = "ttlSecondsAfterFinished";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -29,6 +32,9 @@ pub struct Terms {
     pub scheduling: Scheduling,
     #[serde(skip_serializing_if = "is_default")]
     pub has_components: bool,
+    /// The hub removes its objects this many seconds after it has ended, in the cluster's stead.
+    #[serde(skip_serializing_if = "is_default")]
+    pub time_to_live: Option<u32>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -80,7 +86,8 @@ pub(super) struct Content {
 
 impl Terms {
     pub fn of(spec: &WrapperSpec) -> Result<Self, FieldError> {
-        let contents = contents(spec)?;
+        let mut contents = contents(spec)?;
+        let time_to_live = take_time_to_live(&mut contents);
         let parts = parts(spec, &contents, 0);
         let kind_of = |object: &Value| {
             KindName(
@@ -111,6 +118,7 @@ impl Terms {
             suspend: spec.suspend,
             scheduling: spec.scheduling_spec.clone(),
             has_components: spec.has_components(),
+            time_to_live,
         })
     }
 }
@@ -123,6 +131,27 @@ impl Needs {
         }
         total
     }
+}
+
+/// A Job that its cluster removes while the agent is away takes its outcome with it, so the hub
+/// keeps that time. It can only remove a job whole, so every object must have one.
+pub(super) fn take_time_to_live(contents: &mut [Content]) -> Option<u32> {
+    let find = |content: &Content| {
+        let holder = match Identity::of(&content.object).group {
+            "batch" | "jobset.x-k8s.io" => "/spec",
+            "kubeflow.org" => "/spec/runPolicy",
+            _ => return None,
+        };
+        let seconds = content.object.pointer(holder)?[TIME_TO_LIVE].as_u64()?;
+        Some((holder, u32::try_from(seconds).ok()?))
+    };
+    let found: Vec<_> = contents.iter().map(find).collect::<Option<_>>()?;
+    for (content, (holder, _)) in contents.iter_mut().zip(&found) {
+        if let Some(Value::Object(fields)) = content.object.pointer_mut(holder) {
+            fields.remove(TIME_TO_LIVE);
+        }
+    }
+    found.into_iter().map(|(_, seconds)| seconds).max()
 }
 
 /// The objects that make pods or decide the outcome. `first` is the first one's place in the work.
@@ -166,14 +195,20 @@ fn read(item: &Item, fields: impl Fn() -> (String, String)) -> Result<Content, F
         detail: detail.into(),
     };
     let mut object = item.object().clone();
-    let declared = declared_templates(item)
+    if item.custompodresources.len() > MOST_POD_SETS {
+        let detail = format!("may have at most {MOST_POD_SETS} entries");
+        return Err(invalid(
+            format!("{}.custompodresources", fields().0),
+            &detail,
+        ));
+    }
+    let named = declared_templates(item)
         .map_err(|(index, why)| invalid(format!("{}.podSets[{index}]", fields().0), &why))?;
     let all = match templates::of_known_kind(&object) {
         Some(known) => known,
-        None if declared.is_empty() => templates::by_shape(&object),
-        None => declared.clone(),
+        None => declared::with_unnamed(&named, templates::by_shape(&object)),
     };
-    let addressed = if declared.is_empty() { &all } else { &declared };
+    let addressed = if named.is_empty() { &all } else { &named };
     for (template, info) in addressed.iter().zip(&item.pod_set_infos) {
         if let Some(template) = object.pointer_mut(&template.pointer) {
             inject(template, info);
@@ -205,7 +240,7 @@ fn read(item: &Item, fields: impl Fn() -> (String, String)) -> Result<Content, F
         sets.push((set, pod));
     }
     if !item.custompodresources.is_empty() {
-        sets = declared_sets(&item.custompodresources, &sets);
+        sets = declared::raise(&sets, &item.custompodresources);
     }
     sets.retain(|(set, _)| set.count > 0);
     Ok(Content {
@@ -216,6 +251,12 @@ fn read(item: &Item, fields: impl Fn() -> (String, String)) -> Result<Content, F
 }
 
 fn declared_templates(item: &Item) -> Result<Vec<Template>, (usize, String)> {
+    if item.pod_sets.len() > MOST_POD_SETS {
+        return Err((
+            MOST_POD_SETS,
+            format!("there may be at most {MOST_POD_SETS}"),
+        ));
+    }
     let mut declared = Vec::new();
     for (index, set) in item.pod_sets.iter().enumerate() {
         let pointer = templates::pointer_of(&set.path)
@@ -245,33 +286,8 @@ fn declared_templates(item: &Item) -> Result<Vec<Template>, (usize, String)> {
     Ok(declared)
 }
 
-/// Each takes its constraints from the template in the same place, or else from the last.
-fn declared_sets(declared: &[DeclaredPods], found: &[(PodSet, Value)]) -> Vec<(PodSet, Value)> {
-    let set = |(index, pods): (usize, &DeclaredPods)| {
-        let mut request = pods.limits.clone();
-        for (name, amount) in pods.requests.clone().without_zeros().iter() {
-            request.set(name, amount);
-        }
-        let mut request = request.without_zeros();
-        let (like, pod) = found
-            .get(index)
-            .or(found.last())
-            .cloned()
-            .unwrap_or_default();
-        let pod = stand_in(&pod, request.clone().into());
-        request.set(PODS, 1.into());
-        let set = PodSet {
-            count: pods.replicas,
-            request,
-            constraints: like.constraints,
-        };
-        (set, pod)
-    };
-    declared.iter().enumerate().map(set).collect()
-}
-
 /// A template that asks for `requests`, on the nodes that `like` may use. It is never run.
-fn stand_in(like: &Value, requests: Value) -> Value {
+pub(super) fn stand_in(like: &Value, requests: Value) -> Value {
     let resources = json!({"requests": requests, "limits": requests});
     let container =
         json!({"name": "main", "image": "registry.k8s.io/pause:3.10", "resources": resources});

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{KIND, Policy, QueueSpec, Terms, WrapperSpec, render};
+use super::{KIND, Policy, QueueSpec, Terms, WrapperSpec, render, terms::MOST_POD_SETS};
 use crate::{
     builtin, canonical,
     findings::{Fault, Findings},
@@ -11,8 +11,6 @@ use crate::{
     names, work,
 };
 
-/// As many as a ProvisioningRequest takes.
-const MOST_POD_SETS: usize = 32;
 const MOST_PARAMETERS: usize = 100;
 const MOST_ITEMS: usize = 256;
 /// Selectors, tolerations and resource names stay in the hub's memory.

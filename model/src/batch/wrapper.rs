@@ -61,7 +61,7 @@ pub struct Item {
     /// The object, in v1beta2.
     #[serde(skip_serializing_if = "is_default")]
     pub template: Value,
-    /// What the object's pods need, in place of what its templates say.
+    /// What the object's pods need, where that is more than its templates say.
     #[serde(skip_serializing_if = "is_default")]
     pub custompodresources: Vec<DeclaredPods>,
     /// Condition types, separated by commas. The object has ended when one of them is True.

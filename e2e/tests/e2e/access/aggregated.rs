@@ -43,6 +43,7 @@ fn the_management_cluster_serves_the_hubs_kinds() {
         .ok();
 
     the_clusters_rbac_decides(&t);
+    only_an_administrators_job_runs_with_no_set_up(&t);
     headers_count_only_from_the_front_proxy(&t);
     clean_up_works_and_removes_no_workload(&t, &app, &kept);
 
@@ -155,6 +156,40 @@ fn the_clusters_rbac_decides(t: &World) {
     eventually("a refusal to bind", bind, |refusal| {
         refusal.contains("managedclustersets/bind")
     });
+}
+
+fn only_an_administrators_job_runs_with_no_set_up(t: &World) {
+    let file = |name| job(&t.ns, name, image::COMPLETES).to_string();
+    t.cluster
+        .roadstead("submit --wait -f -")
+        .stdin(file("admins"))
+        .ok();
+    let completed = "get appwrappers -A -o name --field-selector status.state=Completed";
+    assert!(t.cluster.kubectl(completed).ok().contains("admins"));
+
+    for words in [
+        "role submit --verb create --resource appwrappers.mcad.ibm.com",
+        "rolebinding submit --role submit --user bob",
+    ] {
+        t.cluster
+            .kubectl(&format!("create -n {} {words}", t.ns))
+            .ok();
+    }
+    let bobs = wrapper(&job(&t.ns, "bobs", image::COMPLETES));
+    let submit = || {
+        t.cluster
+            .kubectl("--as bob create -f -")
+            .stdin(bobs.to_string())
+            .output()
+    };
+    eventually("RBAC", submit, |output| output.code == Some(0));
+    t.hub.wait_health(&bobs, "Progressing/NoClusterGranted");
+    assert!(
+        t.cluster
+            .roadstead("queue")
+            .ok()
+            .contains("an administrator must")
+    );
 }
 
 fn headers_count_only_from_the_front_proxy(t: &World) {

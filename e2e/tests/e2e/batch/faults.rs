@@ -254,3 +254,41 @@ fn a_job_that_never_gets_its_pods_says_why_and_loses_its_booking_at_the_deadline
     wait_nothing_booked(&t.hub, "team");
     assert!(t.cluster.find(&inner).is_none());
 }
+
+#[test]
+fn a_job_with_no_time_to_live_left_completes_though_the_agent_was_down() {
+    let mut t = World::start();
+    let inner = job(&t.ns, "brief", image::RUNS).with("/spec/ttlSecondsAfterFinished", 0);
+    let submitted = t.hub.create(&wrapper(&inner));
+    t.hub.wait_health(&submitted, "Progressing/Running");
+    t.agent.process().kill();
+    finish(&t, &t.ns, "brief");
+    let ended = t
+        .cluster
+        .wait(&inner, |job| job.condition("Complete")["status"] == "True");
+    assert_eq!(ended["spec"]["ttlSecondsAfterFinished"], Value::Null);
+    t.agent.start();
+    assert_eq!(
+        wait_state(&t.hub, &submitted, "Completed")["status"]["Succeeded"],
+        1
+    );
+    t.cluster.wait_gone(&inner);
+}
+
+#[test]
+fn a_work_that_has_an_attempts_name_holds_up_no_queue() {
+    let t = World::start();
+    let team = queue_for(&t, json!({"hold": true}));
+    let [blocked, reclaimed] = ["blocked", "reclaimed"].map(|name| {
+        let submitted = t.hub.create(&wrapped_job(&t.ns, name, image::COMPLETES));
+        let uid = submitted.text("/metadata/uid");
+        let owner = if name == "reclaimed" { uid } else { "another" };
+        let earlier = t.work(&format!("{name}-{uid}-1"), [&config_map(&t.ns, name, "")]);
+        t.hub
+            .create(&earlier.with("/metadata/labels/roadstead.dev~1appwrapper-uid", owner));
+        submitted
+    });
+    t.hub.patch(&team, json!({"spec": {"hold": false}}));
+    t.hub.wait_health(&blocked, "Failed/Unusable");
+    wait_state(&t.hub, &reclaimed, "Completed");
+}

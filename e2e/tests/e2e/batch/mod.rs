@@ -5,6 +5,8 @@ mod faults;
 mod provisioning;
 mod queueing;
 mod submitting;
+mod tenancy;
+mod webhooks;
 
 use roadstead_e2e::prelude::*;
 

@@ -124,16 +124,12 @@ fn a_victims_quota_is_free_only_when_its_pods_are_gone() {
 fn a_job_on_a_lost_cluster_keeps_its_quota_and_moves_only_when_asked() {
     let t = World::builder().hub_flags("--unreachable-after 4s").start();
     let other = ControlPlane::shared(Controllers::Absent);
-    let spec =
-        json!({"quota": {"pods": 1}, "createNamespace": true, "clusters": {"names": ["c1"]}});
+    let spec = json!({"createNamespace": true, "clusters": {"names": ["c1"]}});
     let team = queue_for(&t, spec);
-    // The other cluster has no node, so the job's pods are declared as none.
-    let inner = job(&t.ns, "a", image::RUNS);
-    let submitted = t.hub.create(&wrapper(&inner).with(
-        "/spec/resources/GenericItems/0/custompodresources",
-        [json!({"replicas": 0})],
-    ));
-    t.hub.wait_health(&submitted, "Progressing/Running");
+    // The other cluster has no node, so the job has no pod.
+    let inner = config_map(&t.ns, "a", "");
+    let submitted = t.hub.create(&wrapper(&inner));
+    t.hub.wait_health(&submitted, "Healthy/Running");
     let _second = Agent::join(&t.hub, &other, "c2");
     t.hub.patch(&team, json!({"spec": {"clusters": null}}));
 

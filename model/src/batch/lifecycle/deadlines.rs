@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 
 use super::{Job, Turn};
-use crate::batch::{Cause, JobReport, Run, Stage, WrapperStatus, after, reason};
+use crate::batch::{Cause, JobReport, JobState, Run, Stage, WrapperStatus, after, reason};
+
+/// How long some of a job's pods may run while another of its objects cannot be created.
+const PARTLY_CREATED_SECONDS: u32 = 10;
 
 impl Turn<'_> {
     /// No deadline runs while the agent is away, so each starts again at `in_step_since`.
@@ -54,6 +57,10 @@ impl Turn<'_> {
         if stage == Stage::Starting && pods.created() < needed {
             limit = limit.min(policy.admission_grace.unwrap_or(limit));
         }
+        let is_stuck = |report: &JobReport| report.state == JobState::Creating && report.troubled;
+        if stage == Stage::Starting && pods.active() > 0 && report.is_some_and(is_stuck) {
+            limit = limit.min(PARTLY_CREATED_SECONDS);
+        }
         if has_lasted(starting_since.or(short_since), limit) {
             let message = match needed {
                 0 => format!("it did not start within {limit} s: {why}"),
@@ -88,6 +95,7 @@ impl Turn<'_> {
                 .keep_failed
                 .or(is_booked.then_some(policy.failure_grace)),
         };
+        let keep = keep.into_iter().chain(self.job.terms.time_to_live).min();
         let since = self.status.since;
         if keep.is_some_and(|seconds| self.is_past(after(since, seconds)))
             || (is_booked && self.overrun().is_some())

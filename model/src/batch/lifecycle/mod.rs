@@ -12,8 +12,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{
-    Cause, Directory, JobReport, MOVE_ANNOTATION, Policy, QueueSpec, Run, Setback, Stage, Terms,
-    WrapperStatus, after, reason,
+    Cause, Directory, JobReport, MOVE_ANNOTATION, Policy, QueueSpec, Run, Setback, Stage,
+    Submitter, Terms, WrapperStatus, after, reason,
 };
 use crate::{
     findings::Findings,
@@ -27,6 +27,7 @@ pub struct Job {
     pub labels: Labels,
     pub terms: Arc<Terms>,
     pub policy: Policy,
+    pub submitter: Submitter,
     pub deleting: bool,
     /// The attempt that a user wants moved.
     pub to_move: Option<u32>,
@@ -39,6 +40,7 @@ impl Job {
     pub fn new(
         meta: &ObjectMeta,
         terms: Terms,
+        submitter: Submitter,
         status: WrapperStatus,
         work: Option<WorkView>,
     ) -> Self {
@@ -47,6 +49,7 @@ impl Job {
             labels: meta.labels.clone(),
             policy: Policy::of(&terms, &meta.annotations, &mut Findings::default()),
             terms: Arc::new(terms),
+            submitter,
             deleting: meta.deletion_timestamp.is_some(),
             to_move: meta
                 .annotations

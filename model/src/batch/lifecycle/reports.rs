@@ -110,8 +110,17 @@ impl Turn<'_> {
                 0 => report.pods.available() > 0 || !(report.unanswered || report.troubled),
                 needed => self.status.pods.available() >= needed,
             };
-        let has_started = is_whole || self.status.stage == Stage::Running;
         let must_stay_whole = job.terms.scheduling.min_available > 0 || job.policy.retries_failure;
+        // A pod that fails at once is never seen running. To requeue its job would reset the job's
+        // own count of failures, and it would run for ever.
+        let pods = self.status.pods;
+        let has_run_and_failed = !must_stay_whole
+            && pods.failed > 0
+            && pods.pending == 0
+            && pods.created() >= self.needed();
+        let has_started = is_whole
+            || self.status.stage == Stage::Running
+            || (report.state == JobState::Created && has_run_and_failed);
         let is_short = has_started && !is_whole && must_stay_whole;
         let is_failing = job.policy.retries_failure && report.pods.failed > 0;
         let run = self.run();

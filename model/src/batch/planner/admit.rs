@@ -161,6 +161,7 @@ impl Planner {
             false => None,
         };
         let lacks_quota = refusal.cause.reason == reason::QUOTA;
+        let is_granted = refusal.cause.reason != reason::NOT_GRANTED;
         scan.refusals.insert(key, refusal);
         if let Some(cluster) = prospect {
             if !lacks_quota {
@@ -169,13 +170,21 @@ impl Planner {
             return behind("room is being kept for a job ahead of it that has waited long");
         }
         behind("the queue is strict, and a job ahead of it does not fit")
-            .filter(|_| queue.spec.order == Order::Strict)
+            .filter(|_| queue.spec.order == Order::Strict && is_granted)
     }
 
     /// Admits the job, or says what is in the way.
     fn place(&mut self, id: &Id, queue: &QueueEntry, now: Timestamp) -> Option<Cause> {
         let entry = self.jobs.get(id)?;
         let (name, quota) = (&entry.job.status.queue, &queue.spec.quota);
+        let clusters = self.by_preference(entry, queue);
+        if clusters.is_empty() && !queue.clusters.is_empty() {
+            let message = format!(
+                "namespace {} has been granted no cluster: an administrator must list it in a Queue's spec.namespaces, or bind a ManagedClusterSet to it",
+                id.0
+            );
+            return Some(Cause::new(reason::NOT_GRANTED, message));
+        }
         if let Some(resource) = over_quota(quota, &self.lines.get(name)?.used, &entry.demand) {
             // What is in use changes too often to be written into every waiting job.
             let (wanted, limit) = (entry.demand.get(resource), quota.get(resource));
@@ -191,7 +200,7 @@ impl Planner {
         }
         let (needs, provisions) = (&entry.job.terms.needs, provisions(&queue.spec, entry));
         let mut nearest = None;
-        for cluster in self.by_preference(entry, queue) {
+        for cluster in clusters {
             let is_claimed = self.is_claimed(cluster, id, entry);
             let site = self.sites.entry(cluster.clone()).or_default();
             let outcome = site.check(needs, provisions).and_then(|()| {
@@ -235,7 +244,7 @@ impl Planner {
             .setback
             .as_ref()
             .map(|setback| &setback.cluster);
-        let mut clusters: Vec<_> = queue.clusters.iter().collect();
+        let mut clusters = self.open_to(&entry.asker, queue);
         clusters.sort_by_cached_key(|cluster| {
             (
                 avoided == Some(cluster),

@@ -10,7 +10,7 @@ mod site;
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
 };
@@ -19,8 +19,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use self::site::Site;
 use super::{
-    Action, Capacity, Cause, Contact, Directory, Job, KindName, QueueSpec, QueueStatus, Resources,
-    Stage, WorkView, WrapperStatus, lifecycle::Turn, reason,
+    Action, Capacity, Cause, Contact, Directory, Job, KindName, Memberships, QueueSpec,
+    QueueStatus, Resources, Stage, Submitter, WorkView, WrapperStatus, lifecycle::Turn, reason,
 };
 use crate::canonical;
 
@@ -50,11 +50,15 @@ pub struct Watches {
     pub kinds: BTreeSet<KindName>,
 }
 
+/// A job's namespace and submitter, unless the submitter may use every cluster.
+type Asker = Option<Arc<(String, Submitter)>>;
+
 struct Entry {
     job: Job,
     demand: Resources,
-    /// Equal for jobs with the same needs.
+    /// Equal for jobs with the same needs and the same `asker`.
     shape: u64,
+    asker: Asker,
     wake: Option<Timestamp>,
     /// Why it waits, if its status has yet to say so.
     note: Option<Arc<Cause>>,
@@ -77,6 +81,8 @@ impl Entry {
 #[derive(Default)]
 struct Line {
     waiting: BTreeSet<Rank>,
+    /// How many of the waiting jobs have each.
+    askers: HashMap<Asker, usize>,
     booked: BTreeSet<Id>,
     used: Resources,
     /// The part of `used` that is held by jobs that never end.
@@ -85,7 +91,8 @@ struct Line {
 
 struct QueueEntry {
     spec: QueueSpec,
-    clusters: Vec<String>,
+    /// Shared by queues that choose alike.
+    clusters: Arc<[String]>,
 }
 
 #[derive(Default)]
@@ -93,6 +100,7 @@ pub struct Planner {
     jobs: HashMap<Id, Entry>,
     queues: BTreeMap<String, Arc<QueueEntry>>,
     directory: Directory,
+    memberships: Memberships,
     lines: BTreeMap<String, Line>,
     sites: BTreeMap<String, Site>,
     /// The kinds of the jobs that are in line, and how many of them have each.
@@ -128,11 +136,15 @@ impl Planner {
         };
         let mut hasher = DefaultHasher::new();
         canonical::to_value(&job.terms.needs).hash(&mut hasher);
+        let asker = (job.submitter != Submitter::Everywhere)
+            .then(|| Arc::new((id.0.clone(), job.submitter.clone())));
+        asker.hash(&mut hasher);
         self.to_scan.insert(job.status.queue.clone());
         self.to_advance.insert(id.clone());
         let entry = Entry {
             demand: job.terms.needs.total(),
             shape: hasher.finish(),
+            asker,
             wake: None,
             note: None,
             job,
@@ -149,7 +161,7 @@ impl Planner {
     }
 
     /// Every queue, with the clusters that it may use.
-    pub fn observe_queues(&mut self, queues: BTreeMap<String, (QueueSpec, Vec<String>)>) {
+    pub fn observe_queues(&mut self, queues: BTreeMap<String, (QueueSpec, Arc<[String]>)>) {
         let listed = queues
             .iter()
             .map(|(name, (spec, _))| (name.clone(), spec.namespaces.clone()));
@@ -171,6 +183,11 @@ impl Planner {
                 self.to_advance.extend(line.booked.iter().cloned());
             }
         }
+        self.scan_all = true;
+    }
+
+    pub fn observe_memberships(&mut self, memberships: Memberships) {
+        self.memberships = memberships;
         self.scan_all = true;
     }
 
@@ -263,20 +280,31 @@ impl Planner {
 
     /// The clusters on which a job runs, or to which one that waits could go.
     pub fn watches(&self) -> Watches {
-        let waited_in = self
-            .lines
-            .iter()
-            .filter(|(_, line)| !line.waiting.is_empty());
-        let queues: Vec<_> = waited_in
-            .filter_map(|(name, _)| self.queues.get(name))
-            .collect();
         let busy = self
             .sites
             .iter()
             .filter(|(_, site)| !site.booked.is_empty());
-        let clusters = queues.iter().flat_map(|queue| &queue.clusters);
-        let clusters: BTreeSet<_> = clusters.chain(busy.map(|(name, _)| name)).collect();
-        let provisions = queues.iter().any(|queue| queue.spec.provisioning.is_some());
+        let mut clusters: BTreeSet<_> = busy.map(|(name, _)| name).collect();
+        let (mut lists, mut provisions) = (HashSet::new(), false);
+        for (name, line) in self
+            .lines
+            .iter()
+            .filter(|(_, line)| !line.waiting.is_empty())
+        {
+            let Some(queue) = self.queues.get(name) else {
+                continue;
+            };
+            provisions |= queue.spec.provisioning.is_some();
+            if !queue.spec.grants_clusters() {
+                clusters.extend(
+                    line.askers
+                        .keys()
+                        .flat_map(|asker| self.open_to(asker, queue)),
+                );
+            } else if lists.insert(queue.clusters.as_ptr()) {
+                clusters.extend(queue.clusters.iter());
+            }
+        }
         let kinds = self.kinds.keys().take(MOST_KINDS).cloned();
         Watches {
             clusters: clusters.into_iter().cloned().collect(),
@@ -284,6 +312,17 @@ impl Planner {
                 .chain(provisions.then(KindName::provisioning_request))
                 .collect(),
         }
+    }
+
+    /// The clusters of a queue that a job may use.
+    fn open_to<'a>(&self, asker: &Asker, queue: &'a QueueEntry) -> Vec<&'a String> {
+        let asker = asker.as_deref().filter(|_| !queue.spec.grants_clusters());
+        let is_open = |cluster: &&String| {
+            asker.is_none_or(|(namespace, submitter)| {
+                self.memberships.allow(namespace, submitter, cluster)
+            })
+        };
+        queue.clusters.iter().filter(is_open).collect()
     }
 
     fn advance(&mut self, id: &Id, now: Timestamp) {
@@ -386,6 +425,11 @@ impl Planner {
         let line = self.lines.entry(status.queue.clone()).or_default();
         if entry.is_in_line() {
             mark(&mut line.waiting, entry.rank(id), present);
+            let jobs = line.askers.entry(entry.asker.clone()).or_default();
+            *jobs = if present { *jobs + 1 } else { *jobs - 1 };
+            if *jobs == 0 {
+                line.askers.remove(&entry.asker);
+            }
             for kind in &terms.needs.kinds {
                 let jobs = self.kinds.entry(kind.clone()).or_default();
                 *jobs = if present { *jobs + 1 } else { *jobs - 1 };

@@ -113,7 +113,15 @@ fn fewest<'a>(candidates: &[&'a Id], is_enough: impl Fn(&[&Id]) -> bool) -> Opti
     if !is_enough(candidates) {
         return None;
     }
-    let count = (0..=candidates.len()).find(|count| is_enough(&candidates[..*count]))?;
+    // Each try surveys the whole cluster, so they are few.
+    let (mut too_few, mut count) = (0, candidates.len());
+    while too_few < count {
+        let middle = too_few.midpoint(count);
+        match is_enough(&candidates[..middle]) {
+            true => count = middle,
+            false => too_few = middle + 1,
+        }
+    }
     let mut victims = candidates[..count].to_vec();
     for position in (0..count).rev() {
         let spared = victims.remove(position);

@@ -145,17 +145,63 @@ fn each_kind_has_its_pod_sets() {
     }
 }
 
+fn declaring(object: Value, declared: Value) -> Needs {
+    let mut spec = wrapping(&[object]);
+    spec["resources"]["GenericItems"][0]["custompodresources"] = declared;
+    needs_of(spec)
+}
+
 #[test]
-fn declared_resources_replace_the_templates_and_a_zero_request_takes_the_limit() {
-    let mut spec = wrapping(&[job(1, json!({"cpu": 1}))]);
-    spec["resources"]["GenericItems"][0]["custompodresources"] = json!([
-        {"replicas": 2, "requests": {"cpu": "900m", GPU: 0}, "limits": {"cpu": 5, GPU: 2}},
-        {"replicas": 1, "requests": {"memory": "128M"}},
-    ]);
-    assert_eq!(
-        needs_of(spec).total().to_string(),
-        "cpu=1800m, memory=128M, nvidia.com/gpu=4, pods=3"
-    );
+fn declared_resources_add_to_the_templates_and_never_take_from_them() {
+    let of = |replicas: u32, requests: Value| json!({"replicas": replicas, "requests": requests});
+    let limited =
+        json!({"replicas": 3, "requests": {"cpu": 2, GPU: 0}, "limits": {"cpu": 5, GPU: 9}});
+    for (declared, total) in [
+        (json!([limited]), "cpu=6, nvidia.com/gpu=27, pods=3"),
+        (
+            json!([of(0, json!({}))]),
+            "cpu=2, nvidia.com/gpu=16, pods=2",
+        ),
+        (
+            json!([of(2, json!({"cpu": "1m"}))]),
+            "cpu=2, nvidia.com/gpu=16, pods=2",
+        ),
+        (
+            json!([of(1, json!({"cpu": 4}))]),
+            "cpu=5, nvidia.com/gpu=16, pods=2",
+        ),
+    ] {
+        let needs = declaring(job(2, json!({"cpu": 1, GPU: 8})), declared);
+        assert_eq!(needs.total().to_string(), total);
+    }
+    // The same total in smaller pods would fit on nodes that the real pod does not.
+    let needs = declaring(job(1, json!({GPU: 8})), json!([of(8, json!({GPU: 1}))]));
+    assert_eq!(needs.sets[0].request.get(GPU), 8.into());
+}
+
+#[test]
+fn a_true_declaration_is_booked_as_it_is_in_whatever_order() {
+    let role = |replicas: u32, cpu: u32| json!({"replicas": replicas, "template": template(json!({"cpu": cpu}))});
+    let spec = json!({"pytorchReplicaSpecs": {"Master": role(1, 1), "Worker": role(3, 4)}});
+    let training = json!({"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "spec": spec});
+    let [master, workers] =
+        [(1, 2), (3, 5)].map(|(pods, cpu)| json!({"replicas": pods, "requests": {"cpu": cpu}}));
+    for declared in [json!([master, workers]), json!([workers, master])] {
+        assert_eq!(
+            declaring(training.clone(), declared).total().to_string(),
+            "cpu=17, pods=4"
+        );
+    }
+}
+
+#[test]
+fn pod_sets_hide_no_template_of_an_unknown_kind() {
+    let role = |replicas: Value| json!({"replicas": replicas, "pod": template(json!({"cpu": 1}))});
+    let spec = json!({"named": role(json!(2)), "unnamed": role(json!(4.0))});
+    let object = json!({"apiVersion": "example.com/v1", "kind": "Other", "spec": spec});
+    let sets = json!([{"path": "template.spec.named.pod", "replicas": 0}]);
+    let needs = needs_of(json!({"components": [{"template": object, "podSets": sets}]}));
+    assert_eq!(needs.total().to_string(), "cpu=6, pods=6");
 }
 
 #[test]

@@ -20,6 +20,7 @@ pub fn new_job(name: &str, spec: Value, now: Timestamp) -> Job {
     Job::new(
         &meta,
         Terms::of(&typed(spec)).unwrap(),
+        Submitter::Everywhere,
         WrapperStatus::new(String::new(), now),
         None,
     )
@@ -44,7 +45,7 @@ impl Desk {
             now: Timestamp::from_second(1_000_000).unwrap(),
             actions: Vec::new(),
         };
-        let names: Vec<_> = clusters.iter().map(|(name, _)| name.to_string()).collect();
+        let names: Arc<[_]> = clusters.iter().map(|(name, _)| name.to_string()).collect();
         let queues = [("team", team), ("other", json!({}))].map(|(name, spec)| {
             (
                 name.to_owned(),

@@ -228,3 +228,47 @@ fn v1beta2_has_its_grace_periods_and_three_retries() {
     desk.report("a", json!({"state": "Vanished"}));
     assert_eq!(desk.stages(["a"]), [Failed]);
 }
+
+#[test]
+fn a_job_whose_pods_fail_at_once_is_left_to_its_own_backoff_limit() {
+    for (pods, stage) in [
+        (json!({"failed": 2}), Running),
+        (json!({"failed": 2, "pending": 1}), Stopping),
+    ] {
+        let mut desk = desk_with(json!({}), json!({}));
+        desk.report("a", json!({"state": "Created", "pods": pods}));
+        desk.pass(300);
+        assert_eq!(desk.stages(["a"]), [stage], "{pods}");
+    }
+}
+
+#[test]
+fn a_partly_created_job_is_taken_back_long_before_its_start_deadline() {
+    for (running, seconds) in [(1, 10), (0, 300)] {
+        let mut desk = desk_with(json!({}), json!({}));
+        desk.report(
+            "a",
+            json!({"state": "Creating", "troubled": true, "pods": {"running": running}}),
+        );
+        assert_eq!(time_in_stage(&mut desk), seconds);
+    }
+}
+
+#[test]
+fn the_hub_keeps_a_time_to_live_only_if_every_object_has_one() {
+    let brief = merged(
+        job(1, json!({})),
+        json!({"spec": {"ttlSecondsAfterFinished": 30}}),
+    );
+    let results = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim"});
+    let terms = Terms::of(&typed(wrapping(&[brief.clone(), results]))).unwrap();
+    assert_eq!(terms.time_to_live, None);
+
+    let mut desk = desk_with(json!({}), wrapping(&[brief]));
+    desk.succeeds("a");
+    let is_removed = |desk: &Desk| matches!(desk.actions.last(), Some((_, Action::Delete { .. })));
+    desk.pass(29);
+    assert!(!is_removed(&desk));
+    desk.pass(1);
+    assert!(is_removed(&desk));
+}

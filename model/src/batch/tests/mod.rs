@@ -4,6 +4,7 @@ mod desk;
 mod fit;
 mod lifecycle;
 mod simulation;
+mod tenancy;
 mod wrappers;
 
 use serde::de::DeserializeOwned;

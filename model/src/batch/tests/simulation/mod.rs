@@ -82,14 +82,14 @@ impl World {
 
     fn restart(&mut self) {
         self.planner = Planner::default();
-        let clusters: Vec<_> = self.clusters.keys().cloned().collect();
+        let clusters: Arc<[_]> = self.clusters.keys().cloned().collect();
         let queues = self.queues.clone().into_iter();
         self.planner.observe_queues(
             queues
                 .map(|(name, spec)| (name, (spec, clusters.clone())))
                 .collect(),
         );
-        for cluster in &clusters {
+        for cluster in clusters.iter() {
             let is_lost = self.clusters[cluster].contact == Contact::Lost;
             self.set_contact(
                 cluster,

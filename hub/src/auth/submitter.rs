@@ -1,0 +1,25 @@
+//! What a job takes with it of its submitter's rights.
+
+use roadstead_model::batch::Submitter;
+
+use super::{Access, Caller, Denied, Verb, caller::Credential};
+use crate::store::WORKS;
+
+impl Caller {
+    /// A management cluster cannot be asked about each cluster, so there only a right in all
+    /// namespaces counts.
+    pub async fn as_submitter(&self) -> Result<Submitter, Denied> {
+        let decision = self
+            .authorize(&Access::new(Verb::Create, WORKS, "", ""))
+            .await;
+        match (decision, &self.credential) {
+            (Ok(permit), _) if permit.covers_all() => Ok(Submitter::Everywhere),
+            (Ok(_), Credential::Token(token)) => Ok(Submitter::Only {
+                clusters: token.spec.clusters.clone(),
+                cluster_sets: token.spec.cluster_sets.clone(),
+            }),
+            (Ok(_) | Err(Denied::Forbidden { .. }), _) => Ok(Submitter::default()),
+            (Err(undecided), _) => Err(undecided),
+        }
+    }
+}
