@@ -106,6 +106,7 @@ impl Client {
         let http = ureq::Agent::config_builder()
             .tls_config(client_tls(RootCerts::new_with_certs(&roots)))
             .proxy(None)
+            .max_redirects(0)
             .http_status_as_error(false)
             .timeout_global(Some(PATIENCE));
         Ok(Self {

@@ -7,6 +7,7 @@
 mod agent;
 mod audit;
 mod balancer;
+pub mod browser;
 mod client;
 mod control_plane;
 mod failure;

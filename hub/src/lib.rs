@@ -29,3 +29,4 @@ pub mod restore;
 pub mod server;
 pub mod store;
 pub mod tls;
+mod ui;

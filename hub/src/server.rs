@@ -28,7 +28,7 @@ use crate::{
     registry::Registry,
     replicas::Replicas,
     store::Store,
-    tls,
+    tls, ui,
 };
 
 /// Serves until `shutdown`.
@@ -108,6 +108,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
         .into_router()
         .merge(health.route_layer(guard))
         .merge(health_service::signpost());
+    let api = ui::beside(api, store.clone(), gate.clone(), agent_url.clone());
 
     let api = match &replicas {
         Some(replicas) => replicas.guard(api),

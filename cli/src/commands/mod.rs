@@ -3,6 +3,7 @@
 mod agent;
 mod apply;
 mod completion;
+mod dashboard;
 mod delete;
 mod describe;
 mod diff;
@@ -65,6 +66,8 @@ enum Command {
     Move(queue::MoveArgs),
     /// Show how works are doing, the worst first, and why
     Health(health::Args),
+    /// Open the dashboard in a browser, signed in
+    Dashboard(dashboard::Args),
     /// Wait until a work is healthy
     Wait(wait::Args),
     /// List objects on the hub
@@ -111,6 +114,7 @@ impl Cli {
             Command::Queue(args) => args.run(global).await,
             Command::Move(args) => args.run(global).await,
             Command::Health(args) => args.run(global).await,
+            Command::Dashboard(args) => args.run(global).await,
             Command::Wait(args) => args.run(global).await,
             Command::Get(args) => args.run(global).await,
             Command::Describe(args) => args.run(global).await,

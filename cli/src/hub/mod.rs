@@ -98,6 +98,13 @@ impl Hub {
         .await
     }
 
+    /// Sends a request as it is, with our credentials, and returns whatever is answered.
+    pub async fn relay(&self, request: http::Request<Vec<u8>>) -> Result<Response<Body>, Error> {
+        let sent = self.client.send(request.map(Body::from));
+        self.in_time(async { sent.await.map_err(|error| self.lost(&error)) })
+            .await
+    }
+
     async fn call(
         &self,
         method: Method,

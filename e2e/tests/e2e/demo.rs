@@ -48,6 +48,7 @@ fn the_tour_shows_each_state_in_turn() {
         output.contains("Revision 2 was rolled back to 1. It failed on canary: CrashLoopBackOff"),
         "{output}"
     );
+    assert!(output.contains("/ui/?code="), "{output}");
     assert!(output.contains("simulated"), "{output}");
     assert_eq!(count_files(&dir), 0);
 }

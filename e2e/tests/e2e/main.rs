@@ -12,6 +12,7 @@ mod batch;
 mod charts;
 mod cli;
 mod crashes;
+mod dashboard;
 mod demo;
 mod examples;
 mod feedback;

@@ -77,24 +77,21 @@ impl Gate {
         self: &Arc<Self>,
         request: &Parts,
     ) -> Result<Caller, Unauthenticated> {
-        let peer = request.extensions.get::<Peer>();
-        let address = peer.map(|peer| peer.address.ip().to_canonical());
-        let caller = |name, groups, credential| Caller {
-            name,
-            groups,
-            address,
-            credential,
-            gate: self.clone(),
-        };
+        // The dashboard calls the API in process, for a caller whom it has authenticated.
+        if let Some(caller) = request.extensions.get::<Caller>() {
+            return Ok(caller.clone());
+        }
+        let (peer, address) = (request.extensions.get::<Peer>(), address_of(request));
         if let (Some(cluster), Some(peer)) = (&self.aggregation, peer)
             && let Some(user) = cluster.user_of(peer, &request.headers)
         {
-            let (name, groups) = (user.name.clone(), user.groups.clone());
-            return Ok(caller(
-                name,
-                groups,
-                Credential::Proxied(cluster.clone(), Arc::new(user)),
-            ));
+            return Ok(Caller {
+                name: user.name.clone(),
+                groups: user.groups.clone(),
+                address,
+                credential: Credential::Proxied(cluster.clone(), Arc::new(user)),
+                gate: self.clone(),
+            });
         }
         let error = match self.find_token(&request.headers) {
             // Ignoring it would run a request with more rights than its sender meant.
@@ -106,16 +103,7 @@ impl Gate {
             {
                 return Err(Unauthenticated::Impersonation);
             }
-            Ok(token) => {
-                let groups = token
-                    .spec
-                    .role
-                    .iter()
-                    .map(|role| format!("roadstead:{role}s"))
-                    .collect();
-                let name = token.record.key().name.clone();
-                return Ok(caller(name, groups, Credential::Token(Arc::new(token))));
-            }
+            Ok(token) => return Ok(self.holder_of(token, request)),
             Err(error) => error,
         };
         let entry = Entry {
@@ -126,6 +114,17 @@ impl Gate {
         match self.fail(&self.logins, entry).await {
             true => Err(error),
             false => Err(Unauthenticated::TooOften),
+        }
+    }
+
+    pub(super) fn holder_of(self: &Arc<Self>, token: Token, request: &Parts) -> Caller {
+        let roles = token.spec.role.iter();
+        Caller {
+            name: token.record.key().name.clone(),
+            groups: roles.map(|role| format!("roadstead:{role}s")).collect(),
+            address: address_of(request),
+            credential: Credential::Token(Arc::new(token)),
+            gate: self.clone(),
         }
     }
 
@@ -188,6 +187,11 @@ impl Gate {
             self.audit.write(Entry { skipped, ..entry });
         }
     }
+}
+
+fn address_of(request: &Parts) -> Option<IpAddr> {
+    let peer = request.extensions.get::<Peer>();
+    peer.map(|peer| peer.address.ip().to_canonical())
 }
 
 fn join_entry(outcome: Outcome, address: Option<IpAddr>, cluster: &str) -> Entry<'_> {

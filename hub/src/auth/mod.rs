@@ -16,6 +16,7 @@ mod policy;
 #[cfg(test)]
 mod policy_tests;
 mod quota;
+mod session;
 mod submitter;
 mod throttle;
 mod vigil;
@@ -28,5 +29,6 @@ pub use self::{
     permit::Permit,
     policy::{BINDINGS, SETS},
     quota::Quota,
+    session::SESSION_LIFETIME,
     vigil::{Lapse, Vigil},
 };

@@ -34,6 +34,11 @@ impl AccessTokens {
         record.private(BEARER_DIGEST) == Some(&canonical::digest(bearer.as_bytes()))
     }
 
+    /// A value that only the hub and the token's holder know.
+    pub fn secret(record: &Record) -> Option<&str> {
+        record.private(BEARER_DIGEST)
+    }
+
     /// Gives a new token a text that was made elsewhere.
     pub fn with_bearer(creation: Write, bearer: &str) -> Write {
         creation.set_private(BEARER_DIGEST, canonical::digest(bearer.as_bytes()))

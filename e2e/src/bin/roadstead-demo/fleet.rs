@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use roadstead_e2e::{Agent, ControlPlane, Controllers, Hub, Proxy, Tool};
+use roadstead_e2e::{Agent, ControlPlane, Controllers, Hub, Proxy, Tool, browser::Dashboard};
 
 use crate::stage::Stage;
 
@@ -9,6 +9,7 @@ pub struct Fleet {
     pub west: Cluster,
     /// Takes part only in the rollout.
     pub canary: Cluster,
+    dashboard: Dashboard,
     pub hub: Hub,
 }
 
@@ -33,6 +34,11 @@ impl Fleet {
             hub.url
         ));
         stage.say(&environment(&hub));
+        let dashboard = Dashboard::start(&hub);
+        stage.say(&format!(
+            "\nTo follow the tour in the dashboard, open:\n\n  {}",
+            dashboard.link
+        ));
 
         stage.step("Start three clusters and join them");
         stage.say(
@@ -45,6 +51,7 @@ impl Fleet {
             east,
             west,
             canary,
+            dashboard,
             hub,
         }
     }
@@ -64,7 +71,11 @@ impl Fleet {
                 cluster.name
             ));
         }
-        stage.say("");
+        stage.say(&format!(
+            "\nThe dashboard shows checkout under \"Needs attention\". Click it to see why it crashes:\n\n  {}\n\n\
+             That link signs one browser in. For another, run: roadstead dashboard\n",
+            self.dashboard.link
+        ));
     }
 }
 

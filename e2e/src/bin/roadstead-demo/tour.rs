@@ -4,9 +4,11 @@ use std::fs;
 
 use roadstead_e2e::{
     OrFail, image,
-    manifests::{object, work},
+    manifests::{JsonExt, job, object, queue, work, wrapper},
     repository, scratch_file,
 };
+
+use serde_json::json;
 
 use crate::{
     fleet::{Cluster, Fleet},
@@ -22,6 +24,8 @@ pub fn run(stage: &Stage, fleet: &Fleet) {
     tour.break_an_update();
     tour.lose_a_cluster();
     tour.roll_out();
+    tour.queue_jobs();
+    tour.leave_a_release_crashing();
 }
 
 fn broken_application() -> String {
@@ -30,6 +34,13 @@ fn broken_application() -> String {
     scratch_file(
         "broken.yaml",
         good.replace(APPLICATION_IMAGE, image::CRASH_LOOPS),
+    )
+}
+
+fn release(name: &str, file: &str) -> String {
+    format!(
+        "apply -f {file} --name {name} --target-namespace {name} --cluster-selector env=prod \
+         --canary ring=0 --wait"
     )
 }
 
@@ -95,13 +106,9 @@ impl Tour<'_> {
             west,
             canary,
             hub,
+            ..
         } = self.fleet;
-        let release = |file: &str| {
-            format!(
-                "apply -f {file} --name shop --target-namespace shop --cluster-selector env=prod \
-                 --canary ring=0 --max-concurrency 1 --rollback --wait"
-            )
-        };
+        let release = |file: &str| release("shop", file) + " --max-concurrency 1 --rollback";
         self.stage
             .step("Roll an application out to the whole fleet");
         self.stage
@@ -132,6 +139,35 @@ impl Tour<'_> {
         self.stage
             .roadstead(hub, "rollout status shop --watch=false");
         self.stage.roadstead(hub, "rollout history shop");
+    }
+
+    fn queue_jobs(&self) {
+        let hub = &self.fleet.hub;
+        self.stage.step("Queue three jobs, with quota for two");
+        let spec =
+            json!({"namespaces": ["research"], "quota": {"cpu": 8}, "createNamespace": true});
+        hub.create(&queue("research").with("/spec", spec));
+        for (name, reason) in [
+            ("train-1", "Running"),
+            ("train-2", "Running"),
+            ("train-3", "InsufficientQuota"),
+        ] {
+            let requests = "/spec/template/spec/containers/0/resources/requests";
+            let job = job("research", name, image::RUNS).with(requests, json!({"cpu": 3}));
+            let job = hub.create(&wrapper(&job));
+            hub.wait(&job, |job| job["status"]["health"]["reason"] == reason);
+        }
+        self.stage.roadstead(hub, "queue");
+    }
+
+    fn leave_a_release_crashing(&self) {
+        let hub = &self.fleet.hub;
+        self.stage.step("Leave a crashing release for you to find");
+        self.stage
+            .say("This one has no --rollback, so it stays on the canary until someone undoes it.");
+        self.stage.roadstead(hub, &release("checkout", APPLICATION));
+        self.stage
+            .roadstead_exiting(1, hub, &release("checkout", &broken_application()));
     }
 
     fn apply(&self, cluster: &Cluster, file: &str) {

@@ -1,0 +1,131 @@
+//! Who may use the relay. Any program on this machine, and any page in the browser, can reach it.
+
+use http::{Request, header};
+use roadstead_model::canonical::digest;
+use uuid::Uuid;
+
+const HOME: &str = "/ui/";
+
+pub struct Door {
+    port: u16,
+    /// Works once.
+    code: Option<String>,
+    /// `NAME=VALUE`. Ports share cookies, so the name has ours.
+    cookie: String,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Ruling {
+    Pass,
+    /// To the first page, with this `Set-Cookie`.
+    Admit(String),
+    /// A stranger, for whom a new link is to be printed unless one is still unused.
+    Unknown(Option<String>),
+    Refuse(&'static str),
+}
+
+fn secret() -> String {
+    Uuid::new_v4().simple().to_string()
+}
+
+/// How long it takes to compare two digests says nothing about the secret.
+fn is_same(given: &[u8], secret: &str) -> bool {
+    digest(given) == digest(secret.as_bytes())
+}
+
+impl Door {
+    pub fn new(port: u16) -> Self {
+        Self {
+            port,
+            code: None,
+            cookie: format!("roadstead-{port}={}", secret()),
+        }
+    }
+
+    pub fn invite(&mut self) -> String {
+        let code = self.code.insert(secret());
+        format!("http://127.0.0.1:{}{HOME}?code={code}", self.port)
+    }
+
+    pub fn rule<B>(&mut self, request: &Request<B>) -> Ruling {
+        let (headers, uri) = (request.headers(), request.uri());
+        let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
+        // Another site's name can be made to resolve to loopback. A tunnel may change the port.
+        let host = text(header::HOST).unwrap_or_default();
+        if !matches!(host.split(':').next(), Some("127.0.0.1" | "localhost")) {
+            return Ruling::Refuse("The dashboard is served only as 127.0.0.1 or localhost.");
+        }
+        let is_own = text(header::ORIGIN).and_then(|it| it.strip_prefix("http://")) == Some(host);
+        if !request.method().is_safe() && !is_own {
+            return Ruling::Refuse("This request does not come from the dashboard's own pages.");
+        }
+        let lines = headers.get_all(header::COOKIE).iter();
+        let is_known = lines
+            .flat_map(|line| line.as_bytes().split(|byte| *byte == b';'))
+            .any(|cookie| is_same(cookie.trim_ascii(), &self.cookie));
+        let given = uri.query().and_then(|query| query.strip_prefix("code="));
+        let is_invited = |code: &mut String| given.is_some_and(|it| is_same(it.as_bytes(), code));
+        if self.code.take_if(is_invited).is_some() || (is_known && given.is_some()) {
+            let cookie = &self.cookie;
+            return Ruling::Admit(format!("{cookie}; Path={HOME}; HttpOnly; SameSite=Lax"));
+        }
+        // The token is lent for the dashboard, and not for the rest of the API.
+        let path = uri.path();
+        if !path.starts_with(HOME) || path.contains("/..") || path.contains("/%") {
+            return Ruling::Refuse("The dashboard is at /ui/.");
+        }
+        match is_known {
+            true => Ruling::Pass,
+            false => Ruling::Unknown(self.code.is_none().then(|| self.invite())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rule(door: &mut Door, line: &str, headers: &[(&str, &str)]) -> Ruling {
+        let (method, uri) = line.split_once(' ').unwrap();
+        let mut request = Request::builder().method(method).uri(uri);
+        for (name, value) in headers.iter().chain(&[("host", "127.0.0.1:81")]) {
+            request = request.header(*name, *value);
+        }
+        door.rule(&request.body(()).unwrap())
+    }
+
+    #[test]
+    fn a_link_works_once_and_then_another_is_made() {
+        let mut door = Door::new(81);
+        let link = format!("GET {}", door.invite());
+        assert_eq!(
+            rule(&mut door, "GET /ui/?code=", &[]),
+            Ruling::Unknown(None)
+        );
+        assert!(matches!(rule(&mut door, &link, &[]), Ruling::Admit(_)));
+        let Ruling::Unknown(Some(next)) = rule(&mut door, &link, &[]) else {
+            panic!("the link worked twice");
+        };
+        let next = format!("GET {next}");
+        assert!(matches!(rule(&mut door, &next, &[]), Ruling::Admit(_)));
+    }
+
+    #[test]
+    fn the_cookie_opens_only_the_dashboard_and_only_to_its_own_pages() {
+        let mut door = Door::new(81);
+        let cookie = format!("other=é; {}", door.cookie);
+        for (line, header, passes) in [
+            ("GET /ui/works", ("accept", "*/*"), true),
+            ("GET /ui/works", ("host", "rebound.example:81"), false),
+            ("GET /apis", ("accept", "*/*"), false),
+            ("GET /ui/../apis", ("accept", "*/*"), false),
+            ("GET /ui/%2e%2e/apis", ("accept", "*/*"), false),
+            ("POST /ui/x", ("origin", "http://127.0.0.1:81"), true),
+            ("POST /ui/x", ("origin", "http://127.0.0.1:82"), false),
+            ("POST /ui/x", ("accept", "*/*"), false),
+        ] {
+            let ruling = rule(&mut door, line, &[header, ("cookie", &cookie)]);
+            assert_eq!(ruling == Ruling::Pass, passes, "{line} {header:?}");
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! What a page's address asks to see.
+
+use std::convert::Infallible;
+
+use axum::extract::FromRequestParts;
+use http::request::Parts;
+use roadstead_model::{health::HealthState, meta::Labels, selector::LabelSelector};
+
+use super::links::Link;
+
+#[derive(Clone, Default)]
+pub struct Filter {
+    /// Part of a name, in lower case.
+    pub name: String,
+    /// A selector for clusters, as it was written.
+    pub label: String,
+    selector: LabelSelector,
+    pub state: Option<HealthState>,
+    pub reason: String,
+    /// The label by which the map is divided.
+    pub group: String,
+    /// From 0.
+    page: usize,
+    /// What is wrong with the filter. It then matches no cluster.
+    pub error: String,
+}
+
+/// One value of a query or a form, trimmed. Empty if there is none.
+pub fn parameter(encoded: &[u8], name: &str) -> String {
+    let found = form_urlencoded::parse(encoded).find(|(key, _)| key == name);
+    found.map_or_else(String::new, |(_, value)| value.trim().to_owned())
+}
+
+impl<S: Sync> FromRequestParts<S> for Filter {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Infallible> {
+        Ok(Self::parse(request.uri.query().unwrap_or_default()))
+    }
+}
+
+impl Filter {
+    pub fn parse(query: &str) -> Self {
+        let value = |name| parameter(query.as_bytes(), name);
+        let page: u32 = value("page").parse().unwrap_or_default();
+        let mut filter = Self {
+            name: value("name").to_lowercase(),
+            label: value("label"),
+            reason: value("reason"),
+            group: value("group"),
+            page: page.saturating_sub(1) as usize,
+            ..Self::default()
+        };
+        match LabelSelector::parse(&filter.label) {
+            Ok(selector) => filter.selector = selector,
+            Err(error) => filter.error = error.to_string(),
+        }
+        let state = value("state");
+        match state.parse() {
+            Ok(state) => filter.state = Some(state),
+            Err(_) if state.is_empty() => {}
+            Err(error) => filter.error = error.to_string(),
+        }
+        filter
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.state.is_some()
+            || [&self.name, &self.label, &self.reason, &self.error]
+                .iter()
+                .any(|text| !text.is_empty())
+    }
+
+    pub fn admits_labels(&self, labels: &Labels) -> bool {
+        self.error.is_empty() && self.selector.matches(labels)
+    }
+
+    pub fn admits_state(&self, state: HealthState) -> bool {
+        self.state.is_none_or(|wanted| wanted == state)
+    }
+
+    /// The address of `path` with this filter, after a change. It leads to the first page.
+    pub fn link(&self, path: &str, change: impl FnOnce(&mut Self)) -> String {
+        let mut next = Self {
+            page: 0,
+            ..self.clone()
+        };
+        change(&mut next);
+        let page = (next.page > 0).then(|| (next.page + 1).to_string());
+        let pairs = [
+            ("name", next.name.as_str()),
+            ("label", &next.label),
+            ("state", next.state.map_or("", HealthState::as_str)),
+            ("reason", &next.reason),
+            ("group", &next.group),
+            ("page", page.as_deref().unwrap_or_default()),
+        ];
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(pairs.into_iter().filter(|(_, value)| !value.is_empty()))
+            .finish();
+        let mark = if query.is_empty() { "" } else { "?" };
+        format!("{path}{mark}{query}")
+    }
+
+    /// Past the end, it is the last page: a live list may shrink under its reader.
+    pub fn pager(&self, path: &str, total: usize, size: usize) -> Pager {
+        let last = total.saturating_sub(1) / size;
+        let page = self.page.min(last);
+        let turn = |text, to| Link::new(text, self.link(path, |next| next.page = to));
+        let previous = page.checked_sub(1).map(|to| turn("Previous", to));
+        let next = (page < last).then(|| turn("Next", page + 1));
+        Pager {
+            shown: page * size..total.min((page + 1) * size),
+            total,
+            turns: previous.into_iter().chain(next).collect(),
+        }
+    }
+}
+
+pub struct Pager {
+    pub shown: std::ops::Range<usize>,
+    pub total: usize,
+    pub turns: Vec<Link>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_filter_survives_its_own_link() {
+        let query = "name=web&label=env+in+%28a%2Cb%29&state=Failed&reason=a%26b&group=ring";
+        let link = Filter::parse(&format!("{query}&page=3")).link("/ui/", |_| ());
+        assert_eq!(link, format!("/ui/?{query}"));
+    }
+
+    #[test]
+    fn a_wrong_filter_says_so_and_matches_nothing() {
+        for query in ["label=a+in+(", "state=Fine"] {
+            let filter = Filter::parse(query);
+            assert!(!filter.error.is_empty() && !filter.admits_labels(&Labels::new()));
+        }
+    }
+
+    #[test]
+    fn a_page_is_always_within_the_list() {
+        for (query, total, shown, turns) in [
+            ("", 0, 0..0, 0),
+            ("", 10, 0..10, 0),
+            ("page=2", 25, 10..20, 2),
+            ("page=4294967295", 25, 20..25, 1),
+            ("page=-1", 25, 0..10, 1),
+        ] {
+            let pager = Filter::parse(query).pager("/", total, 10);
+            assert_eq!((pager.shown, pager.turns.len()), (shown, turns), "{query}");
+        }
+    }
+}

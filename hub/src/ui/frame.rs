@@ -1,0 +1,141 @@
+//! What a handler answers with, and the document around it.
+
+use askama::Template;
+use axum::{
+    Extension,
+    response::{Html, IntoResponse, Response},
+};
+use http::StatusCode;
+use jiff::Timestamp;
+use roadstead_model::{health::HealthState, manifest::text};
+use serde_json::Value;
+
+use super::{assets, links};
+use crate::{api::Failure, auth::Denied};
+
+const SECTIONS: [(&str, &str); 4] = [
+    ("Fleet", links::FLEET),
+    ("Works", links::WORKS),
+    ("Rollouts", links::ROLLOUTS),
+    ("Queues", links::QUEUES),
+];
+
+#[derive(Clone)]
+pub struct Page {
+    title: String,
+    /// The address of the section that it is in.
+    section: &'static str,
+    pub code: StatusCode,
+    html: String,
+}
+
+/// Who is signed in.
+pub struct Account {
+    pub name: String,
+    pub can_sign_out: bool,
+}
+
+#[derive(Template)]
+#[template(path = "frame.html")]
+struct Frame<'a> {
+    page: &'a Page,
+    account: Option<Account>,
+    is_live: bool,
+    /// Each with whether it is the current one.
+    sections: [(&'static str, &'static str, bool); 4],
+    states: [HealthState; 7],
+    version: &'a str,
+    now: Timestamp,
+}
+
+impl Page {
+    pub fn new(section: &'static str, title: impl Into<String>, content: &impl Template) -> Self {
+        Self {
+            title: title.into(),
+            section,
+            code: StatusCode::OK,
+            html: content.to_string(),
+        }
+    }
+
+    /// A live page fetches itself again, so the answer to a form is not one.
+    pub fn framed(&self, account: Option<Account>, is_live: bool) -> Response {
+        let frame = Frame {
+            page: self,
+            account,
+            is_live,
+            sections: SECTIONS.map(|(name, href)| (name, href, href == self.section)),
+            states: HealthState::ALL,
+            version: &assets::VERSION,
+            now: Timestamp::now(),
+        };
+        (self.code, Html(frame.to_string())).into_response()
+    }
+}
+
+/// `sign_in::require` knows who asked, and adds the frame.
+impl IntoResponse for Page {
+    fn into_response(self) -> Response {
+        Extension(self).into_response()
+    }
+}
+
+/// Why a page, or a part of one, cannot be shown.
+#[derive(Debug, Template)]
+#[template(path = "problem.html")]
+pub struct Problem {
+    pub code: StatusCode,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn new(code: StatusCode, message: impl ToString) -> Self {
+        let message = message.to_string();
+        Self { code, message }
+    }
+
+    pub fn not_found(what: &str) -> Self {
+        Self::new(StatusCode::NOT_FOUND, format!("there is no such {what}"))
+    }
+
+    pub fn internal(message: impl ToString) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+    }
+
+    /// From a Kubernetes `Status`.
+    pub fn from_status(status: &Value) -> Self {
+        let code = status["code"].as_u64().and_then(|it| it.try_into().ok());
+        let code = code.and_then(|code| StatusCode::from_u16(code).ok());
+        let code = code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        Self::new(code, text(&status["message"]))
+    }
+
+    fn heading(&self) -> &'static str {
+        match self.code {
+            StatusCode::FORBIDDEN => "Your token does not allow this",
+            StatusCode::NOT_FOUND => "Not found",
+            code if code.is_client_error() => "Nothing was changed",
+            _ => "The hub cannot answer",
+        }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let mut page = Page::new("", self.heading(), &self);
+        page.code = self.code;
+        page.into_response()
+    }
+}
+
+impl From<Failure> for Problem {
+    fn from(failure: Failure) -> Self {
+        Self::from_status(&failure.status())
+    }
+}
+
+impl From<Denied> for Problem {
+    fn from(denied: Denied) -> Self {
+        Failure::from(denied).into()
+    }
+}

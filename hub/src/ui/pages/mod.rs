@@ -1,0 +1,9 @@
+//! One file for each page, which gathers what the template of the same name shows.
+
+pub mod cluster;
+pub mod fleet;
+mod past;
+pub mod queue;
+pub mod rollout;
+pub mod work;
+pub mod works;
