@@ -1,26 +1,17 @@
 //! An agent that says only what a test tells it to, over the real protocol and real mutual TLS.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use hyper_util::rt::TokioIo;
 use rcgen::{CertificateParams, KeyPair};
 use roadstead_model::capability;
 use roadstead_proto::agent::{self as wire, agent_service_client::AgentServiceClient};
 pub use roadstead_proto::agent::{agent_message::Message as Up, hub_message::Message as Down};
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-};
 use serde_json::Value;
-use tokio::{net::TcpStream, runtime::Runtime, sync::mpsc};
-use tokio_rustls::TlsConnector;
+use tokio::{runtime::Runtime, sync::mpsc};
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
-use tonic::{
-    Status, Streaming,
-    transport::{Channel, Endpoint},
-};
+use tonic::{Status, Streaming, transport::Channel};
 
-use crate::{Hub, OrFail, PATIENCE, manifests::managed_cluster, unique};
+use crate::{Hub, OrFail, PATIENCE, grpc, manifests::managed_cluster, unique};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().or_fail("start a runtime"));
 
@@ -118,41 +109,10 @@ impl Peer {
     }
 
     fn client(&self, hub: &Hub) -> AgentServiceClient<Channel> {
-        let tls = TlsConnector::from(Arc::new(self.tls(&hub.ca).or_fail("set up TLS")));
-        let address = hub.agent_port.address();
-        let connector = tower::service_fn(move |_| {
-            let tls = tls.clone();
-            async move {
-                let socket = TcpStream::connect(address).await?;
-                socket.set_nodelay(true)?;
-                tls.connect(address.ip().into(), socket)
-                    .await
-                    .map(TokioIo::new)
-            }
-        });
+        let identity = self.certificate.as_deref().map(|pem| (pem, &self.key));
+        let tls = grpc::tls(&hub.ca, identity).or_fail("set up TLS");
         let _runtime = RUNTIME.enter();
-        let origin = hub.agent_url().parse::<http::Uri>();
-        let origin = origin.or_fail("parse the hub's address");
-        // Given an https address, tonic insists on doing the TLS itself. This one is never dialled.
-        let endpoint = Endpoint::from_static("http://hub.invalid").origin(origin);
-        AgentServiceClient::new(endpoint.connect_with_connector_lazy(connector))
-    }
-
-    fn tls(&self, ca: &str) -> anyhow::Result<ClientConfig> {
-        let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_slice(ca.as_bytes())?)?;
-        let builder = ClientConfig::builder_with_provider(crate::pki::provider())
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots);
-        let mut config = match &self.certificate {
-            Some(pem) => builder.with_client_auth_cert(
-                vec![CertificateDer::from_pem_slice(pem.as_bytes())?],
-                PrivateKeyDer::Pkcs8(self.key.serialize_der().into()),
-            )?,
-            None => builder.with_no_client_auth(),
-        };
-        config.alpn_protocols = vec![b"h2".to_vec()];
-        Ok(config)
+        AgentServiceClient::new(grpc::channel(hub.agent_port.address(), tls))
     }
 }
 

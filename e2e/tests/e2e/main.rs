@@ -26,5 +26,6 @@ mod reachability;
 mod reclaiming;
 mod replicas;
 mod rollout;
+mod scale;
 mod streams;
 mod works;

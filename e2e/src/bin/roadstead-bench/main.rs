@@ -2,6 +2,7 @@
 
 mod admission;
 mod mcad;
+mod scale;
 mod slots;
 
 use clap::Parser;
@@ -17,12 +18,15 @@ enum Benchmark {
     Mcad(mcad::Options),
     /// How many waiting jobs the hub admits in a second
     Admission(admission::Options),
+    /// One hub with thousands of simulated agents: memory, releases, status changes, queries and a restart
+    Scale(scale::Options),
 }
 
 fn main() {
     match Benchmark::parse() {
         Benchmark::Mcad(options) => mcad::run(&options),
         Benchmark::Admission(options) => admission::run(&options),
+        Benchmark::Scale(options) => scale::run(&options),
     }
     clean_up();
 }

@@ -2,7 +2,7 @@
 
 use roadstead_e2e::{Invocation, Tool};
 
-fn benchmark(words: &str) -> String {
+pub fn benchmark(words: &str) -> String {
     // It must find the programs that this test does, and build none.
     let command = Invocation::new(env!("CARGO_BIN_EXE_roadstead-bench"));
     std::env::vars()

@@ -1,6 +1,6 @@
 //! AppWrappers and queues, on real API servers.
 
-mod benchmarks;
+pub mod benchmarks;
 mod faults;
 mod provisioning;
 mod queueing;

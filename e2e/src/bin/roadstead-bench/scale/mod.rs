@@ -1,0 +1,299 @@
+//! One hub with a large fleet of simulated agents.
+//!
+//! Each application is a ManifestWorkReplicaSet on every cluster, so the planners do their real
+//! work too. After each part the hub must agree with the agents about every state's count.
+
+mod queries;
+mod usage;
+mod workload;
+
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+    time::{Duration, Instant},
+};
+
+use roadstead_e2e::{PATIENCE, Postgres, prelude::*, simulated::Fleet};
+use roadstead_model::health::HealthState;
+
+use self::{
+    queries::{Operator, percentiles},
+    usage::Meter,
+    workload::Content,
+};
+
+const POLL: Duration = Duration::from_millis(5);
+/// The hub counts as settled after this long without a write to a work.
+const QUIET: Duration = Duration::from_secs(1);
+const RELEASES: usize = 3;
+const LOAD_STEP: Duration = Duration::from_millis(2);
+const LOAD_STEPS_PER_COUNT: u32 = 50;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Database {
+    Sqlite,
+    /// A PostgreSQL that is started on this machine for the run
+    Postgres,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Each has a simulated agent
+    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    clusters: u32,
+    /// Each has about 10 KiB of manifests
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    works_per_cluster: u32,
+    #[arg(long, value_enum, default_value_t = Content::Shared)]
+    content: Content,
+    #[arg(long, value_enum, default_value_t = Database::Sqlite)]
+    database: Database,
+    /// How many status changes the agents make in a second, unless the hub falls a second behind
+    #[arg(long, default_value_t = 11_000, value_parser = clap::value_parser!(u32).range(1..))]
+    rate: u32,
+    /// How long that load lasts. The settled hub is watched for half as long
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=3600))]
+    seconds: u64,
+}
+
+struct Run<'a> {
+    options: &'a Options,
+    clusters: usize,
+    applications: usize,
+    fleet: Fleet,
+    hub: Hub,
+    postgres: Option<Postgres>,
+    /// Of the part that is running.
+    results: Vec<(&'static str, String)>,
+}
+
+pub fn run(options: &Options) {
+    let (clusters, applications) = (
+        options.clusters as usize,
+        options.works_per_cluster as usize,
+    );
+    println!(
+        "{clusters} clusters, {} works with {:.1} KiB of manifests each\n\n{}",
+        clusters * applications,
+        workload::manifest_bytes(&workload::set(0, 1, options.content)) as f64 / 1024.0,
+        Meter::HEADINGS
+    );
+    let postgres = (options.database == Database::Postgres).then(Postgres::start);
+    let meter = Meter::start(None, postgres.as_ref());
+    let hub = postgres
+        .as_ref()
+        .map_or_else(|| Hub::start(""), |postgres| Hub::on(postgres, ""));
+    let fleet = Fleet::join(&hub, clusters);
+    let mut run = Run {
+        options,
+        clusters,
+        applications,
+        fleet,
+        hub,
+        postgres,
+        results: Vec::new(),
+    };
+    run.await_clusters();
+    run.print("join", &meter);
+    run.part("deliver all", Run::populate);
+    run.part("settled", Run::watch_settled);
+    run.part("releases", Run::release);
+    run.part("status load", Run::load);
+    run.restart();
+}
+
+impl Run<'_> {
+    fn part(&mut self, name: &str, part: fn(&mut Self)) {
+        let meter = Meter::start(Some(self.hub.process.id()), self.postgres.as_ref());
+        part(self);
+        self.print(name, &meter);
+    }
+
+    fn print(&mut self, part: &str, meter: &Meter) {
+        println!(
+            "{}",
+            meter.line(part, self.hub.process.id(), self.postgres.as_ref())
+        );
+        for (measure, result) in self.results.drain(..) {
+            println!("  {measure}: {result}");
+        }
+    }
+
+    fn result(&mut self, measure: &'static str, result: String) {
+        self.results.push((measure, result));
+    }
+
+    fn await_clusters(&self) {
+        let operator = Operator::of(&self.hub);
+        let reachable = || operator.summary().reachable_clusters as usize;
+        reach("reachable clusters", self.clusters, reachable);
+    }
+
+    /// Waits until the hub shows what the agents have.
+    fn agree(&self) {
+        let operator = Operator::of(&self.hub);
+        reach("changes to make", 0, || self.fleet.pending());
+        for state in HealthState::ALL {
+            reach(state.as_str(), self.fleet.works_in(state), || {
+                operator.works_in(state)
+            });
+        }
+    }
+
+    fn await_complete(&self, number: usize) {
+        let set = workload::set(number, 1, self.options.content);
+        self.hub.wait(&set, |set| {
+            let health = &set["status"]["health"];
+            health["observedGeneration"] == set["metadata"]["generation"]
+                && health["rollout"]["phase"] == "Complete"
+        });
+    }
+
+    fn populate(&mut self) {
+        for object in workload::placement() {
+            self.hub.create(&object);
+        }
+        for number in 0..self.applications {
+            self.hub
+                .create(&workload::set(number, 1, self.options.content));
+            reach("holders", self.clusters, || {
+                self.fleet.holders(&workload::name(number), 1)
+            });
+        }
+        self.agree();
+        (0..self.applications).for_each(|number| self.await_complete(number));
+        self.await_quiet();
+    }
+
+    /// A complete rollout still notes its result on each work.
+    fn await_quiet(&self) {
+        let operator = Operator::of(&self.hub);
+        let written = || {
+            let before = operator.revision();
+            thread::sleep(QUIET);
+            operator.revision() - before
+        };
+        eventually("the hub to settle", written, |written| {
+            *written < self.clusters.min(10)
+        });
+    }
+
+    fn watch_settled(&mut self) {
+        let (operator, process) = (Operator::of(&self.hub), self.hub.process.id());
+        let period = Duration::from_secs(self.options.seconds) / 2;
+        let before = (operator.revision(), usage::bytes_written(process));
+        thread::sleep(period);
+        let (writes, bytes) = (
+            operator.revision() - before.0,
+            usage::bytes_written(process) - before.1,
+        );
+        self.result(
+            "writes",
+            format!("{writes}, and {bytes} bytes to the hub's disk"),
+        );
+    }
+
+    /// The clock starts before the request that changes the set.
+    fn release(&mut self) {
+        let mut times = Vec::new();
+        for number in 0..RELEASES.min(self.applications) {
+            let set = workload::set(number, 2, self.options.content);
+            let started = Instant::now();
+            self.hub.patch(&set, json!({"spec": set["spec"]}));
+            reach("holders", self.clusters, || {
+                self.fleet.holders(&workload::name(number), 2)
+            });
+            times.push(format!("{:.2} s", started.elapsed().as_secs_f64()));
+            self.await_complete(number);
+            self.await_quiet();
+        }
+        self.agree();
+        self.result("one change held by every agent", times.join(", "));
+    }
+
+    fn load(&mut self) {
+        let (done, asker) = (AtomicBool::new(false), Operator::of(&self.hub));
+        let (stored, latencies) = thread::scope(|scope| {
+            let asking = scope.spawn(|| asker.keep_asking(&done));
+            let changing = scope.spawn(|| self.change_statuses()).join();
+            done.store(true, Ordering::Relaxed);
+            changing.and_then(|stored| Ok((stored, asking.join()?)))
+        })
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        self.agree();
+        self.result("status changes stored", format!("{stored:.0} a second"));
+        self.result(
+            "fleet summary under that load",
+            percentiles(&latencies.summary),
+        );
+        self.result(
+            "page of unhealthy works, gRPC",
+            percentiles(&latencies.page),
+        );
+        self.result(
+            "page of unhealthy works, kubectl",
+            percentiles(&latencies.table),
+        );
+    }
+
+    /// Returns how many were stored in a second. Each has a revision, as do the few writes of sets'
+    /// statuses and Events, so the count is the lesser of the revisions and the changes made.
+    fn change_statuses(&self) -> f64 {
+        let (operator, rate) = (Operator::of(&self.hub), self.options.rate as usize);
+        let (first, started) = (operator.revision(), Instant::now());
+        let (mut made, mut stored) = (0, 0);
+        while started.elapsed().as_secs() < self.options.seconds {
+            for _ in 0..LOAD_STEPS_PER_COUNT {
+                let due = (started.elapsed().as_secs_f64() * rate as f64) as usize;
+                while made < due.min(stored + rate) {
+                    self.fleet.change_a_status();
+                    made += 1;
+                }
+                thread::sleep(LOAD_STEP);
+            }
+            stored = made.min(operator.revision() - first);
+        }
+        stored as f64 / started.elapsed().as_secs_f64()
+    }
+
+    /// The clock starts when the hub is killed.
+    fn restart(&mut self) {
+        let (meter, started) = (Meter::start(None, self.postgres.as_ref()), Instant::now());
+        self.hub.process.kill();
+        self.fleet.mark_every_cluster();
+        self.hub.restart();
+        let (ready, operator) = (started.elapsed().as_secs_f64(), Operator::of(&self.hub));
+        reach("agents in step", self.clusters, || {
+            operator.works_in(HealthState::Progressing)
+        });
+        self.await_clusters();
+        let took = started.elapsed().as_secs_f64();
+        self.result(
+            "every agent in step",
+            format!("{took:.1} s; the API answered after {ready:.1} s"),
+        );
+        self.print("restart", &meter);
+        self.agree();
+        println!(
+            "\nthe hub and the agents agree about {} works",
+            operator.summary().works
+        );
+    }
+}
+
+/// Waits until `count` gives `wanted`, for as long as it keeps coming closer.
+fn reach(what: &str, wanted: usize, count: impl Fn() -> usize) {
+    let (mut nearest, mut since) = (usize::MAX, Instant::now());
+    loop {
+        let found = count();
+        match found.abs_diff(wanted) {
+            0 => return,
+            distance if distance < nearest => (nearest, since) = (distance, Instant::now()),
+            _ => assert!(
+                since.elapsed() < PATIENCE,
+                "{what}: {found}, and not {wanted}"
+            ),
+        }
+        thread::sleep(POLL);
+    }
+}

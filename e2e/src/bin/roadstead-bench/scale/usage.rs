@@ -1,0 +1,95 @@
+//! What a process has used, from Linux's `/proc`.
+
+use std::{fs, time::Instant};
+
+use roadstead_e2e::{OrFail, Postgres};
+
+/// `USER_HZ`, the unit of the times in `/proc`.
+const TICKS_PER_SECOND: f64 = 100.0;
+/// In `stat`, after the name: the times in user and kernel mode, then those of ended children.
+const FIRST_TIME: usize = 11;
+const OWN: usize = 2;
+const WITH_ENDED_CHILDREN: usize = 4;
+
+fn read(process: u32, file: &str) -> String {
+    let path = format!("/proc/{process}/{file}");
+    fs::read_to_string(&path).or_fail(format_args!("read {path}"))
+}
+
+fn field(process: u32, file: &str, name: &str) -> u64 {
+    let text = read(process, file);
+    let value = text
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
+    value
+        .unwrap_or_default()
+        .parse()
+        .or_fail(format_args!("read {name} in /proc"))
+}
+
+fn resident_mib(process: u32) -> u64 {
+    field(process, "status", "VmRSS:") >> 10
+}
+
+fn peak_resident_mib(process: u32) -> u64 {
+    field(process, "status", "VmHWM:") >> 10
+}
+
+pub fn bytes_written(process: u32) -> u64 {
+    field(process, "io", "write_bytes:")
+}
+
+/// Nothing, if the process has just ended.
+fn cpu_seconds(process: u32, fields: usize) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
+    let after_name = stat.rsplit(')').next().unwrap_or_default();
+    let ticks = after_name.split_whitespace().skip(FIRST_TIME).take(fields);
+    let ticks = ticks.map(|ticks| ticks.parse::<f64>().or_fail("read a CPU time"));
+    ticks.sum::<f64>() / TICKS_PER_SECOND
+}
+
+fn database_seconds(postgres: Option<&Postgres>) -> f64 {
+    let processes = postgres.into_iter().flat_map(Postgres::process_ids);
+    processes.fold(0.0, |sum, process| {
+        sum + cpu_seconds(process, WITH_ENDED_CHILDREN)
+    })
+}
+
+/// Times one part of the benchmark.
+pub struct Meter {
+    started: Instant,
+    hub: f64,
+    database: f64,
+    generator: f64,
+}
+
+impl Meter {
+    /// For [`Self::line`].
+    pub const HEADINGS: &str =
+        "                        hub                     generator      PostgreSQL
+part          seconds   cores    MiB   peak     cores    MiB   cores";
+
+    /// With no hub, the one that is measured later is yet to start.
+    pub fn start(hub: Option<u32>, postgres: Option<&Postgres>) -> Self {
+        Self {
+            started: Instant::now(),
+            hub: hub.map_or(0.0, |hub| cpu_seconds(hub, OWN)),
+            database: database_seconds(postgres),
+            generator: cpu_seconds(std::process::id(), OWN),
+        }
+    }
+
+    /// The peak is since the hub started.
+    pub fn line(&self, part: &str, hub: u32, postgres: Option<&Postgres>) -> String {
+        let (seconds, generator) = (self.started.elapsed().as_secs_f64(), std::process::id());
+        format!(
+            "{part:<13} {seconds:>7.1} {:>7.2} {:>6} {:>6} {:>9.2} {:>6} {:>7.2}",
+            (cpu_seconds(hub, OWN) - self.hub) / seconds,
+            resident_mib(hub),
+            peak_resident_mib(hub),
+            (cpu_seconds(generator, OWN) - self.generator) / seconds,
+            resident_mib(generator),
+            (database_seconds(postgres) - self.database) / seconds,
+        )
+    }
+}

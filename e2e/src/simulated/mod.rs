@@ -1,0 +1,151 @@
+//! Thousands of agents in one process. Each has its own certificate and connection, speaks the real
+//! protocol, and holds its works in memory in place of a cluster.
+
+mod agent;
+mod status;
+
+use std::{collections::HashMap, sync::Arc, thread};
+
+use parking_lot::Mutex;
+use roadstead_model::health::HealthState;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::json;
+use tokio::{runtime::Runtime, sync::mpsc};
+
+use self::agent::{Agent, Event};
+use crate::{Hub, OrFail, grpc, peer::Peer};
+
+/// Joins with one token take turns, so each of these threads has its own.
+const JOINERS: usize = 16;
+const CLUSTERS_PER_TOKEN: usize = 50;
+const WAITING_EVENTS: usize = 1024;
+/// For the process's other files and connections.
+const SPARE_FILES: u64 = 256;
+
+/// What the agents hold between them.
+#[derive(Default)]
+struct Census {
+    /// By work name and generation.
+    holders: HashMap<(String, i64), usize>,
+    states: HashMap<HealthState, usize>,
+    events: usize,
+}
+
+/// The agents stop when this is dropped.
+pub struct Fleet {
+    agents: Vec<mpsc::Sender<Event>>,
+    census: Arc<Mutex<Census>>,
+    _runtime: Runtime,
+}
+
+impl Fleet {
+    /// Joins this many clusters and starts their agents, which connect again whenever they must.
+    pub fn join(hub: &Hub, clusters: usize) -> Self {
+        allow_files(clusters as u64 + SPARE_FILES);
+        // The other half of the machine is the hub's.
+        let threads = thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        let runtime = runtime.worker_threads(threads).enable_all().build();
+        let runtime = runtime.or_fail("start a runtime");
+        let census = Arc::<Mutex<Census>>::default();
+        let start = |peer: Peer| {
+            let identity = peer.certificate.as_deref().map(|pem| (pem, &peer.key));
+            let tls = grpc::tls(&hub.ca, identity).or_fail("set up TLS");
+            let (sender, events) = mpsc::channel(WAITING_EVENTS);
+            let agent = Agent::new(peer.hello, events, census.clone());
+            runtime.spawn(agent.run(hub.agent_port.address(), tls));
+            sender
+        };
+        let agents = join_all(hub, clusters).into_iter().map(start).collect();
+        Self {
+            agents,
+            census,
+            _runtime: runtime,
+        }
+    }
+
+    /// How many agents hold this generation of a work.
+    pub fn holders(&self, work: &str, generation: i64) -> usize {
+        let holders = &self.census.lock().holders;
+        holders
+            .get(&(work.to_owned(), generation))
+            .copied()
+            .unwrap_or(0)
+    }
+
+    /// How many works are in this state, as their agents see it.
+    pub fn works_in(&self, state: HealthState) -> usize {
+        self.census.lock().states.get(&state).copied().unwrap_or(0)
+    }
+
+    /// Changes the status of a random work: its Deployment is scaled, or one time in twenty crashes.
+    pub fn change_a_status(&self) {
+        self.tell(
+            &self.agents[fastrand::usize(..self.agents.len())],
+            Event::Change,
+        );
+    }
+
+    /// Turns one work of each cluster `Progressing`. On a new stream its agent reports it last, so
+    /// a hub that shows them all has heard everything.
+    pub fn mark_every_cluster(&self) {
+        for agent in &self.agents {
+            self.tell(agent, Event::Mark);
+        }
+    }
+
+    /// How many of those changes the agents have yet to make.
+    pub fn pending(&self) -> usize {
+        self.census.lock().events
+    }
+
+    fn tell(&self, agent: &mpsc::Sender<Event>, event: Event) {
+        self.census.lock().events += 1;
+        agent
+            .blocking_send(event)
+            .ok()
+            .ok_or("it has ended")
+            .or_fail("reach a simulated agent");
+    }
+}
+
+fn join_all(hub: &Hub, clusters: usize) -> Vec<Peer> {
+    let numbers: Vec<_> = (0..clusters).collect();
+    let join_some = |numbers: &[usize]| -> Vec<_> {
+        let spec = json!({"clusterNamePattern": "cluster-*", "maxUses": numbers.len()});
+        let token = hub.join_token_with(spec);
+        let join = |number| {
+            let mut peer = Peer::new(&format!("cluster-{number:05}"));
+            peer.join(hub, &token).or_fail("join");
+            peer
+        };
+        numbers.iter().map(join).collect()
+    };
+    thread::scope(|scope| {
+        let shares = numbers.chunks(clusters.div_ceil(JOINERS).max(1));
+        let joiners = shares.map(|share| {
+            scope.spawn(|| Vec::from_iter(share.chunks(CLUSTERS_PER_TOKEN).flat_map(join_some)))
+        });
+        let joined = Vec::from_iter(joiners)
+            .into_iter()
+            .map(|joiner| joiner.join());
+        joined
+            .flat_map(|peers| peers.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}
+
+fn allow_files(needed: u64) {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    assert!(
+        maximum.is_none_or(|maximum| needed <= maximum),
+        "this fleet needs {needed} open files, which is over the hard limit; see `ulimit -Hn`"
+    );
+    if current.is_some_and(|current| current < needed) {
+        let raised = Rlimit {
+            current: Some(needed),
+            maximum,
+        };
+        setrlimit(Resource::Nofile, raised).or_fail("raise the limit on open files");
+    }
+}

@@ -1,0 +1,166 @@
+//! What a simulated agent says: the status that a real one gives a Deployment with feedback, a
+//! Service and a ConfigMap, all named after the work.
+
+use std::sync::LazyLock;
+
+use roadstead_model::{
+    health::{Health, HealthState},
+    meta::Condition,
+    work::{
+        self, FeedbackValue, FieldValue, ManifestStatus, ResourceMeta, StatusFeedback, condition,
+    },
+};
+use roadstead_proto::agent as wire;
+
+use crate::OrFail;
+
+/// Stand in a template for what differs between works.
+const NAME: &str = "NAME";
+const GENERATION: i64 = 7_777_777;
+const REPLICAS: i64 = 8_888_888;
+
+/// Each piece is a text and the blank after it. Filling these in leaves the processor to the hub.
+type Template = Vec<(String, Option<Blank>)>;
+
+#[derive(Clone, Copy)]
+enum Blank {
+    Name,
+    Generation,
+    Replicas,
+}
+
+pub fn render(version: &wire::WorkVersion, state: HealthState, replicas: u32) -> Vec<u8> {
+    static TEMPLATES: LazyLock<[Template; HealthState::ALL.len()]> =
+        LazyLock::new(|| HealthState::ALL.map(template));
+    let (generation, replicas) = (version.generation.to_string(), replicas.to_string());
+    let mut json = String::with_capacity(4096);
+    for (text, blank) in &TEMPLATES[state as usize] {
+        json.push_str(text);
+        json.push_str(match blank {
+            Some(Blank::Name) => &version.name,
+            Some(Blank::Generation) => &generation,
+            Some(Blank::Replicas) => &replicas,
+            None => "",
+        });
+    }
+    json.into_bytes()
+}
+
+fn template(state: HealthState) -> Template {
+    let exists = || Health::new(HealthState::Healthy, "Exists", "the object exists");
+    let manifests = vec![
+        deployment(state),
+        entry(1, "", "Service", exists(), Vec::new()),
+        entry(2, "", "ConfigMap", exists(), Vec::new()),
+    ];
+    let json = serde_json::to_string(&work::summarize(manifests, GENERATION));
+    let json = json.or_fail("write a status");
+    let blanks = [
+        (NAME.to_owned(), Blank::Name),
+        (GENERATION.to_string(), Blank::Generation),
+        (REPLICAS.to_string(), Blank::Replicas),
+    ];
+    let (mut pieces, mut rest) = (Vec::new(), json.as_str());
+    loop {
+        let found = blanks
+            .iter()
+            .filter_map(|(mark, blank)| Some((rest.find(mark)?, mark, *blank)));
+        let Some((start, mark, blank)) = found.min_by_key(|(start, ..)| *start) else {
+            pieces.push((rest.to_owned(), None));
+            return pieces;
+        };
+        pieces.push((rest[..start].to_owned(), Some(blank)));
+        rest = &rest[start + mark.len()..];
+    }
+}
+
+fn deployment(state: HealthState) -> ManifestStatus {
+    let (reason, ready, message) = match state {
+        HealthState::Healthy => (
+            "Available",
+            REPLICAS,
+            format!("{REPLICAS} of {REPLICAS} pods are available"),
+        ),
+        HealthState::Progressing => (
+            "PodsNotAvailable",
+            1,
+            format!("1 of {REPLICAS} pods are available"),
+        ),
+        _ => (
+            "CrashLoopBackOff",
+            0,
+            format!(
+                "pod {NAME}-6d5f8c7b9-x2x7k: container main exited with 1, and has restarted {REPLICAS} times"
+            ),
+        ),
+    };
+    let values = [
+        ("ReadyReplicas", ready),
+        ("Replicas", REPLICAS),
+        ("AvailableReplicas", ready),
+    ];
+    let values = values.map(|(name, integer)| FeedbackValue {
+        name: name.into(),
+        field_value: FieldValue::Integer { integer },
+    });
+    entry(
+        0,
+        "apps",
+        "Deployment",
+        Health::new(state, reason, message),
+        values.into(),
+    )
+}
+
+fn entry(
+    ordinal: usize,
+    group: &str,
+    kind: &str,
+    health: Health,
+    values: Vec<FeedbackValue>,
+) -> ManifestStatus {
+    let synced = if values.is_empty() {
+        "NoStatusFeedbackSynced"
+    } else {
+        "StatusFeedbackSynced"
+    };
+    ManifestStatus {
+        resource_meta: ResourceMeta {
+            ordinal,
+            group: group.into(),
+            version: "v1".into(),
+            kind: kind.into(),
+            resource: format!("{}s", kind.to_lowercase()),
+            name: NAME.into(),
+            namespace: NAME.into(),
+        },
+        conditions: vec![
+            Condition::new(
+                condition::APPLIED,
+                true,
+                "AppliedManifestComplete",
+                "Apply manifest complete",
+            ),
+            Condition::new(
+                condition::AVAILABLE,
+                true,
+                "ResourceAvailable",
+                "Resource is available",
+            ),
+            Condition::new(condition::FEEDBACK_SYNCED, true, synced, ""),
+        ],
+        status_feedback: StatusFeedback { values },
+        health,
+    }
+}
+
+pub fn cluster_info() -> wire::ClusterInfo {
+    let amounts = [("cpu", "96"), ("memory", "384Gi"), ("pods", "1320")];
+    let amounts = amounts.map(|(name, amount)| (name.to_owned(), amount.to_owned()));
+    wire::ClusterInfo {
+        kubernetes_version: "v1.34.1".into(),
+        capacity: amounts.clone().into(),
+        allocatable: amounts.into(),
+        ..wire::ClusterInfo::default()
+    }
+}
