@@ -6,7 +6,7 @@ use super::Agents;
 use crate::{
     kinds::{HealthProbes, Kind},
     replicas::SEATS,
-    store::{CLUSTERS, Change, Feed, HELD, Lagged, WORKS},
+    store::{CLUSTERS, Change, Feed, HELD, Lagged, Record, WORKS},
 };
 
 pub async fn run(agents: Arc<Agents>, mut feed: Feed) {
@@ -40,11 +40,25 @@ fn dispatch(agents: &Arc<Agents>, change: &Change) {
 }
 
 /// Most changes are the agent's own reports.
-fn concerns_the_agent(change: &Change) -> bool {
+fn concerns_the_agent<'a>(change: &'a Change) -> bool {
     let (Some(before), Some(after)) = (&change.before, change.after()) else {
         return true;
     };
-    before.intent.revision != after.intent.revision || before.private(HELD) != after.private(HELD)
+    // A rollout notes its progress in each work's annotations, which no agent sees.
+    let sent = |work: &'a Record| {
+        let meta = work.meta();
+        let deletion = (meta.deletion_timestamp, &meta.finalizers);
+        (
+            &meta.uid,
+            meta.generation,
+            work.spec_digest(),
+            &meta.labels,
+            meta.creation_timestamp,
+            deletion,
+        )
+    };
+    (before.intent.revision != after.intent.revision && sent(before) != sent(after))
+        || before.private(HELD) != after.private(HELD)
 }
 
 fn review_everything(agents: &Arc<Agents>) {

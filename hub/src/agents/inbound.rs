@@ -21,14 +21,16 @@ use tonic::{Status, Streaming};
 use super::{
     Agents,
     contact::Moment,
-    report,
+    report::Heard,
     seat::Seat,
     session::{Session, closed},
 };
 use crate::store::WORKS;
 
 const BATCH_MESSAGES: usize = 256;
-const BATCH_BYTES: usize = 4 << 20;
+const BATCH_BYTES: usize = 256 << 10;
+/// Among all agents. A parsed report takes several times its size until it is committed.
+pub const REPORTS_AT_ONCE: usize = 8 * BATCH_MESSAGES;
 /// Bounds on what an agent can put in its ManagedCluster.
 const TEXT_BYTES: usize = 512;
 const MOST_RESOURCES: usize = 256;
@@ -44,22 +46,14 @@ pub async fn run(
         for message in next_batch(&mut incoming).await? {
             match message {
                 Up::Report(report) => {
-                    let report = report::decode(report)?;
+                    let report = Heard::new(report)?;
                     reports.insert(report.version.name.clone(), report);
                 }
                 Up::Removed(removed) => removals.push(removed),
                 other => rest.push(other),
             }
         }
-        let (store, cluster) = (session.store(), session.cluster());
-        let stored = try_join_all(
-            reports
-                .values()
-                .map(|report| report::store(store, cluster, report)),
-        );
-        stored
-            .await
-            .inspect_err(|error| tracing::warn!(cluster, %error, "cannot store a report"))?;
+        store_reports(agents, session, reports).await?;
         try_join_all(
             removals
                 .iter()
@@ -71,6 +65,26 @@ pub async fn run(
             hear(agents, seat, session, message)?;
         }
     }
+}
+
+async fn store_reports(
+    agents: &Agents,
+    session: &Session,
+    mut reports: HashMap<String, Heard>,
+) -> Result<(), Status> {
+    let (store, cluster) = (session.store(), session.cluster());
+    reports.retain(|_, report| !report.is_stored(&store.view(), cluster));
+    if reports.is_empty() {
+        return Ok(());
+    }
+    let room = agents.room_for_reports.acquire_many(reports.len() as u32);
+    let _room = room.await.map_err(|_| closed())?;
+    let stored = reports
+        .into_values()
+        .map(|report| report.store(store, cluster));
+    let stored = try_join_all(stored).await;
+    stored.inspect_err(|error| tracing::warn!(cluster, %error, "cannot store a report"))?;
+    Ok(())
 }
 
 /// Waits for one message, and adds those that are already there.

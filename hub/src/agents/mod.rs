@@ -99,6 +99,7 @@ pub struct Agents {
     /// Kept apart from the seats, so that it can be read while a view of the store is held.
     in_step: watch::Sender<HashSet<String>>,
     capacities: capacity::Capacities,
+    room_for_reports: tokio::sync::Semaphore,
     askers: inquiry::Askers,
     relay: relay::Relay,
 }
@@ -124,6 +125,7 @@ impl Agents {
             shared_token_turn: tokio::sync::Mutex::default(),
             in_step: watch::Sender::default(),
             capacities: capacity::Capacities::default(),
+            room_for_reports: tokio::sync::Semaphore::new(inbound::REPORTS_AT_ONCE),
             askers: inquiry::Askers::default(),
             relay: relay::Relay::default(),
         });

@@ -1,7 +1,13 @@
 //! Stores what an agent found, for the exact version that it found it of.
 
+use std::{
+    hash::{DefaultHasher, Hasher},
+    num::NonZeroU64,
+};
+
 use roadstead_model::{
     health::{Health, HealthState, unknown},
+    limits,
     link::{Report, WorkVersion},
     meta::Condition,
     work::{self, WorkStatus, condition},
@@ -12,7 +18,7 @@ use super::despite_conflicts;
 use crate::{
     clock,
     kinds::Works,
-    store::{Error, Record, Store, WORKS, Write},
+    store::{Cache, Error, Record, Store, WORKS, Write},
 };
 
 const LACKS_CAPABILITY: &str = "AgentLacksCapability";
@@ -20,10 +26,53 @@ const LACKS_CAPABILITY: &str = "AgentLacksCapability";
 const REASON_BYTES: usize = 128;
 const MESSAGE_BYTES: usize = 4096;
 
+/// A report as it came. Its status is not parsed unless it is news.
+pub struct Heard {
+    pub version: WorkVersion,
+    wire: wire::Report,
+    fingerprint: Option<NonZeroU64>,
+}
+
+impl Heard {
+    pub fn new(wire: wire::Report) -> Result<Self, roadstead_proto::Error> {
+        let version: WorkVersion = wire.version.clone().unwrap_or_default().try_into()?;
+        // Another release may hash differently, and then compares the statuses themselves.
+        let mut hasher = DefaultHasher::new();
+        hasher.write_i64(version.generation);
+        hasher.write(version.spec_hash.as_bytes());
+        hasher.write(&wire.status_json);
+        let fingerprint = NonZeroU64::new(hasher.finish());
+        Ok(Self {
+            version,
+            wire,
+            fingerprint,
+        })
+    }
+
+    /// Whether the stored status was made from these very bytes. An agent repeats every report
+    /// each time that it connects.
+    pub fn is_stored(&self, cache: &Cache, cluster: &str) -> bool {
+        let work = cache.get(WORKS, cluster, &self.version.name);
+        let stored = work.and_then(|work| work.work_summary()?.fingerprint);
+        stored.is_some() && stored == self.fingerprint
+    }
+
+    pub async fn store(self, store: &Store, cluster: &str) -> Result<(), Error> {
+        let report = decode(self.version, self.wire);
+        store_with(store, cluster, &report, self.fingerprint).await
+    }
+}
+
 /// A status that cannot be read still replaces the verdict before it, which may be stale.
-pub fn decode(report: wire::Report) -> Result<Report, roadstead_proto::Error> {
-    let version = report.version.clone().unwrap_or_default().try_into()?;
-    Ok(Report::try_from(report)
+fn decode(version: WorkVersion, report: wire::Report) -> Report {
+    // No status nests deeply, so the usual case needs no scan for that.
+    if report.status_json.len() <= limits::WORK_STATUS_BYTES
+        && let Ok(json) = str::from_utf8(&report.status_json)
+        && let Ok(status) = serde_json::from_str(json)
+    {
+        return confine(Report { version, status });
+    }
+    Report::try_from(report)
         .map(confine)
         .unwrap_or_else(|error| {
             let message = format!("The hub refused the agent's report: {error}");
@@ -31,7 +80,7 @@ pub fn decode(report: wire::Report) -> Result<Report, roadstead_proto::Error> {
                 version,
                 Health::new(HealthState::Unknown, unknown::NOT_APPLIED, message),
             )
-        }))
+        })
 }
 
 /// Takes out what is the hub's to say.
@@ -89,6 +138,15 @@ pub fn forget(write: Write) -> Write {
 
 /// Drops a report on any other version than the hub's, and writes nothing if nothing changed.
 pub async fn store(store: &Store, cluster: &str, report: &Report) -> Result<(), Error> {
+    store_with(store, cluster, report, None).await
+}
+
+async fn store_with(
+    store: &Store,
+    cluster: &str,
+    report: &Report,
+    fingerprint: Option<NonZeroU64>,
+) -> Result<(), Error> {
     despite_conflicts(Error::is_conflict, || async {
         let work = store
             .view()
@@ -101,11 +159,9 @@ pub async fn store(store: &Store, cluster: &str, report: &Report) -> Result<(), 
         let mut status = report.status.clone();
         work::stamp(&mut status, &stored, clock::now());
         if status != stored {
-            store
-                .commit(vec![
-                    Write::status::<Works>(&work, &status).if_unchanged(&work),
-                ])
-                .await?;
+            let write = Write::status::<Works>(&work, &status).with_fingerprint(fingerprint);
+            drop((status, stored));
+            store.commit(vec![write.if_unchanged(&work)]).await?;
         }
         Ok(())
     })

@@ -7,7 +7,7 @@ use roadstead_model::{health::HealthState, selector::FieldTerm, work::Reachabili
 use super::{Call, Failure};
 use crate::{
     kinds::{Field, Row, STATE_FIELD},
-    store::{Cache, Expired, Key, Record, Revision},
+    store::{Cache, Expired, Key, Record, Revision, StateSet, WORKS},
 };
 
 const NAME: &str = "metadata.name";
@@ -126,8 +126,11 @@ impl Selection {
         limit: usize,
     ) -> Result<Page, Failure> {
         let mut items = Vec::new();
+        // Enough if every record matches.
+        let mut length = RECORDS_PER_LOCK.min(limit.saturating_add(1));
         loop {
-            let stretch = self.stretch(&self.call.store().view(), revision, &cursor);
+            let stretch = self.stretch(&self.call.store().view(), revision, &cursor, length);
+            length = RECORDS_PER_LOCK.min(8 * length);
             let (found, end) = stretch.map_err(|Expired| Failure::expired(revision))?;
             for item in found.into_iter().filter(|item| self.matches(&item.row())) {
                 if items.len() == limit {
@@ -143,7 +146,19 @@ impl Selection {
         }
     }
 
-    /// The next records that may match, and the key at which it stopped unless that was the end.
+    /// The states that the field selector leaves, if it narrows a list of works.
+    fn work_states(&self) -> Option<StateSet> {
+        let terms = || {
+            self.terms
+                .iter()
+                .filter(|(field, _)| field.path == STATE_FIELD)
+        };
+        let is_left = |state: &HealthState| terms().all(|(_, term)| term.accepts(state.as_str()));
+        let narrows = self.call.endpoint.kind.resource() == WORKS && terms().next().is_some();
+        narrows.then(|| HealthState::ALL.into_iter().filter(is_left).collect())
+    }
+
+    /// The next `length` records that may match, and the key at which it stopped unless that was the end.
     ///
     /// The cache has only the present, so the changes since `revision` are undone.
     fn stretch(
@@ -151,21 +166,11 @@ impl Selection {
         cache: &Cache,
         revision: Revision,
         cursor: &Key,
+        length: usize,
     ) -> Result<(Vec<Item>, Option<Key>), Expired> {
         let Call {
-            endpoint,
-            namespace,
-            query,
-            ..
+            namespace, query, ..
         } = &*self.call;
-        let worth_visiting = |namespace: &str| {
-            let mut required = query.fields.0.iter().filter(|term| term.equal);
-            required.all(|term| {
-                endpoint
-                    .kind
-                    .namespace_may_hold(cache, namespace, &term.field, &term.value)
-            })
-        };
         let present: Vec<_> = match query.fields.required(NAME) {
             Some(name) if !namespace.is_empty() => {
                 let found = cache.get(&cursor.resource, namespace, name);
@@ -175,14 +180,22 @@ impl Selection {
                     .collect()
             }
             _ => {
-                let wanted = |other: &str| !namespace.is_empty() || worth_visiting(other);
-                let records = cache
-                    .after(cursor, wanted)
-                    .take_while(|record| self.covers_namespace(record));
-                records.take(RECORDS_PER_LOCK).collect()
+                let is_covered = |record: &&Arc<Record>| self.covers_namespace(record);
+                match self.work_states() {
+                    Some(states) => cache
+                        .works_in(states, cursor, |_| true)
+                        .take_while(is_covered)
+                        .take(length)
+                        .collect(),
+                    None => cache
+                        .after(cursor, |_| true)
+                        .take_while(is_covered)
+                        .take(length)
+                        .collect(),
+                }
             }
         };
-        let end = present.get(RECORDS_PER_LOCK - 1).map(|last| last.key());
+        let end = present.get(length - 1).map(|last| last.key());
         let mut then = BTreeMap::new();
         for change in cache.changes_after(revision)? {
             let key = change.record.key();

@@ -55,7 +55,6 @@ pub trait AnyKind: Send + Sync {
     fn plan_deletion(&self, record: &Record, propagation: Propagation, cache: &Cache) -> Deletion;
     /// The writes that take the object out of the store.
     fn removal(&self, record: &Record) -> Vec<Write>;
-    fn namespace_may_hold(&self, cache: &Cache, namespace: &str, field: &str, value: &str) -> bool;
 }
 
 impl<K: Kind> AnyKind for K {
@@ -167,9 +166,5 @@ impl<K: Kind> AnyKind for K {
         let mut writes = vec![Write::remove(record).if_intent_unchanged(record)];
         writes.extend(K::cascade(record));
         writes
-    }
-
-    fn namespace_may_hold(&self, cache: &Cache, namespace: &str, field: &str, value: &str) -> bool {
-        K::may_hold(cache, namespace, field, value)
     }
 }

@@ -115,12 +115,6 @@ pub trait Kind: Send + Sync + Sized + 'static {
             conversion: None,
         }]
     }
-
-    /// Whether a namespace can hold an object whose `field` has this `value`. A kind that knows
-    /// without looking at each object makes lists quicker by saying so.
-    fn may_hold(_cache: &Cache, _namespace: &str, _field: &str, _value: &str) -> bool {
-        true
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -64,8 +64,10 @@ pub(crate) fn to_json(value: &impl serde::Serialize) -> String {
 }
 
 pub(crate) fn parse_stored<T: DeserializeOwned>(json: &str, record: &Record) -> Result<T, Error> {
+    // Only a deeply nested text needs the slower parser.
+    let parsed = serde_json::from_str(json).or_else(|_| canonical::from_slice(json.as_bytes()));
     // The parser's own message could quote a Secret.
-    canonical::from_slice(json.as_bytes()).map_err(|error| {
+    parsed.map_err(|error| {
         Error::Damaged(format!(
             "{record:?} is unreadable at byte {}",
             error.column()

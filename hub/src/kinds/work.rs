@@ -85,6 +85,7 @@ impl Kind for Works {
                 .filter(|rules| !is_default(rules))
                 .map(Box::new),
             complete_since: complete.and_then(|found| found.last_transition_time),
+            fingerprint: None,
         })
     }
 
@@ -130,13 +131,6 @@ impl Kind for Works {
             work.metadata.namespace,
             objects.join(", ")
         ))
-    }
-
-    fn may_hold(cache: &Cache, cluster: &str, field: &str, value: &str) -> bool {
-        field != STATE_FIELD
-            || value
-                .parse()
-                .is_ok_and(|state| cache.counts_on(cluster).get(state) > 0)
     }
 }
 

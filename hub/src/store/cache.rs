@@ -346,12 +346,16 @@ impl Cache {
         self.history.range(..count).map(|(_, change)| change)
     }
 
-    pub(super) fn forget_through(&mut self, revision: Revision) {
+    /// Returns them, to be dropped once the cache is unlocked.
+    pub(super) fn forget_through(&mut self, revision: Revision) -> Vec<Change> {
         let count = self
             .history
             .partition_point(|(_, change)| change.record.revision <= revision);
-        self.history.drain(..count);
         self.compacted = revision;
+        self.history
+            .drain(..count)
+            .map(|(_, change)| change)
+            .collect()
     }
 }
 

@@ -6,14 +6,14 @@ use roadstead_model::{canonical, meta::is_default};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
-    Error, Intent, Link, Observed, Private, Record, Revision,
+    Error, Intent, Link, Observed, Private, Record, Revision, compression,
     database::{BodyKey, IntentRow, Rows, StoredVersion, VersionRow},
     plan::Plan,
     pool,
 };
 
 pub(super) fn text_of(body: Vec<u8>) -> Result<String, Error> {
-    String::from_utf8(body).map_err(|_| Error::Damaged("a row is not UTF-8".into()))
+    compression::unpack(body)
 }
 
 /// A record apart from its intent, which many versions share.
@@ -61,7 +61,7 @@ pub(super) fn rows_of(plan: &Plan) -> Rows {
         }
     }
     for (key, text) in &plan.bodies {
-        let body = text.as_bytes().to_vec();
+        let body = compression::pack(text);
         match key {
             BodyKey::Content(digest) => rows.contents.push((digest.clone(), body)),
             BodyKey::Status(revision) => rows.statuses.push((*revision, body)),
@@ -94,8 +94,10 @@ fn encode(value: &impl Serialize) -> Vec<u8> {
 }
 
 fn decode<T: DeserializeOwned>(body: Vec<u8>, revision: Revision) -> Result<T, Error> {
+    // Only a deeply nested brief needs the slower parser.
+    let decoded = serde_json::from_slice(&body).or_else(|_| canonical::from_slice(&body));
     // The parser's own message could quote private data.
-    canonical::from_slice(&body).map_err(|error| {
+    decoded.map_err(|error| {
         Error::Damaged(format!(
             "revision {revision} is unreadable at byte {}",
             error.column()

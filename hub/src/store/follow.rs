@@ -24,17 +24,25 @@ pub(super) async fn load(database: &dyn Database) -> Result<Cache, Error> {
     let mut snapshot = database.snapshot().await?;
     let counter = snapshot.counter();
     let mut cache = Cache::new(counter.compacted);
-    loop {
-        let stored = snapshot.versions_after(cache.revision(), VERSIONS_PER_READ);
-        let stored = stored.await?;
-        if stored.is_empty() {
-            cache.advance_to(counter.revision);
-            return Ok(cache);
-        }
-        for (record, removed) in decode(stored)? {
-            cache.apply(record, removed);
-        }
+    let mut stored = snapshot.versions_after(0, VERSIONS_PER_READ).await?;
+    // A start waits for this, so one thread decodes each read while the next is made.
+    while let Some(last) = stored.last().map(|version| version.revision) {
+        let filling = tokio::task::spawn_blocking(move || {
+            for (record, removed) in decode(stored)? {
+                cache.apply(record, removed);
+            }
+            Ok::<_, Error>(cache)
+        });
+        stored = snapshot.versions_after(last, VERSIONS_PER_READ).await?;
+        cache = filling
+            .await
+            .map_err(|failure| match failure.try_into_panic() {
+                Ok(panic) => std::panic::resume_unwind(panic),
+                Err(_) => Error::Closed,
+            })??;
     }
+    cache.advance_to(counter.revision);
+    Ok(cache)
 }
 
 /// Reads what other hubs committed, and any commit of this one that took effect unacknowledged.

@@ -13,6 +13,7 @@ mod bodies;
 mod cache;
 mod codec;
 mod committer;
+mod compression;
 mod database;
 mod encrypted;
 mod failure;
@@ -282,14 +283,7 @@ impl Store {
     }
 
     async fn body(&self, key: BodyKey) -> Result<Arc<str>, Error> {
-        if let Some(text) = self.shared.bodies.get(&key) {
-            return Ok(text);
-        }
-        let stored = self.shared.database.bodies(std::slice::from_ref(&key));
-        let stored = within_deadline(stored).await?.pop().flatten();
-        let text: Arc<str> = codec::text_of(stored.ok_or(Error::Collected)?)?.into();
-        self.shared.bodies.insert(key, text.clone());
-        Ok(text)
+        bodies::read(&self.shared, key).await
     }
 
     /// Finishes the commits that are queued, and closes the database.

@@ -2,7 +2,7 @@
 //!
 //! The serialised forms here are part of the database's format.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, num::NonZeroU64, sync::Arc};
 
 use jiff::Timestamp;
 use roadstead_model::{
@@ -137,6 +137,9 @@ pub struct WorkSummary {
     /// When the `Complete` condition turned True.
     #[serde(skip_serializing_if = "is_default")]
     pub complete_since: Option<Timestamp>,
+    /// Of the report as the agent sent it, so that a repeat is known without reading the status.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fingerprint: Option<NonZeroU64>,
 }
 
 /// On a cluster, its reachability. On a work, its cluster's when the work was last written, which
@@ -185,6 +188,24 @@ impl Record {
             Summary::Work(summary) => Some(summary),
             _ => None,
         }
+    }
+
+    /// Whether two versions of a work have the same summary, from whichever reports.
+    pub fn has_same_findings(&self, other: &Self) -> bool {
+        let [own, other] = [self, other].map(|work| {
+            work.work_summary().map(|summary| {
+                let WorkSummary {
+                    health,
+                    applied,
+                    available,
+                    rules,
+                    complete_since,
+                    fingerprint: _,
+                } = summary;
+                (health, applied, available, rules, complete_since)
+            })
+        });
+        own == other
     }
 
     pub fn work_header(&self) -> WorkHeader {

@@ -61,7 +61,8 @@ impl Sweeper {
             (overdue().count(), plan::garbage_of(overdue()))
         };
         if count > 0 {
-            shared.cache.write().forget_through(garbage.through);
+            let forgotten = shared.cache.write().forget_through(garbage.through);
+            drop(forgotten);
             let time = Instant::now() + self.grace;
             self.waiting.push_back((time, garbage));
         }

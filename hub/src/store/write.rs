@@ -183,6 +183,14 @@ impl Write {
         self
     }
 
+    /// For a work's status, after it is given. See [`super::WorkSummary::fingerprint`].
+    pub fn with_fingerprint(mut self, fingerprint: Option<std::num::NonZeroU64>) -> Self {
+        if let Some((Summary::Work(summary), _)) = &mut self.status {
+            summary.fingerprint = fingerprint;
+        }
+        self
+    }
+
     pub fn clear_private(mut self, key: impl Into<String>) -> Self {
         self.private.push((key.into(), None));
         self

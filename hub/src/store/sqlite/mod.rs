@@ -28,6 +28,10 @@ const MIGRATIONS: &[&str] = &[include_str!("../migrations/sqlite-1.sql")];
 const READERS: u32 = 4;
 /// After a burst, the write-ahead log is cut back to this.
 const LOG_BYTES: &str = "67108864";
+/// About 40 MiB. A page that is written again and again before a checkpoint is copied once.
+const PAGES_PER_CHECKPOINT: &str = "10000";
+/// With fewer, the connection's thread and the reader keep waking each other.
+const BUFFERED_ROWS: usize = 4096;
 /// Negative, which SQLite reads as KiB.
 const WRITER_CACHE: &str = "-16384";
 
@@ -62,6 +66,7 @@ impl Sqlite {
             // On macOS a plain fsync stops at the drive's cache.
             .pragma("fullfsync", "ON")
             .pragma("journal_size_limit", LOG_BYTES)
+            .pragma("wal_autocheckpoint", PAGES_PER_CHECKPOINT)
             .pragma("cache_size", WRITER_CACHE);
         let mut writer = writing.connect().await?;
         if format < migrations.len() {
@@ -85,7 +90,9 @@ impl Sqlite {
 }
 
 fn reading(path: &Path) -> SqliteConnectOptions {
-    let options = SqliteConnectOptions::new().filename(path);
+    let options = SqliteConnectOptions::new()
+        .filename(path)
+        .row_buffer_size(BUFFERED_ROWS);
     options.read_only(true).disable_statement_logging()
 }
 
