@@ -23,6 +23,18 @@ const NOT_PLANNED: &str = "The hub has not yet planned this generation";
 
 pub struct ReplicaSets;
 
+impl ReplicaSets {
+    /// Whether the status says that the present spec is fully rolled out.
+    pub fn is_complete(set: &Record) -> bool {
+        let Some(Summary::Other(summary)) = set.summary() else {
+            return false;
+        };
+        summary["generation"] == set.meta().generation
+            && summary["phase"] == json!(roadstead_model::rollout::Phase::Complete)
+            && set.meta().deletion_timestamp.is_none()
+    }
+}
+
 impl Kind for ReplicaSets {
     type Spec = ReplicaSetSpec;
     type Status = ReplicaSetStatus;

@@ -7,6 +7,7 @@
 //! One task runs at a time, from a picture that includes every earlier task's writes. A task runs
 //! when something that it reads has changed, or at the time that its last plan named.
 
+mod agenda;
 mod picture;
 mod placements;
 mod preview;
@@ -25,8 +26,11 @@ use parking_lot::Mutex;
 use roadstead_model::{placement::Fleet, work::Reachability};
 use tokio_util::sync::CancellationToken;
 
-use self::picture::{Name, Picture, Task};
 pub use self::preview::{Explain, PreviewSet};
+use self::{
+    agenda::{Agenda, Due, Urgency},
+    picture::{Name, Picture, Task},
+};
 use crate::{
     agents::Agents,
     clock,
@@ -38,21 +42,21 @@ use crate::{
 const RETRY_AFTER: SignedDuration = SignedDuration::from_secs(2);
 /// The clock may be set while a timer runs.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
-/// After a round the planners rest as long as it took, up to this, so that a stream of reports is
-/// planned in batches.
-const LONGEST_REST: Duration = Duration::from_secs(1);
+/// With no task to run, the planners rest from reading news for up to this long.
+const LONGEST_REST: Duration = Duration::from_millis(100);
 /// Keeps one transaction from holding up agents' reports.
 const WRITES_PER_COMMIT: usize = 500;
 
 pub struct Planners {
     registry: Registry,
     agents: Arc<Agents>,
-    seen: Mutex<(Picture, BTreeSet<Task>)>,
+    seen: Mutex<(Picture, Due)>,
 }
 
 /// What a restart may lose, since it is worked out again.
 #[derive(Default)]
 struct Memory {
+    agenda: Agenda,
     timers: BTreeMap<Task, Timestamp>,
     selections: BTreeMap<Name, placements::Planned>,
     renderers: BTreeMap<Name, sets::Renderers>,
@@ -88,17 +92,28 @@ impl Planners {
         loop {
             let started = Instant::now();
             let agents_changed = steps.borrow_and_update().has_changed();
-            self.round(&mut memory, agents_changed).await;
-            tokio::time::sleep(started.elapsed().min(LONGEST_REST)).await;
-            if !self.seen.lock().1.is_empty() {
+            self.review(&mut memory, agents_changed);
+            if let Some((task, urgency)) = memory.agenda.take(Instant::now()) {
+                self.perform(task, &mut memory).await;
+                memory.agenda.charge(urgency, started, Instant::now());
+                // A task may never have waited, and the planners must notice when to stop.
+                tokio::task::yield_now().await;
                 continue;
             }
-            let next = memory.timers.values().min().map(|time| {
+            tokio::time::sleep((4 * started.elapsed()).min(LONGEST_REST)).await;
+            if !self.seen.lock().1.0.is_empty() {
+                continue;
+            }
+            let timer = memory.timers.values().min().map(|time| {
                 let wait = Timestamp::now().duration_until(*time);
                 Duration::try_from(wait)
                     .unwrap_or_default()
                     .min(LONGEST_SLEEP)
             });
+            let next = timer
+                .into_iter()
+                .chain(memory.agenda.wait(Instant::now()))
+                .min();
             tokio::select! {
                 // The picture reads the changes itself, and scans again if it has fallen behind.
                 _ = feed.next() => feed = self.registry.store().subscribe(),
@@ -108,47 +123,51 @@ impl Planners {
         }
     }
 
-    async fn round(&self, memory: &mut Memory, agents_changed: bool) {
+    /// Puts on the agenda what has come due.
+    fn review(&self, memory: &mut Memory, agents_changed: bool) {
         let picture = self.picture();
-        let mut tasks = std::mem::take(&mut self.seen.lock().1);
+        let mut due = std::mem::take(&mut self.seen.lock().1);
         let now = clock::now();
-        tasks.extend(
-            memory
-                .timers
-                .iter()
-                .filter(|(_, time)| **time <= now)
-                .map(|(task, _)| task.clone()),
-        );
-        if agents_changed || tasks.contains(&Task::Upkeep) {
+        let rung = memory.timers.extract_if(.., |_, time| *time <= now);
+        due.add(Urgency::Underway, rung.map(|(task, _)| task));
+        if agents_changed || due.0.contains_key(&Task::Upkeep) {
             let silent = self.silent(&picture.fleet);
             if silent != memory.silent {
-                tasks.extend(picture.sets.keys().cloned().map(Task::Set));
+                due.add(
+                    Urgency::Routine,
+                    picture.sets.keys().cloned().map(Task::Set),
+                );
                 memory.silent = silent;
             }
         }
-        drop(picture);
-        for task in tasks {
-            memory.timers.remove(&task);
-            let outcome = match &task {
-                Task::Upkeep => self.upkeep().await,
-                Task::Placement(name) => self.place(name, &self.picture(), memory).await,
-                Task::Set(name) => self.roll_out(name, memory).await,
+        for (task, urgency) in due.0 {
+            let urgency = match &task {
+                Task::Set(name) if picture.is_complete(name) => urgency,
+                _ => urgency.min(Urgency::Underway),
             };
-            match outcome {
-                Ok(()) => continue,
-                Err(error) if error.is_conflict() => {
-                    tracing::debug!(?task, %error, "planning again")
-                }
-                Err(error) => tracing::warn!(?task, %error, "a planner failed, and will try again"),
-            }
-            memory.timers.insert(task, clock::now() + RETRY_AFTER);
+            memory.agenda.add(task, urgency);
         }
+    }
+
+    async fn perform(&self, task: Task, memory: &mut Memory) {
+        memory.timers.remove(&task);
+        let outcome = match &task {
+            Task::Upkeep => self.upkeep().await,
+            Task::Placement(name) => self.place(name, &self.picture(), memory).await,
+            Task::Set(name) => self.roll_out(name, memory).await,
+        };
+        match outcome {
+            Ok(()) => return,
+            Err(error) if error.is_conflict() => tracing::debug!(?task, %error, "planning again"),
+            Err(error) => tracing::warn!(?task, %error, "a planner failed, and will try again"),
+        }
+        memory.timers.insert(task, clock::now() + RETRY_AFTER);
     }
 
     /// The store as it is now.
     fn picture(&self) -> Picture {
-        let (picture, tasks) = &mut *self.seen.lock();
-        picture.catch_up(&self.registry.store().view(), tasks);
+        let (picture, due) = &mut *self.seen.lock();
+        picture.catch_up(self.registry.store(), due);
         picture.clone()
     }
 

@@ -10,19 +10,32 @@ use roadstead_model::{
     rollout,
 };
 
+use super::agenda::{Due, Urgency};
 use crate::{
     kinds::{
         Bindings, ClusterSets, Clusters, Decisions, Kind, Placements, ReplicaSets, Revisions,
         Scores, Works,
     },
-    store::{Cache, Key, Record, Revision},
+    store::{Change, Key, Record, Revision, Store},
 };
 
 /// A namespace and a name.
 pub type Name = (String, String);
 pub type Records = BTreeMap<Key, Arc<Record>>;
 
-/// In the order in which they run.
+const RESOURCES: [&str; 9] = [
+    Clusters::RESOURCE,
+    ClusterSets::RESOURCE,
+    Bindings::RESOURCE,
+    Scores::RESOURCE,
+    Placements::RESOURCE,
+    Decisions::RESOURCE,
+    ReplicaSets::RESOURCE,
+    Revisions::RESOURCE,
+    Works::RESOURCE,
+];
+
+/// In the order in which equally urgent ones run.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Task {
     Upkeep,
@@ -54,50 +67,75 @@ pub struct Picture {
 }
 
 impl Picture {
-    /// Moves on to the cache's revision, and adds the tasks that this calls for.
-    pub fn catch_up(&mut self, cache: &Cache, tasks: &mut BTreeSet<Task>) {
-        match cache.changes_after(self.revision) {
-            Ok(changes) if self.revision > 0 => {
-                for change in changes {
-                    change
-                        .before
-                        .iter()
-                        .for_each(|old| self.note(old, false, tasks));
-                    change
-                        .after()
-                        .into_iter()
-                        .for_each(|new| self.note(new, true, tasks));
-                }
-            }
-            _ => {
-                *self = Self {
-                    fleet_changed: true,
-                    ..Self::default()
-                };
-                let resources = [
-                    Clusters::RESOURCE,
-                    ClusterSets::RESOURCE,
-                    Bindings::RESOURCE,
-                    Scores::RESOURCE,
-                    Placements::RESOURCE,
-                    Decisions::RESOURCE,
-                    ReplicaSets::RESOURCE,
-                    Revisions::RESOURCE,
-                    Works::RESOURCE,
-                ];
-                resources
-                    .into_iter()
-                    .flat_map(|resource| cache.all(resource))
-                    .for_each(|record| self.note(record, true, tasks));
+    /// Moves on to the store's revision, and adds the tasks that this calls for.
+    pub fn catch_up(&mut self, store: &Store, due: &mut Due) {
+        // Commits wait for the view, so it is only copied from.
+        let view = store.view();
+        let revision = view.revision();
+        let changes = view
+            .changes_after(self.revision)
+            .ok()
+            .filter(|_| self.revision > 0);
+        let changes = changes.map(|changes| Vec::from_iter(changes.cloned()));
+        if let Some(changes) = changes {
+            drop(view);
+            changes.iter().for_each(|change| self.follow(change, due));
+        } else {
+            let records = Vec::from_iter(RESOURCES.iter().flat_map(|it| view.all(it)).cloned());
+            drop(view);
+            *self = Self {
+                fleet_changed: true,
+                ..Self::default()
+            };
+            for record in &records {
+                let tasks = self.note(record, true);
+                due.add(Urgency::Routine, tasks);
             }
         }
-        self.revision = cache.revision();
+        self.revision = revision;
         if std::mem::take(&mut self.fleet_changed) {
             self.fleet_revision = self.revision;
-            tasks.insert(Task::Upkeep);
-            tasks.extend(self.placements.keys().cloned().map(Task::Placement));
-            tasks.extend(self.sets.keys().cloned().map(Task::Set));
+            due.add(Urgency::Underway, [Task::Upkeep]);
+            due.add(
+                Urgency::Underway,
+                self.placements.keys().cloned().map(Task::Placement),
+            );
+            due.add(Urgency::Routine, self.sets.keys().cloned().map(Task::Set));
         }
+    }
+
+    fn follow(&mut self, change: &Change, due: &mut Due) {
+        let resource = change.record.key().resource.as_str();
+        let sides = change.before.as_ref().zip(change.after());
+        let status_only = sides.filter(|(before, after)| {
+            before.intent.revision == after.intent.revision && before.private == after.private
+        });
+        if let (Works::RESOURCE, Some((before, after))) = (resource, status_only) {
+            // Most of the feed. Feedback values, for one, are nothing to a planner.
+            let is_news = !before.has_same_findings(after);
+            let tasks = self.note(after, true);
+            return due.add(Urgency::Routine, tasks.into_iter().filter(|_| is_news));
+        }
+        let urgency = match (resource, status_only) {
+            (ReplicaSets::RESOURCE, None) => Urgency::Edit,
+            (ReplicaSets::RESOURCE, Some(_)) => Urgency::Routine,
+            _ => Urgency::Underway,
+        };
+        if let Some(before) = &change.before {
+            due.add(urgency, self.note(before, false));
+        }
+        if let Some(after) = change.after() {
+            due.add(urgency, self.note(after, true));
+        }
+    }
+
+    /// Whether the set's status says that its present spec is fully rolled out.
+    pub fn is_complete(&self, set: &Name) -> bool {
+        let set = self
+            .sets
+            .get(set)
+            .and_then(|family| family.owner.as_deref());
+        set.is_some_and(ReplicaSets::is_complete)
     }
 
     pub fn sets_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = Task> + 'a {
@@ -110,8 +148,9 @@ impl Picture {
             .map(Task::Set)
     }
 
-    /// Adds a record to the picture, or takes it out.
-    fn note(&mut self, record: &Arc<Record>, present: bool, tasks: &mut BTreeSet<Task>) {
+    /// Adds a record to the picture, or takes it out. Returns the tasks that it concerns.
+    fn note(&mut self, record: &Arc<Record>, present: bool) -> Vec<Task> {
+        let mut tasks = Vec::new();
         let key = record.key();
         let named = |name: &str| (key.namespace.clone(), name.to_owned());
         let label = |label: &str| record.meta().labels.get(label);
@@ -124,7 +163,7 @@ impl Picture {
                         edit(&mut self.sets, &set, |family| {
                             put(&mut family.works, key.clone(), entry)
                         });
-                        tasks.insert(Task::Set(set));
+                        tasks.push(Task::Set(set));
                     }
                     // A set may be waiting for this name.
                     None if !present => {
@@ -146,21 +185,21 @@ impl Picture {
                 edit(&mut self.sets, &named(&key.name), |family| {
                     family.owner = entry
                 });
-                tasks.insert(Task::Set(named(&key.name)));
+                tasks.push(Task::Set(named(&key.name)));
             }
             Revisions::RESOURCE => {
                 if let Some(set) = label(rollout::label::OWNER).map(|name| named(name)) {
                     edit(&mut self.sets, &set, |family| {
                         put(&mut family.parts, key.clone(), entry)
                     });
-                    tasks.insert(Task::Set(set));
+                    tasks.push(Task::Set(set));
                 }
             }
             Placements::RESOURCE => {
                 edit(&mut self.placements, &named(&key.name), |family| {
                     family.owner = entry
                 });
-                tasks.insert(Task::Placement(named(&key.name)));
+                tasks.push(Task::Placement(named(&key.name)));
                 tasks.extend(self.sets_in(&key.namespace));
             }
             Decisions::RESOURCE => {
@@ -169,7 +208,7 @@ impl Picture {
                     edit(&mut self.placements, &placement, |family| {
                         put(&mut family.parts, key.clone(), entry)
                     });
-                    tasks.insert(Task::Placement(placement));
+                    tasks.push(Task::Placement(placement));
                     let uses = Arc::make_mut(&mut self.uses);
                     for cluster in decided(record) {
                         let count = uses.get(&cluster).copied().unwrap_or(0);
@@ -188,6 +227,7 @@ impl Picture {
             }
             _ => {}
         }
+        tasks
     }
 
     /// The clusters that a Placement chose last, and how many others chose each cluster.

@@ -10,6 +10,7 @@ use roadstead_model::{
 
 use super::{
     Memory, Planners,
+    agenda::Urgency,
     picture::{Name, Picture, Records, Task},
 };
 use crate::{
@@ -84,8 +85,13 @@ impl Planners {
                         .await?,
                 )
                 .await?;
-                if earlier.is_none_or(|earlier| *earlier.selection != selection) {
-                    self.seen.lock().1.extend(picture.sets_in(&name.0));
+                let urgency = match earlier {
+                    // The hub has just started, or the Placement's creation has called its sets.
+                    None => Some(Urgency::Routine),
+                    Some(earlier) => (*earlier.selection != selection).then_some(Urgency::Underway),
+                };
+                if let Some(urgency) = urgency {
+                    self.seen.lock().1.add(urgency, picture.sets_in(&name.0));
                 }
                 Planned {
                     selection: Arc::new(selection),

@@ -13,6 +13,7 @@ use roadstead_model::{
 use super::{
     Memory, Planners, WRITES_PER_COMMIT,
     picture::{Family, Name, Picture, Task},
+    works::Specs,
 };
 use crate::{
     clock,
@@ -98,14 +99,14 @@ impl Planners {
         if plan.status == before && plan.actions.is_empty() && writes.is_empty() {
             return self.finish_deletion(set, &family, &picture).await;
         }
-        let standing = intent.standing(rollout);
+        let mut specs = Specs::of(intent.standing(rollout));
         let mut actions = plan.actions.into_iter().peekable();
         let mut fence = set.clone();
         let mut status = Some(&plan.status);
         while status.is_some() || actions.peek().is_some() {
             for action in actions.by_ref().take(WRITES_PER_COMMIT) {
                 writes.extend(
-                    self.work_writes(action, &works, standing, &picture.fleet)
+                    self.work_writes(action, &works, &mut specs, &picture.fleet)
                         .await?,
                 );
             }

@@ -5,8 +5,10 @@ use std::{
     sync::Arc,
 };
 
+use hashlink::LruCache;
 use roadstead_model::{
     canonical,
+    cluster::ManagedCluster,
     meta::{ConditionStatus, Labels, ObjectMeta},
     placement::Fleet,
     rollout::{self, Action, Mark, Renderer, Work},
@@ -19,13 +21,42 @@ use super::{
 };
 use crate::{
     kinds::{Kind, Works},
-    registry::{DeleteOptions, Error},
+    registry::{DeleteOptions, Error, Rendered},
     store::{HELD, Record, Write},
 };
 
 /// In a work's private data, `STORED=RENDERED`: the digest of a stored spec that stands for a
 /// rendered one, from which it differs in notation or by an import's record of finished Jobs.
 const STANDS_FOR: &str = "standsFor";
+
+/// More than most sets have overrides. A set with a spec for each cluster gains nothing by more.
+const SPECS_KEPT: usize = 16;
+
+/// Renders one revision, once for all the clusters that get the same spec.
+pub(super) struct Specs<'a> {
+    renderer: &'a Renderer,
+    /// By digest.
+    recent: LruCache<Arc<str>, Rendered>,
+}
+
+impl<'a> Specs<'a> {
+    pub fn of(renderer: &'a Renderer) -> Self {
+        Self {
+            renderer,
+            recent: LruCache::new(SPECS_KEPT),
+        }
+    }
+
+    /// `None` if the cluster can have no valid spec.
+    fn valid_for(&mut self, cluster: &ManagedCluster) -> Option<&Rendered> {
+        let digest = self.renderer.spec_digest(cluster).ok()?;
+        if !self.recent.contains_key(&digest) {
+            let spec = self.renderer.render(cluster).ok()?;
+            self.recent.insert(digest.clone(), Rendered::new(&spec));
+        }
+        self.recent.get(&digest)
+    }
+}
 
 pub(super) struct SetWorks {
     /// The name of a new work.
@@ -77,7 +108,7 @@ impl Planners {
         &self,
         action: Action,
         works: &SetWorks,
-        renderer: &Renderer,
+        specs: &mut Specs<'_>,
         fleet: &Fleet,
     ) -> Result<Vec<Write>, Error> {
         let (Action::Write { cluster, .. }
@@ -94,10 +125,14 @@ impl Planners {
                 };
                 let mut metadata = current.map_or_else(new, |current| current.meta().clone());
                 stamp(&mut metadata, labels, Some(mark));
-                let rendered = fleet
-                    .clusters
-                    .get(&cluster)
-                    .map(|cluster| renderer.render(cluster));
+                let target = fleet.clusters.get(&cluster);
+                if current.is_none_or(|current| !is_imported(current))
+                    && let Some(spec) = target.and_then(|target| specs.valid_for(target))
+                    && let Some(write) = spec.write(current.map(AsRef::as_ref), metadata.clone())
+                {
+                    return Ok(vec![write]);
+                }
+                let rendered = target.map(|target| specs.renderer.render(target));
                 let spec = rendered.unwrap_or(Err("it is gone".into()));
                 let spec =
                     spec.map_err(|why| Error::BadRequest(format!("cluster {cluster}: {why}")))?;
@@ -133,8 +168,7 @@ impl Planners {
         if let Some(current) = current {
             let before = self.registry.store().spec::<Works>(current).await?;
             // Without these, a Job that finished before the import would run again.
-            let imported =
-                Mark::read(current.meta()).is_none() || current.private(STANDS_FOR).is_some();
+            let imported = is_imported(current);
             let objects = &mut work.spec.roadstead.objects;
             let finished = before
                 .roadstead
@@ -163,6 +197,10 @@ impl Planners {
             }
         })))
     }
+}
+
+fn is_imported(work: &Record) -> bool {
+    Mark::read(work.meta()).is_none() || work.private(STANDS_FOR).is_some()
 }
 
 fn stamp(meta: &mut ObjectMeta, labels: Labels, mark: Option<Mark>) {

@@ -122,7 +122,13 @@ impl Queueing {
                 tokio::task::yield_now().await;
                 continue;
             }
-            tokio::time::sleep(busy.min(LONGEST_REST)).await;
+            // With no jobs, a fleet that is connecting has better use for the time.
+            let rest = if self.wrappers.is_empty() {
+                9 * busy
+            } else {
+                busy
+            };
+            tokio::time::sleep(rest.min(LONGEST_REST)).await;
             let wait = wait
                 .into_iter()
                 .chain(statuses_at.map(|at| at - Instant::now()))

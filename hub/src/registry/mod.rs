@@ -8,6 +8,7 @@ mod loaded;
 mod metadata;
 pub mod ownership;
 mod prepare;
+mod rendered;
 #[cfg(test)]
 mod tests;
 
@@ -24,6 +25,7 @@ pub use self::{
     error::{Error, OwnedField},
     loaded::{LAST_APPLIED, Loaded, meta_without_content},
     prepare::{Prepared, Submission, drop_server_fields, invalid, prepare, refuse_unknown},
+    rendered::Rendered,
 };
 use crate::{
     clock,

@@ -1,0 +1,131 @@
+//! A short way to store the works of a set, whose specs the renderer has validated already.
+
+use roadstead_model::{
+    findings::Findings,
+    meta::ObjectMeta,
+    work::{MAX_NAME_LENGTH, WorkSpec},
+};
+use serde_json::Value;
+
+use super::{LAST_APPLIED, metadata};
+use crate::{
+    clock,
+    kinds::{Kind, Works},
+    store::{Content, Digests, Key, NewIntent, Record, Write},
+};
+
+/// A valid spec in its stored form, made once for all the works that share it.
+pub struct Rendered {
+    content: Content,
+    brief: Value,
+}
+
+impl Rendered {
+    pub fn new(valid: &WorkSpec) -> Self {
+        Self {
+            content: Content::of(&roadstead_model::canonical::to_value(valid)),
+            brief: Works::brief(valid),
+        }
+    }
+
+    /// What [`super::Registry::prepare`] would give. `None` if only that can tell: for bad
+    /// metadata, and for a work that a user has written to or deleted.
+    pub fn write(&self, current: Option<&Record>, mut meta: ObjectMeta) -> Option<Write> {
+        let digests = Digests {
+            spec: self.content.digest().to_owned(),
+            ..Digests::default()
+        };
+        let is_plain = |work: &Record| {
+            work.intent.digests.all().count() == 1
+                && work.spec_digest() != digests.spec
+                && work.meta().deletion_timestamp.is_none()
+        };
+        let (now, mut findings) = (clock::now(), Findings::default());
+        metadata::settle(
+            &mut meta,
+            &Works::NAMES,
+            current.map(Record::meta),
+            now,
+            &mut findings,
+        );
+        let is_usual = current.is_none_or(is_plain)
+            && findings.errors.is_empty()
+            && meta.name.len() <= MAX_NAME_LENGTH
+            && meta.managed_fields.is_empty()
+            && !meta.annotations.contains_key(LAST_APPLIED);
+        if !is_usual {
+            return None;
+        }
+        meta.generation += i64::from(current.is_some());
+        let key = Key::new(Works::RESOURCE, &meta.namespace, &meta.name);
+        let intent = NewIntent {
+            meta,
+            generation_time: now,
+            brief: self.brief.clone(),
+            digests,
+            contents: vec![self.content.clone()],
+        };
+        Some(match current {
+            Some(current) => Write::replace(current, intent),
+            None => Write::create(key, intent),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use roadstead_model::work::ManifestWork;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        kinds::{JoinTokens, Kinds},
+        registry::Registry,
+        store::Store,
+    };
+
+    #[tokio::test]
+    async fn the_short_way_stores_what_the_long_way_does() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path(), Default::default()).await.unwrap();
+        let registry = Registry::new(store.clone(), Kinds::all(JoinTokens::default()));
+        let mut current: Option<Arc<Record>> = None;
+        for (generation, suspend) in [(1, false), (2, true)] {
+            let manifest =
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "a"}});
+            let work: ManifestWork = serde_json::from_value(json!({
+                "metadata": {"name": "web", "namespace": "c1", "labels": {"a": "b"}},
+                "spec": {"workload": {"manifests": [manifest]}, "roadstead": {"suspend": suspend}},
+            }))
+            .unwrap();
+            let rendered = Rendered::new(&work.spec);
+            let long = registry.prepare::<Works>(current.as_ref(), &work).await;
+            let long = store
+                .preview(vec![long.unwrap().unwrap()])
+                .unwrap()
+                .remove(0);
+            let short = rendered.write(current.as_deref(), work.metadata.clone());
+            let short = store.commit(vec![short.unwrap()]).await.unwrap().remove(0);
+            let outline = |work: &Record| {
+                let (intent, meta) = (&work.intent, work.meta());
+                (
+                    intent.digests.clone(),
+                    intent.brief.clone(),
+                    meta.generation,
+                    meta.labels.clone(),
+                )
+            };
+            assert_eq!(outline(&short), outline(&long));
+            assert_eq!(short.meta().generation, generation);
+            assert_eq!(store.spec::<Works>(&short).await.unwrap(), work.spec);
+
+            let mut bad = work.metadata.clone();
+            bad.labels.insert("not a key".into(), String::new());
+            assert!(rendered.write(None, bad).is_none());
+            assert!(rendered.write(Some(&short), work.metadata).is_none());
+            current = Some(short);
+        }
+    }
+}
