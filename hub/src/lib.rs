@@ -25,6 +25,7 @@ pub mod random;
 pub mod registry;
 pub mod replicas;
 pub mod republish;
+pub mod resources;
 pub mod restore;
 pub mod server;
 pub mod store;

@@ -1,6 +1,6 @@
 //! Serves a router over TLS, as HTTP/1.1 and HTTP/2.
 
-use std::{error::Error, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+use std::{error::Error, io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use axum::Router;
 use hyper::{
@@ -14,13 +14,16 @@ use hyper_util::{
 };
 use rustls::{ServerConfig, pki_types::CertificateDer};
 use tokio::{
-    net::{TcpListener, TcpStream},
+    net::{TcpListener, TcpSocket, TcpStream},
+    runtime::Handle,
     task::JoinSet,
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
+
+use crate::resources;
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(30);
 /// For the next request on an HTTP/1.1 connection. Clients drop idle ones sooner, Go's after 90 s,
@@ -34,6 +37,49 @@ const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(3);
 /// Accepting fails mostly for want of file descriptors, which takes a while to pass.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 
+/// A whole fleet connects at once after a restart. Linux allows this many by default.
+const BACKLOG: u32 = 4096;
+const API_WINDOW_BYTES: u32 = 1 << 20;
+/// What a stream may send that the hub has not read. A busy hub holds this much for each agent.
+const AGENT_WINDOW_BYTES: u32 = 128 << 10;
+
+/// A bound socket. Connections wait in its backlog until it is served.
+pub struct Port {
+    socket: TcpListener,
+    pub address: SocketAddr,
+    runtime: Handle,
+    window: u32,
+}
+
+impl Port {
+    /// Has threads of its own, so that a request does not queue behind a fleet's reports.
+    pub fn for_api(address: SocketAddr) -> io::Result<Self> {
+        // Never dropped, since database connections that requests open belong to it.
+        let runtime = Box::leak(Box::new(resources::runtime("api")?));
+        Self::bind(address, runtime.handle().clone(), API_WINDOW_BYTES)
+    }
+
+    pub fn for_agents(address: SocketAddr) -> io::Result<Self> {
+        Self::bind(address, Handle::current(), AGENT_WINDOW_BYTES)
+    }
+
+    fn bind(address: SocketAddr, runtime: Handle, window: u32) -> io::Result<Self> {
+        let socket = match address {
+            SocketAddr::V4(_) => TcpSocket::new_v4()?,
+            SocketAddr::V6(_) => TcpSocket::new_v6()?,
+        };
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        let socket = socket.listen(BACKLOG)?;
+        Ok(Self {
+            address: socket.local_addr()?,
+            socket,
+            runtime,
+            window,
+        })
+    }
+}
+
 /// Who is on the other end. Every request has one among its extensions.
 #[derive(Debug, Clone)]
 pub struct Peer {
@@ -45,11 +91,17 @@ pub struct Peer {
 /// Serves until `shutdown`, and then returns by a deadline. Handlers that stream should end their
 /// streams on the same token.
 pub async fn serve(
-    listener: TcpListener,
+    port: Port,
     tls: Arc<ServerConfig>,
     router: Router,
     shutdown: CancellationToken,
 ) {
+    let Port {
+        socket: listener,
+        runtime,
+        window,
+        ..
+    } = port;
     let acceptor = TlsAcceptor::from(tls);
     let mut connections = JoinSet::new();
     loop {
@@ -61,12 +113,20 @@ pub async fn serve(
         match accepted {
             Ok((socket, address)) => {
                 let (acceptor, router) = (acceptor.clone(), router.clone());
-                let served = connection(socket, address, acceptor, router, shutdown.child_token());
-                connections.spawn(async move {
+                let served = connection(
+                    socket,
+                    address,
+                    window,
+                    acceptor,
+                    router,
+                    shutdown.child_token(),
+                );
+                let served = async move {
                     if let Err(error) = served.await {
                         tracing::debug!(%address, %error, "a connection ended");
                     }
-                });
+                };
+                connections.spawn_on(served, &runtime);
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
@@ -84,10 +144,13 @@ pub async fn serve(
 async fn connection(
     socket: TcpStream,
     address: SocketAddr,
+    window: u32,
     acceptor: TlsAcceptor,
     router: Router,
     shutdown: CancellationToken,
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
+    // Moves it from the runtime that accepted it to this one.
+    let socket = TcpStream::from_std(socket.into_std()?)?;
     socket.set_nodelay(true)?;
     let handshake = timeout(HANDSHAKE_DEADLINE, acceptor.accept(socket));
     let Some(stream) = shutdown.run_until_cancelled(handshake).await else {
@@ -109,6 +172,7 @@ async fn connection(
     if is_http2 {
         let served = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
+            .initial_stream_window_size(window)
             .keep_alive_interval(KEEPALIVE_INTERVAL)
             .keep_alive_timeout(KEEPALIVE_DEADLINE)
             .serve_connection(io, service);

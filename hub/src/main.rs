@@ -7,16 +7,14 @@ use std::{
 
 use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches};
-use roadstead_hub::{admin_kubeconfig, backup, options::Options, restore, server};
+use roadstead_hub::{admin_kubeconfig, backup, options::Options, resources, restore, server};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
-/// Decoding recurses once for each level of a manifest, with large frames in a debug build.
-const STACK_BYTES: usize = 8 << 20;
-
-/// Each may hold a parsed work of the largest size, however small the patch that asked for it.
-const BLOCKING_THREADS: usize = 16;
+/// A busy hub frees on one thread what it made on another, which the system's allocator does slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let command = Options::command().subcommands([
@@ -52,7 +50,7 @@ fn finish<Command: FromArgMatches>(
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime
         .enable_all()
-        .thread_stack_size(STACK_BYTES)
+        .thread_stack_size(resources::STACK_BYTES)
         .build()?;
     runtime.block_on(run(command))
 }
@@ -68,14 +66,8 @@ fn run(options: Options) -> anyhow::Result<()> {
         .with_env_filter(filter)
         .with_writer(stderr);
     logs.with_ansi(stderr().is_terminal()).init();
-    let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    runtime
-        .enable_all()
-        .thread_stack_size(STACK_BYTES)
-        .max_blocking_threads(BLOCKING_THREADS);
-    runtime
-        .build()?
-        .block_on(async { server::run(options, stop_signal()?).await })
+    resources::allow_all_files();
+    resources::runtime("hub")?.block_on(async { server::run(options, stop_signal()?).await })
 }
 
 fn stop_signal() -> std::io::Result<CancellationToken> {

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::Context;
 use futures::future::OptionFuture;
-use tokio::{net::TcpListener, task::JoinSet};
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -21,7 +21,8 @@ use crate::{
     health_service,
     inquiry::Inquiries,
     kinds::{AccessTokens, Clusters, JoinTokens, Kinds, Placements, ReplicaSets},
-    leader, listener,
+    leader,
+    listener::{self, Port},
     options::{Options, public_url},
     pki,
     planners::{Explain, Planners, PreviewSet},
@@ -36,6 +37,8 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
     let location = &options.location;
     let data_dir = DataDir::lock(&location.data_dir)?;
     let dir = data_dir.path();
+    // Before the store loads, so that agents wait for it instead of backing off.
+    let agent_socket = bind(Port::for_agents, options.agent_listen, "--agent-listen")?;
     let store = Store::open_at(location, options.store_settings()).await;
     let store = store.with_context(|| format!("cannot open {location}"))?;
     let authority = authority::establish(&store, dir).await?;
@@ -46,8 +49,8 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
     let audit = Audit::open(&audit_log)
         .with_context(|| format!("cannot open the audit log {}", audit_log.display()))?;
 
-    let (api_socket, api_address) = bind(options.listen, "--listen").await?;
-    let (agent_socket, agent_address) = bind(options.agent_listen, "--agent-listen").await?;
+    let api_socket = bind(Port::for_api, options.listen, "--listen")?;
+    let (api_address, agent_address) = (api_socket.address, agent_socket.address);
     let api_url = public_url(options.advertise_url.as_ref(), api_address);
     let agent_url = public_url(options.agent_advertise_url.as_ref(), agent_address);
     let advertised = [&options.advertise_url, &options.agent_advertise_url];
@@ -149,9 +152,10 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
     outcome
 }
 
-async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<(TcpListener, SocketAddr)> {
-    let socket = TcpListener::bind(address).await;
-    let socket = socket.with_context(|| format!("cannot listen on {address} ({flag})"))?;
-    let bound = socket.local_addr()?;
-    Ok((socket, bound))
+fn bind(
+    port: fn(SocketAddr) -> std::io::Result<Port>,
+    address: SocketAddr,
+    flag: &str,
+) -> anyhow::Result<Port> {
+    port(address).with_context(|| format!("cannot listen on {address} ({flag})"))
 }
