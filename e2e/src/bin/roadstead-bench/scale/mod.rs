@@ -99,6 +99,7 @@ pub fn run(options: &Options) {
     run.part("settled", Run::watch_settled);
     run.part("releases", Run::release);
     run.part("status load", Run::load);
+    run.part("dashboard", Run::browse);
     run.restart();
 }
 
@@ -234,6 +235,21 @@ impl Run<'_> {
             "page of unhealthy works, kubectl",
             percentiles(&latencies.table),
         );
+    }
+
+    /// The load has left works degraded all over the fleet.
+    fn browse(&mut self) {
+        let operator = Operator::of(&self.hub);
+        let set = workload::set(0, 1, self.options.content);
+        let (namespace, name) = (set.text("/metadata/namespace"), workload::name(0));
+        for (page, path) in [
+            ("fleet page", String::new()),
+            ("fleet page, searched by name", format!("?name={name}")),
+            ("list of works", "works".into()),
+            ("rollout page", format!("rollouts/{namespace}/{name}")),
+        ] {
+            self.result(page, operator.time_page(&path));
+        }
     }
 
     /// Returns how many were stored in a second. Each has a revision, as do the few writes of sets'

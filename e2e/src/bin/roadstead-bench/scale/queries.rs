@@ -111,6 +111,18 @@ impl Operator {
             .ok();
     }
 
+    /// The median time that a page of the dashboard takes to arrive, and its size.
+    pub fn time_page(&self, path: &str) -> String {
+        let mut loads = [(); 5].map(|()| {
+            let started = Instant::now();
+            let page = self.api.get_path(&format!("/ui/{path}")).ok();
+            (started.elapsed(), page.text("").len())
+        });
+        loads.sort();
+        let (time, bytes) = loads[loads.len() / 2];
+        format!("{} ms, {} KiB", time.as_millis(), bytes >> 10)
+    }
+
     /// Asks each question in turn, at least once, until `done`.
     pub fn keep_asking(&self, done: &AtomicBool) -> Latencies {
         let questions: [fn(&Self); 3] = [
