@@ -27,5 +27,6 @@ mod reclaiming;
 mod replicas;
 mod rollout;
 mod scale;
+mod storage;
 mod streams;
 mod works;
