@@ -17,6 +17,7 @@ use crate::{
     home,
     inquiry::Inquiries,
     link::{Enrolment, Hub, Link},
+    metrics::METERS,
     options::Options,
     readiness::Readiness,
     survey::Survey,
@@ -98,6 +99,7 @@ impl Agent {
             return Ok(());
         };
         let engine = engine?;
+        METERS.engine.get_or_init(|| engine.clone());
         let outcome = tokio::select! {
             () = self.shutdown.cancelled() => Ok(()),
             failure = engine.failure() => Err(failure.into()),

@@ -68,7 +68,7 @@ pub struct Options {
     #[arg(long, env = "ROADSTEAD_LEADER_ELECT", value_parser = BoolishValueParser::new())]
     pub leader_elect: bool,
 
-    /// Serve /healthz and /readyz over HTTP at this address
+    /// Serve /healthz, /readyz and /metrics over HTTP at this address
     #[arg(long, env = "ROADSTEAD_LISTEN", value_name = "ADDR")]
     pub listen: Option<SocketAddr>,
 
@@ -80,6 +80,9 @@ pub struct Options {
         default_value = "info"
     )]
     pub log: String,
+
+    #[command(flatten)]
+    pub telemetry: roadstead_telemetry::Options,
 }
 
 fn hub_url(text: &str) -> Result<Uri, &'static str> {

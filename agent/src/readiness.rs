@@ -1,4 +1,4 @@
-//! `/healthz` and `/readyz`, for the kubelet.
+//! `/healthz` and `/readyz` for the kubelet, and `/metrics`.
 
 use std::{
     convert::Infallible,
@@ -11,9 +11,10 @@ use std::{
     time::Duration,
 };
 
-use http::{Response, StatusCode};
+use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
+use roadstead_telemetry::metrics;
 use tokio::{
     net::TcpListener,
     task::JoinSet,
@@ -67,6 +68,12 @@ impl Readiness {
     }
 
     fn answer(&self, path: &str) -> Response<String> {
+        if path == "/metrics" {
+            let mut response = Response::new(crate::metrics::page());
+            let format = HeaderValue::from_static(metrics::CONTENT_TYPE);
+            response.headers_mut().insert(CONTENT_TYPE, format);
+            return response;
+        }
         let (status, text) = match path {
             "/readyz" if !self.0.load(Ordering::Relaxed) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "not joined yet\n")

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 use crate::{
-    agents::Agents, events, expiry, planners::Planners, queueing, registry::Registry,
+    agents::Agents, events, expiry, metrics, planners::Planners, queueing, registry::Registry,
     replicas::Replicas, republish,
 };
 
@@ -43,6 +43,7 @@ pub async fn run(
 fn start(registry: Registry, agents: Arc<Agents>, planners: Arc<Planners>) -> JoinSet<()> {
     let mut loops = JoinSet::new();
     loops.spawn(republish::run(registry.store().clone()));
+    loops.spawn(metrics::latency::run(registry.store().clone()));
     loops.spawn(expiry::run(registry.clone()));
     loops.spawn(planners.run());
     loops.spawn(queueing::run(registry.clone(), agents));

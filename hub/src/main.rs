@@ -1,16 +1,15 @@
 //! `roadstead-hub`.
 
 use std::{
-    io::{IsTerminal, Write, stderr, stdout},
+    io::{Write, stdout},
     process::ExitCode,
 };
 
-use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches};
 use roadstead_hub::{admin_kubeconfig, backup, options::Options, resources, restore, server};
+use roadstead_telemetry::{logs, traces};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 
 /// A busy hub frees on one thread what it made on another, which the system's allocator does slowly.
 #[global_allocator]
@@ -36,7 +35,7 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("roadstead-hub: {error:#}");
+            logs::fatal("roadstead-hub", &format!("{error:#}"));
             ExitCode::FAILURE
         }
     }
@@ -61,13 +60,11 @@ fn print_kubeconfig(arguments: &clap::ArgMatches) -> anyhow::Result<()> {
 }
 
 fn run(options: Options) -> anyhow::Result<()> {
-    let filter = EnvFilter::try_new(&options.log).context("cannot read --log")?;
-    let logs = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(stderr);
-    logs.with_ansi(stderr().is_terminal()).init();
+    logs::start(&options.log, options.telemetry.log_format)?;
     resources::allow_all_files();
-    resources::runtime("hub")?.block_on(async { server::run(options, stop_signal()?).await })
+    let (endpoint, ratio) = (options.telemetry.otlp_endpoint.clone(), options.trace_ratio);
+    let hub = async { server::run(options, stop_signal()?).await };
+    resources::runtime("hub")?.block_on(traces::exporting("roadstead-hub", endpoint, ratio, hub))
 }
 
 fn stop_signal() -> std::io::Result<CancellationToken> {

@@ -88,6 +88,17 @@ pub struct Options {
         default_value = "info"
     )]
     pub log: String,
+
+    #[command(flatten)]
+    pub telemetry: roadstead_telemetry::Options,
+
+    /// The share of changes to trace, of those whose request does not say
+    #[arg(long, env = "ROADSTEAD_TRACE_RATIO", value_name = "RATIO", default_value = "1", value_parser = ratio)]
+    pub trace_ratio: f64,
+
+    /// Holds a bearer token that may read /metrics and nothing else
+    #[arg(long, env = "ROADSTEAD_METRICS_TOKEN_FILE", value_name = "FILE")]
+    pub metrics_token_file: Option<PathBuf>,
 }
 
 const EXAMPLES: &str = "Examples:
@@ -101,6 +112,11 @@ impl Options {
             ..store::Settings::default()
         }
     }
+}
+
+fn ratio(text: &str) -> Result<f64, &'static str> {
+    let ratio = text.parse().ok().filter(|it| (0.0..=1.0).contains(it));
+    ratio.ok_or("must be a number from 0 to 1")
 }
 
 pub(crate) fn https_url(text: &str) -> Result<Uri, String> {

@@ -35,7 +35,7 @@ pub struct Options {
         value_name = "FILE",
         requires = "tls_key_file"
     )]
-    tls_cert_file: Option<PathBuf>,
+    pub tls_cert_file: Option<PathBuf>,
     /// Its private key, in PEM
     #[arg(
         long,

@@ -23,6 +23,7 @@ use crate::{
     kinds::{AccessTokens, Clusters, JoinTokens, Kinds, Placements, ReplicaSets},
     leader,
     listener::{self, Port},
+    metrics::Metrics,
     options::{Options, public_url},
     pki,
     planners::{Explain, Planners, PreviewSet},
@@ -105,6 +106,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
     let inquiries = Inquiries::new(store.clone(), agents.clone(), shutdown.clone());
     let api = Api::new(registry.clone(), gate.clone(), shutdown.clone())
         .with_inquiries(&inquiries)
+        .with_histories(&store)
         .subresource::<Clusters>("reclaim", agents.clone())
         .subresource::<Placements>("explanation", Arc::new(Explain(planners.clone())))
         .subresource::<ReplicaSets>("preview", Arc::new(PreviewSet(planners.clone())))
@@ -117,6 +119,14 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
         Some(replicas) => replicas.guard(api),
         None => api,
     };
+    let api = Metrics::new(
+        store.clone(),
+        gate.clone(),
+        options.metrics_token_file,
+        ca_pem.clone(),
+        options.certificate.tls_cert_file,
+    )?
+    .serve_beside(api);
 
     // Each of these runs on every replica, for as long as it does.
     let mut tasks = JoinSet::new();

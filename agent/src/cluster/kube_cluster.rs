@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{ApiError, Change, Changes, Cluster, Page, Query, Reply, Request, ResourceType, Verb};
+use crate::metrics::Metered;
 
 /// Longer than the 30 s that an admission webhook may take, so that its refusal is heard.
 const CALL_DEADLINE: Duration = Duration::from_secs(35);
@@ -82,12 +83,12 @@ impl KubeCluster {
                 .body(Body::from(wire_json(body))),
             None => request.body(Body::empty()),
         };
-        let response = self
-            .client
-            .send(request.map_err(transport)?)
-            .await
-            .map_err(transport)?;
+        let request = request.map_err(transport)?;
+        let mut metered = Metered::start(request.method(), request.uri().path());
+        let response = self.client.send(request).await.map_err(transport)?;
         let status = response.status();
+        metered.code = status.as_u16();
+        drop(metered);
         if status.is_success() {
             return Ok(response);
         }

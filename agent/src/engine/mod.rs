@@ -34,6 +34,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use roadstead_model::{
+    health::HealthState,
     health_probe::HealthProbeSpec,
     link::{Delivery, Removal, WorkHeader},
 };
@@ -187,6 +188,11 @@ impl Engine {
                 .map(|record| record.delivery().header)
                 .collect()
         })
+    }
+
+    /// Of each work that has been judged.
+    pub fn states(&self) -> Vec<HealthState> {
+        self.shared.outbox.states()
     }
 
     /// `None` for a work that is being removed, which the hub must not take back as wanted.

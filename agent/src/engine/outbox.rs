@@ -97,6 +97,23 @@ impl Outbox {
         }
     }
 
+    pub fn states(&self) -> Vec<HealthState> {
+        let State {
+            reports, refusals, ..
+        } = &*self.state.lock();
+        let standing = reports
+            .iter()
+            .filter(|(work, _)| !refusals.contains_key(*work));
+        let all = standing.chain(refusals);
+        all.map(|(_, report)| report.status.health.state).collect()
+    }
+
+    /// The last verdict on a work.
+    pub fn health(&self, work: &str) -> Option<Health> {
+        let state = self.state.lock();
+        Some(state.reports.get(work)?.status.health.clone())
+    }
+
     /// Stands in for a report on this version, unless there is one.
     pub fn report_delay(&self, version: &WorkVersion, health: Health) {
         let mut state = self.state.lock();

@@ -32,6 +32,8 @@ use super::{
 use crate::{
     backoff::Retry,
     ledger::{Ending, is_container},
+    metrics::METERS,
+    traces,
 };
 
 /// The hub waits for a first report on every work before it trusts the cluster again, so one work
@@ -83,8 +85,9 @@ pub async fn run(shared: Arc<Shared>, work: String, wake: Arc<Notify>) {
                 namespace_made: OnceCell::new(),
                 next: Default::default(),
             };
+            let mut span = traces::of_pass(&plan.version);
             // Boxed, so that a work at rest does not hold the memory of a pass.
-            let mut passing = Box::pin(state.pass(&pass));
+            let mut passing = Box::pin(span.scope(state.pass(&pass)));
             if timeout(SLOW_PASS, &mut passing).await.is_err() {
                 shared.outbox.report_delay(
                     &plan.version,
@@ -93,6 +96,14 @@ pub async fn run(shared: Arc<Shared>, work: String, wake: Arc<Notify>) {
                 (&mut passing).await;
             }
             drop(passing);
+            METERS
+                .pass_duration
+                .observe(pass.began.elapsed().as_secs_f64());
+            if span.is_recording()
+                && let Some(health) = shared.outbox.health(&work)
+            {
+                traces::conclude(&mut span, &health);
+            }
             next = pass.next.into_inner();
         }
         drop(previous);

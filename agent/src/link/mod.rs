@@ -10,6 +10,7 @@ mod vault;
 
 use std::{sync::Arc, time::Duration};
 
+use roadstead_telemetry::metrics::Raised;
 use tokio::time::{Instant, sleep};
 use tonic::Code;
 
@@ -23,6 +24,7 @@ use crate::{
     complaint::{Complaint, explain},
     engine::Engine,
     inquiry::Inquiries,
+    metrics::METERS,
     readiness::Readiness,
     survey::Survey,
 };
@@ -161,10 +163,15 @@ impl Link<'_> {
         let refusal = match enrolment.credentials() {
             None => None,
             Some(credentials) => {
+                METERS
+                    .certificate_expiry
+                    .set(credentials.expires.as_second());
                 let opened = stream::open(self, credentials).await;
                 let ended = match opened {
                     Ok(stream) => {
                         *connected = Some(Instant::now());
+                        METERS.connections.inc();
+                        let _connected = Raised::by_one(&METERS.connected);
                         let client = stream.client();
                         tokio::select! {
                             error = stream.run(self) => error,

@@ -148,10 +148,13 @@ async fn listen(
     let engine = link.engine;
     loop {
         match receive(incoming).await? {
-            Some(Down::Delivery(delivery)) => match Delivery::try_from(delivery) {
-                Ok(delivery) => engine.deliver(delivery),
-                Err(error) => tracing::warn!("ignoring a work from the hub: {error}"),
-            },
+            Some(Down::Delivery(delivery)) => {
+                crate::traces::note(&delivery);
+                match Delivery::try_from(delivery) {
+                    Ok(delivery) => engine.deliver(delivery),
+                    Err(error) => tracing::warn!("ignoring a work from the hub: {error}"),
+                }
+            }
             Some(Down::Removal(removal)) => match removal.try_into() {
                 Ok(removal) => engine.remove(removal),
                 Err(error) => tracing::warn!("ignoring a removal from the hub: {error}"),

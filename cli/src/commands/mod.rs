@@ -10,6 +10,7 @@ mod diff;
 mod doctor;
 mod get;
 mod health;
+mod history;
 mod import;
 mod join_token;
 mod logs;
@@ -68,6 +69,8 @@ enum Command {
     Health(health::Args),
     /// Open the dashboard in a browser, signed in
     Dashboard(dashboard::Args),
+    /// Show who changed an object, and how its health went
+    History(history::Args),
     /// Wait until a work is healthy
     Wait(wait::Args),
     /// List objects on the hub
@@ -115,6 +118,7 @@ impl Cli {
             Command::Move(args) => args.run(global).await,
             Command::Health(args) => args.run(global).await,
             Command::Dashboard(args) => args.run(global).await,
+            Command::History(args) => args.run(global).await,
             Command::Wait(args) => args.run(global).await,
             Command::Get(args) => args.run(global).await,
             Command::Describe(args) => args.run(global).await,

@@ -35,6 +35,15 @@ proxy:
   # Hosts to reach directly. This cluster's API server always is.
   noProxy: []
 
+monitoring:
+  # For the ServiceMonitor, if your Prometheus selects by label.
+  labels: {}
+  serviceMonitor:
+    # Needs the Prometheus Operator.
+    enabled: false
+    # Prometheus' own if empty.
+    interval: ""
+
 # More flags and variables for roadstead-agent.
 extraArgs: []
 extraEnv: []

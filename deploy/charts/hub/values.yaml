@@ -77,6 +77,25 @@ aggregation:
   # Serves Roadstead's kinds through this cluster's API server, under its RBAC.
   enabled: false
 
+# See docs/monitoring.md.
+monitoring:
+  # A Secret whose entry `token` may read /metrics, and whose `ca.crt` is the hub's CA.
+  existingSecret: ""
+  # For the three objects below, if your Prometheus selects by label.
+  labels: {}
+  serviceMonitor:
+    # Needs the Prometheus Operator.
+    enabled: false
+    # Prometheus' own if empty.
+    interval: ""
+    # In place of trusting that Secret's `ca.crt`.
+    tlsConfig: {}
+  prometheusRule:
+    enabled: false
+  grafanaDashboard:
+    # A ConfigMap with the label `grafana_dashboard`.
+    enabled: false
+
 # More flags and variables for roadstead-hub.
 extraArgs: []
 extraEnv: []

@@ -49,6 +49,10 @@ pub const GRPCURL: Package = Package {
     file: "grpcurl-1.9.3-ha8f183a_1.conda",
     sha256: "b530fbffe1789d187be1679353475913514f7e206c96a416d39dfb578af34346",
 };
+pub const PROMETHEUS: Package = Package {
+    file: "prometheus-2.34.0-ha8f183a_0.tar.bz2",
+    sha256: "8fa3d0b91d722c2e98ce9f74f497f9e5a7134f60cd9454766a84bd887b948954",
+};
 
 impl Package {
     /// The directory that holds the package's files.

@@ -29,6 +29,8 @@ pub enum Tool {
     Kubectl,
     Helm,
     Grpcurl,
+    Prometheus,
+    Promtool,
 }
 
 impl Tool {
@@ -51,6 +53,8 @@ impl Tool {
             Self::Kubectl => ("kubectl", Some(&fetch::CLIENT)),
             Self::Helm => ("helm", Some(&fetch::HELM)),
             Self::Grpcurl => ("grpcurl", Some(&fetch::GRPCURL)),
+            Self::Prometheus => ("prometheus", Some(&fetch::PROMETHEUS)),
+            Self::Promtool => ("promtool", Some(&fetch::PROMETHEUS)),
         }
     }
 

@@ -21,6 +21,7 @@ mod harness;
 mod health;
 mod joining;
 mod jsonpath;
+mod monitoring;
 mod placement;
 mod reachability;
 mod reclaiming;

@@ -14,6 +14,7 @@ use roadstead_model::{
     work::CLEANUP_FINALIZER,
 };
 use roadstead_proto::agent::{self as wire, hub_message::Message as Down};
+use roadstead_telemetry::traces::{Span, SpanKind};
 use tonic::Status;
 
 use super::{
@@ -221,11 +222,21 @@ impl<'a> Outbound<'a> {
             release: false,
             latest,
         };
+        // Lasts until the stream has taken the message.
+        let mut span;
         let message = match step {
             Step::Nothing | Step::Hold(_) | Step::Unclaimed => None,
             Step::Introduce | Step::Update => {
+                span = Span::follow("deliver", SpanKind::Producer, work.traceparent());
+                span.set("roadstead.cluster", self.session.cluster());
+                span.set("roadstead.work", &work.key().name);
                 let delivery = self.hand_over(work).await?;
-                delivery.map(|delivery| Down::Delivery(delivery.into()))
+                delivery.map(|delivery| {
+                    Down::Delivery(roadstead_proto::agent::Delivery {
+                        traceparent: span.traceparent().unwrap_or_default(),
+                        ..delivery.into()
+                    })
+                })
             }
             Step::Remove { with_spec: false } => Some(Down::Removal(removal(None).into())),
             Step::Remove { with_spec: true } => {

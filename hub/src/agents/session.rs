@@ -13,6 +13,7 @@ use roadstead_proto::{
     agent::{self as wire, AgentMessage, HubMessage, hub_message::Message as Down},
     to_timestamp,
 };
+use roadstead_telemetry::metrics::Raised;
 use tokio::{
     sync::{Notify, mpsc, oneshot},
     time::sleep,
@@ -26,6 +27,7 @@ use super::{
     tenure,
 };
 use crate::{
+    metrics::METERS,
     pki::AgentIdentity,
     store::{Revision, Store},
 };
@@ -173,6 +175,7 @@ impl Session {
         seat: Arc<Seat>,
         incoming: Streaming<AgentMessage>,
     ) {
+        let _counted = Raised::by_one(&METERS.agent_streams);
         let cluster = self.cluster();
         tracing::debug!(cluster, "an agent connected");
         let life = self.identity.expires.duration_since(Timestamp::now());

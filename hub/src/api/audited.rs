@@ -6,7 +6,8 @@ use axum::{
     body::Body,
     response::{IntoResponse, Response},
 };
-use roadstead_model::{canonical, manifest::text};
+use roadstead_model::{canonical, history::Author, manifest::text};
+use roadstead_telemetry::traces::{self, Span, SpanKind};
 use serde_json::Value;
 
 use super::{Call, Failure, act};
@@ -16,7 +17,7 @@ use crate::{
         audit::{Entry, Outcome},
     },
     kinds::{AccessTokens, Kind},
-    store::Record,
+    store::{Origin, Record},
 };
 
 /// For each caller. More wait, so that one caller cannot fill the store's queue.
@@ -27,7 +28,12 @@ pub(super) async fn write(call: Arc<Call>, body: Body) -> Result<Response, Failu
     let turn = call.api.writes.of(&call.caller.name).acquire_owned().await;
     let task = tokio::spawn(async move {
         let _turn = turn;
-        let response = act(call.clone(), body).await.into_response();
+        let mut span = call.span();
+        let response = span.scope(act(call.clone(), body)).await.into_response();
+        span.set_number("http.response.status_code", response.status().as_u16());
+        if response.status().is_server_error() {
+            span.fail(response.status());
+        }
         let outcome = match response.status() {
             http::StatusCode::FORBIDDEN if !call.subresource.is_empty() => Outcome::Forbidden,
             status if status.is_server_error() && !call.query.dry_run => Outcome::Uncertain,
@@ -55,6 +61,29 @@ impl Call {
 
     fn entry(&self, outcome: Outcome) -> Entry<'_> {
         self.caller.entry(outcome, &self.access())
+    }
+
+    fn span(&self) -> Span {
+        let parent = self.headers.get(traces::HEADER);
+        let (verb, resource) = (self.verb.as_str(), self.endpoint.kind.resource());
+        let mut span = Span::begin(
+            format_args!("{verb} {resource}"),
+            SpanKind::Server,
+            parent.and_then(|parent| parent.to_str().ok()),
+        );
+        span.set("user.name", &self.caller.name);
+        span.set("roadstead.namespace", &self.namespace);
+        span.set("roadstead.name", &self.name);
+        span
+    }
+
+    /// For the history and the trace of what the request writes.
+    pub(super) fn origin(&self) -> Origin {
+        Origin {
+            author: Some(Author::user(&self.caller.name)),
+            summary: String::new(),
+            traceparent: traces::current(),
+        }
     }
 
     /// A create's name is in its body, and an apply turns out to be a create only now.

@@ -135,7 +135,8 @@ async fn delete(
         let Some(record) = record.filter(&is_wanted) else {
             return Ok(None);
         };
-        let writes = call.api.registry.prepare_delete(&record, &order.options)?;
+        let mut writes = call.api.registry.prepare_delete(&record, &order.options)?;
+        call.origin().sign(&mut writes);
         let written = match order.dry_run || writes.is_empty() {
             true => store.preview(writes),
             false => store

@@ -23,6 +23,7 @@ use super::{
 use crate::{
     auth::Verb,
     clock,
+    history::changed_fields,
     kinds::{Kind, Wrappers},
     registry::{
         self, ATTEMPTS, Error, Loaded, Prepared, Submission,
@@ -134,8 +135,16 @@ async fn attempt(
         None if matches!(edit, Edit::Create | Edit::Apply) => None,
         None => return Err(call.not_found()),
     };
-    let (for_task, sent) = (call.clone(), value.clone());
-    let prepared = off_runtime(move || prepare(&for_task, edit, &sent, current.as_ref())).await?;
+    let (for_task, sent, mut origin) = (call.clone(), value.clone(), call.origin());
+    let prepared = off_runtime(move || {
+        let mut prepared = prepare(&for_task, edit, &sent, current.as_ref())?;
+        if let Some(current) = current {
+            origin.summary = changed_fields(&current.spec, &prepared.spec);
+        }
+        origin.sign(&mut prepared.writes);
+        Ok(prepared)
+    })
+    .await?;
     let Prepared {
         mut writes,
         mut meta,

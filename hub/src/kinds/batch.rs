@@ -19,7 +19,7 @@ use super::{
     Admission, Column, Conversion, Deletion, Field, Form, Kind, Names, Object, Propagation, Row,
     schema_of,
 };
-use crate::store::{Cache, Record, Summary, Write};
+use crate::store::{Cache, Record, Summary, Verdict, Write};
 
 /// In a wrapper's private data: the digest of its objects, which cannot be changed.
 const CONTENT: &str = "content";
@@ -110,6 +110,17 @@ impl Kind for Wrappers {
         summary["state"] = forms::state(status).into();
         summary["phase"] = forms::phase(status).into();
         Summary::Other(summary)
+    }
+
+    fn verdict(status: &WrapperStatus, record: Option<&Record>) -> Option<Verdict> {
+        let ends = record.is_none_or(|record| record.intent.brief["ends"] == true);
+        let health = status.health(ends, 0);
+        Some(Verdict::new(
+            0,
+            health.state,
+            &health.reason,
+            &health.message,
+        ))
     }
 
     fn deletion(record: &Record, propagation: Propagation, _: &Cache) -> Deletion {

@@ -8,7 +8,7 @@ use roadstead_model::{
 };
 
 use super::{Admission, Column, Field, Kind, Names, Row};
-use crate::store::{CLUSTERS, Record, Summary, WORKS, Write};
+use crate::store::{CLUSTERS, Record, Summary, Verdict, WORKS, Write};
 
 pub struct Clusters;
 
@@ -88,6 +88,16 @@ impl Kind for Clusters {
 
     fn summarize(status: &ClusterStatus) -> Summary {
         Summary::Cluster(Box::new(status.clone()))
+    }
+
+    fn verdict(status: &ClusterStatus, _: Option<&Record>) -> Option<Verdict> {
+        let health = &status.health;
+        Some(Verdict::new(
+            0,
+            health.state,
+            &health.reason,
+            &health.message,
+        ))
     }
 
     /// The works go without a word to the agent, so their objects keep running.

@@ -43,7 +43,7 @@ pub use self::{
     row::{Column, Field, Row, age},
     work::Works,
 };
-use crate::store::{Cache, Private, Record, Store, Summary, Write};
+use crate::store::{Cache, Private, Record, Store, Summary, Verdict, Write};
 
 pub type Object<K> = Resource<<K as Kind>::Spec, <K as Kind>::Status>;
 
@@ -85,6 +85,11 @@ pub trait Kind: Send + Sync + Sized + 'static {
     /// The part of the status to hold in memory.
     fn summarize(status: &Self::Status) -> Summary {
         Summary::Other(canonical::to_value(status))
+    }
+
+    /// For the history. The record is given where the writer has one.
+    fn verdict(_: &Self::Status, _: Option<&Record>) -> Option<Verdict> {
+        None
     }
 
     /// The status to show, from the stored one.

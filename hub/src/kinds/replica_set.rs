@@ -13,7 +13,7 @@ use roadstead_model::{
 use serde_json::{Value, json};
 
 use super::{Admission, Column, Deletion, Field, Kind, Names, Propagation, Row};
-use crate::store::{Cache, Record, Summary};
+use crate::store::{Cache, Record, Summary, Verdict};
 
 /// Keeps a deleted set until its works are gone. With [`CLEANUP_FINALIZER`] it stays only until
 /// they are deleted.
@@ -95,6 +95,16 @@ impl Kind for ReplicaSets {
             "revision": rollout.revision,
             "succeeded": format!("{}/{}", rollout.progress.succeeded, rollout.progress.total),
         }))
+    }
+
+    fn verdict(status: &ReplicaSetStatus, _: Option<&Record>) -> Option<Verdict> {
+        let health = &status.health;
+        Some(Verdict::new(
+            health.observed_generation,
+            health.state,
+            &health.reason,
+            &health.message,
+        ))
     }
 
     /// An old verdict never stands for a new generation.

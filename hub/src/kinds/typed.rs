@@ -51,11 +51,14 @@ impl Store {
 impl Write {
     /// A new status for the object with this UID, whatever has happened to its spec.
     pub fn status<K: Kind>(record: &Record, status: &K::Status) -> Self {
-        Self::touch(record).with_status::<K>(status)
+        Self::touch(record)
+            .with_status_json(K::summarize(status), to_json(status))
+            .with_verdict(K::verdict(status, Some(record)))
     }
 
     pub fn with_status<K: Kind>(self, status: &K::Status) -> Self {
         self.with_status_json(K::summarize(status), to_json(status))
+            .with_verdict(K::verdict(status, None))
     }
 }
 

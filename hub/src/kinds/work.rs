@@ -9,7 +9,7 @@ use roadstead_model::{
 use serde_json::{Value, json};
 
 use super::{Admission, Column, Deletion, Field, Kind, Names, Propagation, Row, STATE_FIELD};
-use crate::store::{CLUSTERS, Cache, Key, Record, Summary, WORKS, WorkSummary, Write};
+use crate::store::{CLUSTERS, Cache, Key, Record, Summary, Verdict, WORKS, WorkSummary, Write};
 
 /// A warning is an HTTP header, and must stay short.
 const OBJECTS_IN_A_WARNING: usize = 20;
@@ -87,6 +87,23 @@ impl Kind for Works {
             complete_since: complete.and_then(|found| found.last_transition_time),
             fingerprint: None,
         })
+    }
+
+    fn verdict(status: &WorkStatus, _: Option<&Record>) -> Option<Verdict> {
+        let health = &status.health;
+        let (reason, message) = match health.observed_generation {
+            0 => (
+                roadstead_model::health::unknown::NOT_APPLIED,
+                "Waiting for a new report",
+            ),
+            _ => (&*health.reason, &*health.message),
+        };
+        Some(Verdict::new(
+            health.observed_generation,
+            health.state,
+            reason,
+            message,
+        ))
     }
 
     fn publish(stored: WorkStatus, row: &Row) -> WorkStatus {

@@ -19,7 +19,7 @@ use crate::{
     clock,
     kinds::{AWAIT_WORKS_FINALIZER, Kind, ReplicaSets, Revisions},
     registry::Error,
-    store::{Key, Record, Write},
+    store::{Key, Origin, Record, Write},
 };
 
 /// The parsed revisions that a set has in use.
@@ -125,6 +125,7 @@ impl Planners {
         status: Option<&ReplicaSetStatus>,
         mut writes: Vec<Write>,
     ) -> Result<Arc<Record>, Error> {
+        Origin::owner(rollout::KIND, &fence).sign(&mut writes);
         writes.push(match status {
             Some(status) => Write::status::<ReplicaSets>(&fence, status).if_unchanged(&fence),
             None => Write::check(&fence),

@@ -14,7 +14,7 @@ use super::{Queueing, observe::id_of};
 use crate::{
     kinds::{Kind, Works, Wrappers},
     registry::{self, DeleteOptions, Error},
-    store::{self, Key, Record, WORKS, Write},
+    store::{self, Key, Origin, Record, WORKS, Write},
 };
 
 impl Queueing {
@@ -41,7 +41,10 @@ impl Queueing {
         let prepared = join_all(prepared).await;
         for ((step, wrapper), work_writes) in known.into_iter().zip(prepared) {
             match work_writes {
-                Ok(more) => writes.extend(more),
+                Ok(mut more) => {
+                    Origin::owner(Wrappers::NAMES.kind, wrapper).sign(&mut more);
+                    writes.extend(more);
+                }
                 Err(error @ Error::Invalid { .. }) => {
                     self.unusable.push((step.id.clone(), error.to_string()))
                 }

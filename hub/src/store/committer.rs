@@ -11,6 +11,7 @@ use super::{
     plan::Plan,
     sweep::Sweeper,
 };
+use crate::metrics::METERS;
 
 const COMMITS_PER_BATCH: usize = 1024;
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
@@ -83,6 +84,7 @@ async fn commit_batch(shared: &Shared, requests: Vec<Request>) {
     }
     let outcomes = write(shared, commits).await.unwrap_or_else(|error| {
         shared.report("cannot commit", &error);
+        METERS.failed_commits.inc_by(answers.len() as u64);
         vec![Err(error); answers.len()]
     });
     for (answer, outcome) in answers.into_iter().zip(outcomes) {
@@ -106,6 +108,7 @@ async fn write(shared: &Shared, commits: Vec<Vec<Write>>) -> Result<Vec<Outcome>
         return Ok(outcomes);
     }
     transaction.append(codec::rows_of(&plan)).await?;
+    METERS.writes.inc_by(plan.changes.len() as u64);
     // What was just written is about to be read, by agents and watchers.
     for (key, text) in plan.bodies {
         shared.bodies.insert(key, text);

@@ -8,6 +8,7 @@
 //! On PostgreSQL, other replicas' writes reach the cache from the database, in the same order.
 //! The cache holds [`Record`]s, which are small. Specs and statuses are read on demand.
 
+mod annals;
 pub mod backup;
 mod bodies;
 mod cache;
@@ -40,14 +41,14 @@ use std::{
 };
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use roadstead_telemetry::{
+    metrics::Timer,
+    traces::{Span, SpanKind},
+};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 
-use self::{
-    bodies::Bodies,
-    committer::Request,
-    database::{BodyKey, Database},
-};
 pub use self::{
+    annals::{Origin, Verdict},
     cache::{Cache, Change, Expired},
     feed::{Feed, Lagged},
     key::{KEY_FILE, KeyError},
@@ -57,6 +58,12 @@ pub use self::{
     tally::{FleetTotals, StateCounts, StateSet},
     write::{Content, NewIntent, Write},
 };
+use self::{
+    bodies::Bodies,
+    committer::Request,
+    database::{BodyKey, Database},
+};
+use crate::metrics::METERS;
 
 /// How long a caller waits for the database.
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -250,7 +257,10 @@ impl Store {
         Feed::new(self.shared.clone(), revision)
     }
 
-    async fn submit(&self, writes: Vec<Write>) -> Result<Vec<Arc<Record>>, Error> {
+    async fn submit(&self, mut writes: Vec<Write>) -> Result<Vec<Arc<Record>>, Error> {
+        let _timer = Timer::start(&METERS.commit_duration);
+        let _span = Span::step("commit", SpanKind::Internal);
+        self.chronicle(&mut writes).await?;
         let (answer, answered) = oneshot::channel();
         let sent = self.requests.send(Request::Commit(writes, answer)).await;
         sent.map_err(|_| Error::Closed)?;
@@ -269,17 +279,6 @@ impl Store {
 
     pub async fn content(&self, digest: &str) -> Result<Arc<str>, Error> {
         self.body(BodyKey::Content(digest.to_owned())).await
-    }
-
-    /// The status as it was written, if one was.
-    pub async fn status_json(&self, record: &Record) -> Result<Option<Arc<str>>, Error> {
-        match &record.observed {
-            Some(observed) => self
-                .body(BodyKey::Status(observed.revision))
-                .await
-                .map(Some),
-            None => Ok(None),
-        }
     }
 
     async fn body(&self, key: BodyKey) -> Result<Arc<str>, Error> {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use roadstead_model::{canonical, meta::ObjectMeta};
 use serde_json::Value;
 
-use super::{Digests, Error, Key, Record, Revision, Summary};
+use super::{Digests, Error, Key, Origin, Record, Revision, Summary, Verdict};
 
 /// A text that is stored once, however many objects use it.
 #[derive(Clone)]
@@ -57,6 +57,8 @@ pub struct Write {
     expected: Vec<Expect>,
     pub(super) intent: Option<NewIntent>,
     pub(super) status: Option<(Summary, Arc<str>)>,
+    pub(super) origin: Option<Arc<Origin>>,
+    pub(super) verdict: Option<Verdict>,
     /// `None` removes the key.
     pub(super) private: Vec<(String, Option<String>)>,
 }
@@ -86,6 +88,8 @@ impl Write {
             expected,
             intent: None,
             status: None,
+            origin: None,
+            verdict: None,
             private: Vec::new(),
         }
     }
@@ -176,6 +180,18 @@ impl Write {
     pub fn with_status_json(mut self, summary: Summary, json: impl Into<Arc<str>>) -> Self {
         self.status = Some((summary, json.into()));
         self
+    }
+
+    /// What the status that is written means for the object's history.
+    pub fn with_verdict(mut self, verdict: Option<Verdict>) -> Self {
+        self.verdict = verdict;
+        self
+    }
+
+    /// Whether the write fails if the metadata or spec has changed since it was read.
+    pub(super) fn holds_intent(&self) -> bool {
+        let holds = |it: &_| matches!(it, Expect::Absent | Expect::Revision(_) | Expect::Intent(_));
+        self.expected.iter().any(holds)
     }
 
     pub fn set_private(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {

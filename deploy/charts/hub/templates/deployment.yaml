@@ -54,6 +54,9 @@ spec:
             {{- if .Values.encryption.existingSecret }}
             - --encryption-key-file=/etc/roadstead/encryption/key
             {{- end }}
+            {{- if .Values.monitoring.existingSecret }}
+            - --metrics-token-file=/etc/roadstead/monitoring/token
+            {{- end }}
             {{- if .Values.aggregation.enabled }}
             - --aggregate-service={{ .Release.Namespace }}/{{ include "hub.name" . }}
             - --aggregate-port={{ .Values.service.apiPort }}
@@ -111,7 +114,7 @@ spec:
             - {name: data, mountPath: /data}
             # SQLite's temporary files.
             - {name: tmp, mountPath: /tmp}
-            {{- range $name := list "tls" "encryption" "database" }}
+            {{- range $name := list "tls" "encryption" "database" "monitoring" }}
             {{- if (get $.Values $name).existingSecret }}
             - {name: {{ $name }}, mountPath: /etc/roadstead/{{ $name }}, readOnly: true}
             {{- end }}
@@ -125,7 +128,7 @@ spec:
           {{- end }}
         - name: tmp
           emptyDir: {}
-        {{- range $name := list "tls" "encryption" "database" }}
+        {{- range $name := list "tls" "encryption" "database" "monitoring" }}
         {{- with (get $.Values $name).existingSecret }}
         - name: {{ $name }}
           secret: {secretName: {{ quote . }}}

@@ -1,0 +1,166 @@
+//! `/metrics`, on the API's port.
+
+mod fleet;
+pub mod latency;
+mod meters;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use axum::{
+    Router,
+    extract::{Request, State},
+    middleware::{Next, from_fn},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use http::{StatusCode, header, request::Parts};
+use jiff::Timestamp;
+use roadstead_model::canonical;
+use roadstead_telemetry::metrics::{CONTENT_TYPE, Page, Timer};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use tokio::{sync::Mutex, task::spawn_blocking, time::timeout};
+
+pub use self::meters::METERS;
+use crate::{
+    api::Failure,
+    auth::{Access, Gate, Verb},
+    store::{Store, WORKS},
+};
+
+/// Well within Prometheus' own deadline, so that a scrape tells of a database that hangs.
+const SYNC_DEADLINE: Duration = Duration::from_secs(3);
+const SHORTEST_TOKEN: usize = 16;
+
+pub struct Metrics {
+    store: Store,
+    gate: Arc<Gate>,
+    token_file: Option<PathBuf>,
+    ca_pem: String,
+    provided_certificate: Option<PathBuf>,
+    /// Scrapes take turns, so that many cannot hold up commits.
+    turn: Mutex<()>,
+}
+
+impl Metrics {
+    pub fn new(
+        store: Store,
+        gate: Arc<Gate>,
+        token_file: Option<PathBuf>,
+        ca_pem: String,
+        provided_certificate: Option<PathBuf>,
+    ) -> anyhow::Result<Self> {
+        token_file.as_deref().map(read_token).transpose()?;
+        Ok(Self {
+            store,
+            gate,
+            token_file,
+            ca_pem,
+            provided_certificate,
+            turn: Mutex::new(()),
+        })
+    }
+
+    /// Counts the requests to `api`, and adds the route. It answers while the database is away.
+    pub fn serve_beside(self, api: Router) -> Router {
+        let route = Router::new().route("/metrics", get(scrape));
+        (api.layer(from_fn(count))).merge(route.with_state(Arc::new(self)))
+    }
+
+    async fn authorize(&self, request: &Parts) -> Result<(), Failure> {
+        let bearer = request.headers.get(header::AUTHORIZATION);
+        let bearer = bearer.and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+        // Read each time, so that the token can be replaced. Digests hide how much of a guess is right.
+        let token = (self.token_file.as_deref()).and_then(|path| read_token(path).ok());
+        if let (Some(bearer), Some(token)) = (bearer, token)
+            && canonical::digest(bearer) == canonical::digest(token.as_bytes())
+        {
+            return Ok(());
+        }
+        let caller = self.gate.authenticate(request).await?;
+        let access = Access::new(Verb::List, WORKS, "", "");
+        match caller.demand(&access).await?.covers_all() {
+            true => Ok(()),
+            false => Err(Failure::new(
+                StatusCode::FORBIDDEN,
+                "Forbidden",
+                "metrics need a token for the whole hub, or the one in --metrics-token-file",
+            )),
+        }
+    }
+
+    fn page(&self, is_current: bool) -> String {
+        let mut page = Page::of_process();
+        page.gauges(
+            "roadstead_hub_info",
+            "This replica's release",
+            ["version"],
+            [([env!("CARGO_PKG_VERSION").into()], 1.0)],
+        );
+        page.gauge(
+            "roadstead_hub_database_up",
+            "Whether this replica is level with the database",
+            is_current.into(),
+        );
+        let provided = (self.provided_certificate.as_ref()).and_then(|path| fs::read(path).ok());
+        let certificates = [
+            ("ca", self.ca_pem.as_bytes()),
+            ("provided", provided.as_deref().unwrap_or_default()),
+        ];
+        page.gauges(
+            "roadstead_hub_certificate_expiry_timestamp_seconds",
+            "When a certificate runs out that the hub does not renew itself",
+            ["certificate"],
+            (certificates.into_iter())
+                .filter_map(|(name, pem)| Some(([name.into()], expiry(pem)?))),
+        );
+        METERS.write(&mut page);
+        // Stale figures would outvote the other replicas' in a `max`.
+        if is_current {
+            fleet::write(&mut page, &self.store, Timestamp::now());
+        }
+        page.into_text()
+    }
+}
+
+async fn scrape(State(metrics): State<Arc<Metrics>>, request: Parts) -> Result<Response, Failure> {
+    let synced = timeout(SYNC_DEADLINE, metrics.store.sync()).await;
+    metrics.authorize(&request).await?;
+    let _turn = metrics.turn.lock().await;
+    let (metrics, is_current) = (metrics.clone(), matches!(synced, Ok(Ok(()))));
+    let page = spawn_blocking(move || metrics.page(is_current)).await;
+    let page = page.map_err(|_| Failure::internal("cannot gather the metrics"))?;
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], page).into_response())
+}
+
+async fn count(request: Request, next: Next) -> Response {
+    let (method, _timer) = (
+        request.method().clone(),
+        Timer::start(&METERS.request_duration),
+    );
+    let response = next.run(request).await;
+    (METERS.requests).count(method.as_str(), response.status().as_u16());
+    response
+}
+
+fn read_token(path: &Path) -> anyhow::Result<String> {
+    let flag = || format!("--metrics-token-file {}", path.display());
+    let token = fs::read_to_string(path).with_context(|| format!("cannot read {}", flag()))?;
+    ensure!(
+        token.trim().len() >= SHORTEST_TOKEN,
+        "{} must hold a token of at least {SHORTEST_TOKEN} characters",
+        flag()
+    );
+    Ok(token.trim().to_owned())
+}
+
+fn expiry(pem: &[u8]) -> Option<f64> {
+    let der = CertificateDer::from_pem_slice(pem).ok()?;
+    let (_, certificate) = x509_parser::parse_x509_certificate(&der).ok()?;
+    Some(certificate.validity().not_after.timestamp() as f64)
+}
