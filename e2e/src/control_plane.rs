@@ -9,7 +9,7 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -129,6 +129,13 @@ impl ControlPlane {
         let process = self.api_server().spawn();
         process.wait_until("the API server", || self.check("/readyz"));
         *self.api_server.lock() = Some(process);
+    }
+
+    /// The API server, for signals.
+    pub fn api_server_process(&self) -> MappedMutexGuard<'_, Process> {
+        MutexGuard::map(self.api_server.lock(), |process| {
+            process.as_mut().expect("the API server is stopped")
+        })
     }
 
     /// kube-controller-manager. While it is paused, no workload gets a status.

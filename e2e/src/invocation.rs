@@ -151,7 +151,7 @@ impl Invocation {
     }
 
     /// Takes the place of `process`, and goes on with its log.
-    pub(crate) fn replace(self, process: &mut Process) {
+    pub fn replace(self, process: &mut Process) {
         process.respawn(self.command);
     }
 }

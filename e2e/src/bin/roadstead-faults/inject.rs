@@ -1,0 +1,94 @@
+//! Makes each fault happen, and undoes it.
+
+use std::thread;
+
+use fastrand::Rng;
+use roadstead_e2e::{Process, Proxy};
+
+use crate::{
+    rig::Rig,
+    scene::{RESPITE, Scene},
+    schedule::{Fault, Kind},
+    writers,
+};
+
+/// Returns when every fault of the round is undone.
+pub fn play(rig: &Rig, scene: &Scene, round: &[Fault]) {
+    thread::scope(|threads| {
+        let faults = round.iter();
+        let running: Vec<_> = faults
+            .map(|fault| threads.spawn(move || inject(rig, scene, fault)))
+            .collect();
+        while !running.iter().all(|fault| fault.is_finished()) {
+            rig.restart_what_has_exited();
+            thread::sleep(RESPITE);
+        }
+    });
+}
+
+/// A hub or an agent stays locked meanwhile, so that nothing restarts it early.
+fn inject(rig: &Rig, scene: &Scene, fault: &Fault) {
+    thread::sleep(fault.begins);
+    let last = || thread::sleep(fault.ends.saturating_sub(fault.begins));
+    let pause = |process: &Process| {
+        if process.is_running() {
+            process.pause();
+            last();
+            process.resume();
+        }
+    };
+    let disturb = |link: &Proxy, how: fn(&Proxy)| {
+        how(link);
+        last();
+        link.restore();
+    };
+    let (hub, cluster) = (fault.among(&rig.hubs), fault.among(&rig.clusters));
+    match fault.kind {
+        Kind::KillHub => {
+            let hub = hub.lock();
+            hub.process.kill();
+            last();
+        }
+        Kind::PauseHub => pause(&hub.lock().process),
+        Kind::KillAgent => {
+            let agent = cluster.agent.lock();
+            agent.process().kill();
+            last();
+        }
+        Kind::PauseAgent => pause(cluster.agent.lock().process()),
+        Kind::KillPostgres => {
+            let mut postgres = rig.postgres();
+            postgres.kill();
+            last();
+            // It cannot recover on a full disk, and nothing here would start it again.
+            let _room = rig.disk.lock();
+            postgres.restart();
+        }
+        Kind::PausePostgres => {
+            let postgres = rig.postgres();
+            postgres.pause();
+            last();
+            postgres.resume();
+        }
+        Kind::KillApiServer => {
+            cluster.plane.stop();
+            last();
+            cluster.plane.start();
+        }
+        Kind::PauseApiServer => pause(&cluster.plane.api_server_process()),
+        Kind::CutLink => disturb(fault.among(&rig.links), Proxy::cut),
+        Kind::StallLink => disturb(fault.among(&rig.links), Proxy::silence),
+        Kind::FillDisk => {
+            let disk = rig.disk.lock();
+            disk.fill();
+            last();
+            disk.free();
+        }
+        Kind::StallWatcher => {
+            scene.stalled.set(true);
+            writers::write_ballast(scene, Rng::with_seed(fault.target as u64));
+            last();
+            scene.stalled.set(false);
+        }
+    }
+}

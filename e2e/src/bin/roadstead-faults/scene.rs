@@ -1,0 +1,54 @@
+//! What the clients, the watchers and the faults share.
+
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
+
+use fastrand::Rng;
+use roadstead_e2e::Client;
+
+use crate::history::Recorder;
+
+pub const WORKS: &str = "/apis/work.open-cluster-management.io/v1/manifestworks";
+pub const WRAPPERS: &str = "/apis/mcad.ibm.com/v1beta1/appwrappers";
+/// After a failure, so that a dead server is not called in a tight loop.
+pub const RESPITE: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub struct Scene {
+    /// One for each replica.
+    pub hubs: Vec<Client>,
+    /// By the cluster's name on the hub.
+    pub clusters: Vec<(String, Client)>,
+    pub recorder: Recorder,
+    pub writing: Switch,
+    pub watching: Switch,
+    /// One watcher reads nothing while this is on.
+    pub stalled: Switch,
+}
+
+impl Scene {
+    pub fn any_hub(&self, random: &mut Rng) -> &Client {
+        &self.hubs[random.usize(..self.hubs.len())]
+    }
+}
+
+/// A collection's path, narrowed to one namespace.
+pub fn within(collection: &str, namespace: &str) -> String {
+    let (group, plural) = collection.rsplit_once('/').unwrap_or_default();
+    format!("{group}/namespaces/{namespace}/{plural}")
+}
+
+#[derive(Default)]
+pub struct Switch(AtomicBool);
+
+impl Switch {
+    pub fn is_on(&self) -> bool {
+        self.0.load(Ordering::SeqCst)
+    }
+
+    pub fn set(&self, on: bool) {
+        self.0.store(on, Ordering::SeqCst);
+    }
+}

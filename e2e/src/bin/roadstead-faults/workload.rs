@@ -1,0 +1,70 @@
+//! What the clients want next. Every object's name has the serial of the write that first listed it.
+
+use fastrand::Rng;
+use roadstead_e2e::{image, manifests::*};
+use roadstead_model::manifest::items;
+use serde_json::Value;
+
+use crate::history::{Moment, SERIAL, Write};
+
+/// Holds every object, on each cluster, and the wrappers on the hub.
+pub const NAMESPACE: &str = "faults";
+pub const MANIFESTS: &str = "/spec/workload/manifests";
+const IMAGE: &str = "/spec/template/spec/containers/0/image";
+
+/// An object's name in the history.
+pub fn label(object: &Value) -> String {
+    format!("{}/{}", object.text("/kind"), object.text("/metadata/name"))
+}
+
+pub fn manifests_of(work: &Value) -> &[Value] {
+    work.pointer(MANIFESTS).map_or(&[], items)
+}
+
+pub fn is_broken(manifests: &[Value]) -> bool {
+    let never_ready = |manifest: &Value| manifest.text(IMAGE) == image::NEVER_READY;
+    manifests.iter().any(never_ready)
+}
+
+/// The history's account of a change from one list of manifests to another.
+pub fn describe(serial: Moment, name: &str, before: &[Value], after: &[Value]) -> Write {
+    let wants: Vec<String> = after.iter().map(label).collect();
+    let had = before.iter().map(label);
+    Write {
+        serial,
+        name: name.to_owned(),
+        drops: had.filter(|object| !wants.contains(object)).collect(),
+        wants,
+        broken: is_broken(after),
+        ..Write::default()
+    }
+}
+
+/// Settings that carry the serial, a Deployment, and one object that comes and goes.
+pub fn next_manifests(random: &mut Rng, serial: Moment, before: &[Value]) -> Vec<Value> {
+    let name = format!("object-{serial}");
+    let mut manifests = match before {
+        [] => vec![
+            config_map(NAMESPACE, &format!("settings-{serial}"), ""),
+            deployment(NAMESPACE, &name, image::RUNS),
+            short_job(random, &name),
+        ],
+        _ => before.to_vec(),
+    };
+    manifests[0] = manifests[0].with(SERIAL, serial.to_string());
+    let broken = is_broken(&manifests);
+    match random.u8(..10) {
+        0..5 if broken => manifests[1] = manifests[1].with(IMAGE, image::RUNS),
+        0 => manifests[1] = manifests[1].with(IMAGE, image::NEVER_READY),
+        1 => manifests[2] = short_job(random, &name),
+        2..5 => manifests[2] = config_map(NAMESPACE, &name, ""),
+        _ => {}
+    }
+    manifests
+}
+
+/// Half are collected as they end, so that only the agent's ledger remembers them.
+pub fn short_job(random: &mut Rng, name: &str) -> Value {
+    let time_to_live = random.bool().then_some(0);
+    job(NAMESPACE, name, image::COMPLETES).with("/spec/ttlSecondsAfterFinished", time_to_live)
+}
