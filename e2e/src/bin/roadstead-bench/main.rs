@@ -1,6 +1,7 @@
 //! `cargo benchmark`: measures Roadstead's real programs on this machine.
 
 mod admission;
+mod delivery;
 mod mcad;
 mod scale;
 mod slots;
@@ -14,6 +15,8 @@ use roadstead_e2e::clean_up;
 #[derive(Parser)]
 #[command(name = "cargo benchmark", bin_name = "cargo benchmark")]
 enum Benchmark {
+    /// Delivery to a real API server, beside the same objects applied directly
+    Delivery(delivery::Options),
     /// MCAD's benchmark: short Jobs on a few slots, queued by the hub and sent straight to the cluster
     Mcad(mcad::Options),
     /// How many waiting jobs the hub admits in a second
@@ -24,6 +27,7 @@ enum Benchmark {
 
 fn main() {
     match Benchmark::parse() {
+        Benchmark::Delivery(options) => delivery::run(&options),
         Benchmark::Mcad(options) => mcad::run(&options),
         Benchmark::Admission(options) => admission::run(&options),
         Benchmark::Scale(options) => scale::run(&options),
