@@ -25,9 +25,9 @@ fn main() -> ExitCode {
 fn run(options: Options) -> anyhow::Result<()> {
     let filter = format!("{QUIET_LIBRARIES},{}", options.log);
     logs::start(&filter, options.telemetry.log_format)?;
-    // One thread for each core of a large node would cost memory and gain nothing.
+    // One thread for the works, and this one for the link and the lease, which they must not delay.
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(2)
+        .worker_threads(1)
         .enable_all()
         .build()?;
     // The agent begins no trace: the hub chooses which changes have one.

@@ -27,6 +27,9 @@ const WATCH_SECONDS: std::ops::Range<u64> = 120..180;
 const PAGE_SIZE: &str = "100";
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const JSON: &str = "application/json";
+const METADATA_ONLY: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const MERGE_PATCH: &str = "application/merge-patch+json";
 
 pub struct KubeCluster {
     client: kube::Client,
@@ -36,6 +39,7 @@ struct Call<'a> {
     method: Method,
     url: String,
     body: Option<(&'static str, &'a Value)>,
+    accept: &'static str,
     as_user: Option<&'a str>,
 }
 
@@ -45,6 +49,7 @@ impl Call<'_> {
             method: Method::GET,
             url,
             body: None,
+            accept: JSON,
             as_user: None,
         }
     }
@@ -73,7 +78,7 @@ impl KubeCluster {
         let mut request = http::Request::builder()
             .method(call.method)
             .uri(call.url)
-            .header(header::ACCEPT, JSON);
+            .header(header::ACCEPT, call.accept);
         if let Some(user) = call.as_user {
             request = request.header("Impersonate-User", user);
         }
@@ -138,7 +143,8 @@ impl Cluster for KubeCluster {
         let id = request.id;
         let collection = collection_path(&id.group, request.version, &id.namespace, &id.resource);
         let object = format!("{collection}/{}", segment(&id.name));
-        let delete_options;
+        let (delete_options, mut untracked);
+        let mut accept = JSON;
         let (method, url, body) = match request.verb {
             Verb::Get => (Method::GET, object, None),
             Verb::Create {
@@ -173,11 +179,13 @@ impl Cluster for KubeCluster {
             }
             Verb::MergePatch { body, manager } => {
                 let url = with_query(object, &[("fieldManager", manager)]);
-                (
-                    Method::PATCH,
-                    url,
-                    Some(("application/merge-patch+json", body)),
-                )
+                (Method::PATCH, url, Some((MERGE_PATCH, body)))
+            }
+            Verb::PatchOwn { body } => {
+                (untracked, accept) = (body.clone(), METADATA_ONLY);
+                // One empty entry clears the list, and only an apply starts it again.
+                untracked["metadata"]["managedFields"] = json!([{}]);
+                (Method::PATCH, object, Some((MERGE_PATCH, &untracked)))
             }
             Verb::DeleteNow { uid } => {
                 delete_options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
@@ -194,6 +202,7 @@ impl Cluster for KubeCluster {
                 method,
                 url,
                 body,
+                accept,
                 as_user: request.as_user,
             },
             CALL_DEADLINE,

@@ -64,6 +64,11 @@ pub enum Verb<'a> {
         body: &'a Value,
         manager: &'a str,
     },
+    /// A merge patch of the agent's own object. The server tracks no field managers on it and
+    /// answers with its metadata alone, which is quicker.
+    PatchOwn {
+        body: &'a Value,
+    },
     /// With background propagation.
     Delete {
         uid: &'a str,

@@ -87,7 +87,7 @@ impl Disposer {
                     .flat_map(|record| &record.items);
                 claims
                     .filter(|(_, item)| item.wanted.is_none())
-                    .map(|(id, item)| (id.clone(), item.clone()))
+                    .map(|(id, item)| (id.clone(), Item::clone(item)))
                     .collect::<BTreeMap<_, _>>()
             })
         };

@@ -26,6 +26,7 @@ mod plan;
 #[cfg(test)]
 mod simulation;
 mod status;
+mod steps;
 mod tracked;
 mod worker;
 mod write;
@@ -54,6 +55,8 @@ use crate::{
 
 /// Enough to keep an API server busy, and few enough to be a good neighbour.
 const CALLS_AT_ONCE: usize = 24;
+/// New, edited and deleted works in hand at once: enough to fill those calls, and it bounds memory.
+const ORDERS_AT_ONCE: usize = 64;
 const LAST_STORE_DEADLINE: Duration = Duration::from_secs(3);
 
 pub struct Settings {
@@ -72,6 +75,7 @@ struct Shared {
     outbox: Arc<Outbox>,
     locks: ObjectLocks,
     turns: Semaphore,
+    orders: Semaphore,
     /// Wakes each work's worker. Taken before the ledger's lock and the outbox's.
     workers: Mutex<BTreeMap<String, Arc<Notify>>>,
     /// Cancelled when workers may start.
@@ -137,6 +141,7 @@ impl Engine {
             outbox: Arc::default(),
             locks: ObjectLocks::default(),
             turns: Semaphore::new(CALLS_AT_ONCE),
+            orders: Semaphore::new(ORDERS_AT_ONCE),
             workers: Mutex::default(),
             begun: CancellationToken::new(),
         });
@@ -176,7 +181,8 @@ impl Engine {
             return wake.notify_one();
         }
         let wake = workers.entry(work.into()).or_default().clone();
-        let worker = worker::run(self.shared.clone(), work.into(), wake);
+        // Boxed, or each wrapper would hold a copy of it.
+        let worker = Box::pin(worker::run(self.shared.clone(), work.into(), wake));
         self.tasks
             .spawn(self.stop_workers.clone().run_until_cancelled_owned(worker));
     }

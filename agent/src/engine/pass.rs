@@ -18,7 +18,7 @@ use crate::{
 
 /// A call that takes longer waits on something else than the API server's capacity, such as a
 /// webhook. It gives up its turn, so that it cannot starve other works.
-const LONGEST_TURN: Duration = Duration::from_secs(1);
+pub const LONGEST_TURN: Duration = Duration::from_secs(1);
 
 /// How many objects of one work are written at once.
 pub const OBJECTS_AT_ONCE: usize = 8;

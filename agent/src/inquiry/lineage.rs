@@ -46,7 +46,7 @@ impl Root {
 }
 
 /// An object that the work only observes has no UID in the ledger, and so is not among them.
-pub fn pod_owners(items: BTreeMap<ResourceIdentifier, Item>) -> Vec<Root> {
+pub fn pod_owners(items: BTreeMap<ResourceIdentifier, Box<Item>>) -> Vec<Root> {
     let may_own_pods = |id: &ResourceIdentifier| match id.group.as_str() {
         "" => matches!(id.resource.as_str(), "pods" | "replicationcontrollers"),
         "apps" | "batch" => true,

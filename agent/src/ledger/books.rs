@@ -71,7 +71,7 @@ impl Books {
     }
 
     pub fn item(&self, work: &str, id: &ResourceIdentifier) -> Option<&Item> {
-        self.records.get(work)?.items.get(id)
+        self.records.get(work)?.items.get(id).map(Box::as_ref)
     }
 
     /// Takes a delivery unless it is stale. Objects and outcomes carry over, also to another UID.
@@ -119,7 +119,7 @@ impl Books {
             return;
         };
         if !record.items.contains_key(id) {
-            record.items.insert(id.clone(), Item::default());
+            record.items.insert(id.clone(), Box::default());
             self.claimants
                 .entry(id.clone())
                 .or_default()
@@ -138,9 +138,9 @@ impl Books {
         else {
             return;
         };
-        let before = item.clone();
+        let before = Item::clone(item);
         change(item);
-        if *item != before {
+        if **item != before {
             self.touch(work);
         }
     }
@@ -204,7 +204,7 @@ impl Books {
                 .items
                 .iter()
                 .filter(move |(id, _)| contains(container, id));
-            inside.map(|(_, item)| (record.name.as_str(), item))
+            inside.map(|(_, item)| (record.name.as_str(), item.as_ref()))
         })
     }
 

@@ -334,14 +334,7 @@ impl Secrets {
             Some(stored) => {
                 let metadata = json!({"resourceVersion": stored.revision, "annotations": {WRITER_ANNOTATION: self.writer}});
                 let body = json!({"metadata": metadata, "data": data});
-                self.send(
-                    name,
-                    Verb::MergePatch {
-                        body: &body,
-                        manager: MANAGER,
-                    },
-                )
-                .await
+                self.send(name, Verb::PatchOwn { body: &body }).await
             }
             None => {
                 data.retain(|_, entry| !entry.is_null());

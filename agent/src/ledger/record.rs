@@ -25,9 +25,9 @@ pub struct Record {
     /// Set by an explicit order from the hub, and by nothing else.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ending: Option<Ending>,
-    /// Every object that the work may have written.
+    /// Every object that the work may have written. Boxed, as a tree's node has room for eleven.
     #[serde(with = "as_pairs")]
-    pub items: BTreeMap<ResourceIdentifier, Item>,
+    pub items: BTreeMap<ResourceIdentifier, Box<Item>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub hooks: HookLog,
 }
@@ -185,7 +185,7 @@ mod as_pairs {
 
     use super::*;
 
-    type Items = BTreeMap<ResourceIdentifier, Item>;
+    type Items = BTreeMap<ResourceIdentifier, Box<Item>>;
 
     pub fn serialize<S: Serializer>(items: &Items, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(items)
@@ -193,7 +193,7 @@ mod as_pairs {
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Items, D::Error> {
         Ok(
-            Vec::<(ResourceIdentifier, Item)>::deserialize(deserializer)?
+            Vec::<(ResourceIdentifier, Box<Item>)>::deserialize(deserializer)?
                 .into_iter()
                 .collect(),
         )

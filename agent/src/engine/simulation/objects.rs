@@ -156,6 +156,10 @@ impl Objects {
         }
         let created = live.is_none();
         let object = match (verb, &live) {
+            (Verb::PatchOwn { body }, _) => {
+                let patched = self.handle(id, Verb::MergePatch { body, manager: "" })?;
+                json!({"metadata": patched.object["metadata"]})
+            }
             (Verb::Get, Some(live)) => live.clone(),
             (
                 Verb::Get | Verb::MergePatch { .. } | Verb::Delete { .. } | Verb::DeleteNow { .. },
