@@ -13,7 +13,8 @@ use roadstead_model::{
 };
 
 use super::{
-    CLUSTERS, FleetTotals, Key, Link, Record, Revision, StateCounts, StateSet, WORKS, tally,
+    CLUSTERS, FleetTotals, Key, Link, Record, Revision, StateCounts, StateSet, WORKS,
+    relics::Relic, tally,
 };
 
 /// One write, as the feed carries it.
@@ -100,6 +101,8 @@ pub struct Cache {
     shelves: BTreeMap<String, BTreeMap<String, Shelf>>,
     fleet: FleetTotals,
     history: VecDeque<(Instant, Change)>,
+    /// Of changes before the history, whose rows had yet to be deleted when they were loaded.
+    leftovers: Vec<Relic>,
 }
 
 impl Cache {
@@ -110,6 +113,7 @@ impl Cache {
             shelves: BTreeMap::new(),
             fleet: FleetTotals::default(),
             history: VecDeque::new(),
+            leftovers: Vec::new(),
         }
     }
 
@@ -263,16 +267,19 @@ impl Cache {
                 (!removed).then_some(&record),
             );
         }
-        if record.revision > self.compacted {
-            self.history.push_back((
-                Instant::now(),
-                Change {
-                    before,
-                    record,
-                    removed,
-                },
-            ));
+        let change = Change {
+            before,
+            record,
+            removed,
+        };
+        match self.revision > self.compacted {
+            true => self.history.push_back((Instant::now(), change)),
+            false => self.leftovers.extend(Relic::of(&change)),
         }
+    }
+
+    pub(super) fn take_leftovers(&mut self) -> Vec<Relic> {
+        std::mem::take(&mut self.leftovers)
     }
 
     /// Returns the record that this one replaces.

@@ -37,7 +37,7 @@ pub(super) async fn run(
 
 /// Never waits for a batch to fill: a batch is whatever arrived while the last one was written.
 async fn serve(shared: &Shared, queue: &mut mpsc::Receiver<Request>, settings: Settings) {
-    let mut sweeper = Sweeper::new(shared, settings);
+    let mut sweeper = Sweeper::new(settings);
     let mut sweeps = tokio::time::interval(SWEEP_PERIOD);
     sweeps.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let mut announced = shared.announced.subscribe();

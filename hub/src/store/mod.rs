@@ -27,6 +27,7 @@ mod plan;
 mod pool;
 mod postgres;
 mod record;
+mod relics;
 mod sqlite;
 mod sweep;
 mod tally;

@@ -1,4 +1,4 @@
-//! Decides what a batch of commits changes, and what old changes leave behind. No I/O.
+//! Decides what a batch of commits changes. No I/O.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -9,9 +9,7 @@ use roadstead_model::work::Reachability;
 
 use super::{
     CLUSTERS, Cache, Change, Error, Intent, Key, Link, Observed, Record, Revision, WORKS, Write,
-    database::{BodyKey, Garbage},
-    pool,
-    write::Effect,
+    database::BodyKey, pool, write::Effect,
 };
 
 /// The changes of one batch. Each commit in it sees those before it.
@@ -156,30 +154,4 @@ impl Plan {
             removed,
         });
     }
-}
-
-/// What no reader needs once these changes, the oldest in the feed, have left it.
-pub(super) fn garbage_of<'a>(changes: impl Iterator<Item = &'a Change>) -> Garbage {
-    let mut garbage = Garbage::default();
-    for change in changes {
-        garbage.through = change.record.revision;
-        let after = change.after();
-        if after.is_none() {
-            garbage.versions.push(change.record.revision);
-        }
-        let Some(before) = &change.before else {
-            continue;
-        };
-        garbage.versions.push(before.revision);
-        if after.map(|after| after.intent.revision) != Some(before.intent.revision) {
-            garbage.intents.push(before.intent.revision);
-            garbage
-                .contents
-                .extend(before.intent.digests.all().cloned());
-        }
-        if after.and_then(|after| after.status_revision()) != before.status_revision() {
-            garbage.statuses.extend(before.status_revision());
-        }
-    }
-    garbage
 }

@@ -23,9 +23,10 @@ use crate::{
         database::{Database, Garbage},
         encrypted::Encrypted,
         key::EncryptionKey,
-        plan,
         postgres::{KeptKey, Session},
+        relics::Relic,
         sqlite::{self, Export, Sqlite},
+        sweep,
     },
 };
 
@@ -69,6 +70,7 @@ impl Staged {
         };
         database.begin().await?.collect(&nothing).await?;
         let database = Encrypted::new(Box::new(database), key.clone());
+        sweep::clear_leftovers(&database).await?;
         // The history goes all at once, at the end.
         let unswept = Settings {
             history: Duration::MAX,
@@ -103,10 +105,11 @@ impl Staged {
     async fn drop_history(&self) -> Result<(), Error> {
         let garbage = {
             let cache = self.store.view();
-            Garbage {
-                through: cache.revision(),
-                ..plan::garbage_of(cache.overdue(Duration::ZERO, 0))
-            }
+            let changes = cache.overdue(Duration::ZERO, 0);
+            Garbage::of(
+                cache.revision(),
+                &Vec::from_iter(changes.flat_map(Relic::of)),
+            )
         };
         let transaction = self.store.shared.database.begin().await?;
         transaction.collect(&garbage).await?;

@@ -140,3 +140,53 @@ async fn a_write_that_does_not_fit_says_so_and_one_that_fits_follows() {
     assert_eq!(commit(&store, create("a", "small")).await.revision, 2);
     assert_eq!(backend.rows().await, [1, 1, 0, 1]);
 }
+
+#[tokio::test]
+async fn a_crash_at_any_point_of_compaction_loses_nothing_and_leaves_nothing() {
+    use crate::store::{database::Garbage, relics::Relic};
+
+    for deleted in 0..=8 {
+        let backend = InDirectory::new();
+        let store = backend.open(uncached()).await;
+        let kept = commit(&store, create("kept", "shared")).await;
+        let gone = commit(&store, create("again", "shared")).await;
+        commit(&store, status(&gone, "first")).await;
+        commit(&store, status(&kept, "first")).await;
+        let gone = commit(&store, respec(&gone, "own")).await;
+        let kept = commit(&store, Write::metadata(&kept, |_| {})).await;
+        commit(&store, Write::remove(&gone)).await;
+        commit(&store, respec(&kept, "last")).await;
+        let again = commit(&store, create("again", "own")).await;
+        let kept = commit(&store, status(&kept, "last")).await;
+
+        let changes = Vec::from_iter(store.view().overdue(Duration::ZERO, 0).cloned());
+        let mut relics = Vec::from_iter(changes.iter().flat_map(Relic::of));
+        relics.sort_by_key(|relic| relic.version);
+        assert_eq!(relics.len(), 8);
+        let garbage = Garbage::of(kept.revision, &relics[..deleted]);
+        let transaction = store.shared.database.begin().await.unwrap();
+        transaction.collect(&garbage).await.unwrap();
+        store.close().await;
+
+        let store = backend.open(uncached()).await;
+        let cleared = async {
+            while backend.rows().await.iter().sum::<i64>() > 2 + 2 + 1 + 2 {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(60), cleared)
+            .await
+            .unwrap();
+        store.close().await;
+
+        let store = backend.open(uncached()).await;
+        let records = Vec::from_iter(store.view().all("things").cloned());
+        assert_eq!(records, [again.clone(), kept.clone()]);
+        assert_eq!(&*store.spec_json(&again).await.unwrap(), "own");
+        assert_eq!(&*store.spec_json(&kept).await.unwrap(), "last");
+        assert_eq!(
+            store.status_json(&kept).await.unwrap().as_deref(),
+            Some("last")
+        );
+    }
+}

@@ -25,6 +25,9 @@ use self::{
 const POLL: Duration = Duration::from_millis(5);
 /// The hub counts as settled after this long without a write to a work.
 const QUIET: Duration = Duration::from_secs(1);
+const LULL: Duration = Duration::from_secs(3);
+/// Longer than the period of the heartbeats.
+const LONGEST_WATCH: Duration = Duration::from_secs(12);
 const RELEASES: usize = 3;
 const LOAD_STEP: Duration = Duration::from_millis(2);
 const LOAD_STEPS_PER_COUNT: u32 = 50;
@@ -51,7 +54,7 @@ pub struct Options {
     /// How many status changes the agents make in a second, unless the hub falls a second behind
     #[arg(long, default_value_t = 11_000, value_parser = clap::value_parser!(u32).range(1..))]
     rate: u32,
-    /// How long that load lasts. The settled hub is watched for half as long
+    /// How long that load lasts
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=3600))]
     seconds: u64,
 }
@@ -96,6 +99,7 @@ pub fn run(options: &Options) {
     run.await_clusters();
     run.print("join", &meter);
     run.part("deliver all", Run::populate);
+    run.await_compaction();
     run.part("settled", Run::watch_settled);
     run.part("releases", Run::release);
     run.part("status load", Run::load);
@@ -179,9 +183,19 @@ impl Run<'_> {
         });
     }
 
+    /// The rows that earlier writes replaced are deleted shortly after them.
+    fn await_compaction(&self) {
+        let written = || {
+            let before = usage::bytes_written(self.hub.process.id());
+            thread::sleep(LULL.min(Duration::from_secs(self.options.seconds) / 4));
+            usage::bytes_written(self.hub.process.id()) - before
+        };
+        eventually("compaction to end", written, |bytes| *bytes == 0);
+    }
+
     fn watch_settled(&mut self) {
         let (operator, process) = (Operator::of(&self.hub), self.hub.process.id());
-        let period = Duration::from_secs(self.options.seconds) / 2;
+        let period = Duration::from_secs(self.options.seconds).min(LONGEST_WATCH);
         let before = (operator.revision(), usage::bytes_written(process));
         thread::sleep(period);
         let (writes, bytes) = (
