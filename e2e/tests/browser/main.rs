@@ -79,7 +79,7 @@ fn a_crashing_release_is_followed_to_its_cause_and_undone() {
     browser.wait_text(".verdict", "Reachable");
     browser.wait_text("#facts", "Kubernetes v1.");
     browser.wait_text("#facts", "Certificate expiry in ");
-    browser.wait_text("#capacity", "cpu 64 allocatable of 64");
+    browser.wait_text("#capacity", "cpu 64 of 64");
     browser.wait_text("#works", "Healthy shop");
     check_page(&browser);
 }

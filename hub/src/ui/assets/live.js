@@ -2,6 +2,7 @@
 // that fails. All markup comes from the hub, which has escaped it.
 
 const PERIOD = 2000;
+const HIDDEN_PERIOD = 60000;
 const FRAGMENT_PERIOD = 15000;
 const DEADLINE = 20000;
 const STALE_AFTER = 8000;
@@ -81,7 +82,6 @@ function show(page) {
 
 async function refresh() {
   clearTimeout(timer);
-  if (document.hidden) return;
   const [mine, started] = [++turn, Date.now()];
   const { status, page } = await load(location.href);
   if (mine !== turn) return;
@@ -92,7 +92,7 @@ async function refresh() {
   else if (status === 403) failure = "Your token no longer reaches this.";
   else failure = status ? `The hub cannot answer (${status}).` : "The hub does not answer.";
   const rest = isShowable ? Math.max(PERIOD, REST_FACTOR * (Date.now() - started)) : PERIOD;
-  dueAt = Date.now() + Math.min(rest, DEADLINE);
+  dueAt = Date.now() + (document.hidden ? HIDDEN_PERIOD : Math.min(rest, DEADLINE));
   // Each refusal is a line in the audit log.
   if (!isRefused) timer = setTimeout(refresh, dueAt - Date.now());
   if (isShowable) show(page);
@@ -166,8 +166,10 @@ function listen() {
     if (target.matches?.("time[datetime]")) target.title = new Date(target.dateTime).toString();
   });
   document.addEventListener("visibilitychange", () => {
+    if (document.hidden) return;
+    // What is shown is old, so the hub gets only a moment.
+    dueAt = Date.now() + 1000 - STALE_AFTER;
     refresh();
-    tick();
   });
 }
 

@@ -1,7 +1,8 @@
 // Shows a work's pod logs, which arrive as lines of JSON. Their text only ever becomes text nodes.
 
 const TAIL_LINES = 200;
-const MOST_LINES = 5000;
+const MOST_LINES = 2000;
+const OPEN_PANES = 3;
 /** Three missed heartbeats. */
 const SILENCE = 45000;
 /** Colours and cursor movements, which mean nothing outside a terminal. */
@@ -10,54 +11,75 @@ const TERMINAL_CODES = /\x1b\[[0-9;?]*[A-Za-z]/g;
 let reading;
 let occasion;
 
+function element(name, look, text = "") {
+  return Object.assign(document.createElement(name), { className: look, textContent: text });
+}
+
+/** One container's lines. */
+class Pane {
+  constructor(name, isOpen) {
+    this.lines = element("div", "lines");
+    this.lines.tabIndex = 0;
+    this.root = element("details", "");
+    this.root.open = isOpen;
+    this.root.append(element("summary", "", name), this.lines);
+    this.root.addEventListener("toggle", () => this.scrollToEnd());
+  }
+
+  add({ text, partial }) {
+    const shown = text.replace(TERMINAL_CODES, "");
+    this.lines.append(element("p", "", this.isUnfinished ? `… ${shown}` : shown));
+    this.isUnfinished = partial;
+    if (this.lines.childElementCount > MOST_LINES) this.lines.firstChild.remove();
+  }
+
+  isAtEnd() {
+    return this.lines.scrollHeight - this.lines.scrollTop - this.lines.clientHeight < 40;
+  }
+
+  scrollToEnd() {
+    this.lines.scrollTop = this.lines.scrollHeight;
+  }
+}
+
 class View {
   constructor(section) {
     this.box = section.querySelector(".log");
     this.choices = section.querySelector("select");
-    this.sources = [];
-    this.lines = 0;
-    this.box.replaceChildren();
-    this.waiting = this.add("remark", "Asking the cluster…");
+    this.panes = [];
+    this.status = element("p", "remark", "Asking the cluster…");
+    this.box.replaceChildren(this.status);
   }
 
-  add(look, text) {
-    this.waiting?.remove();
-    const line = document.createElement("p");
-    line.className = look;
-    line.textContent = text;
-    this.box.append(line);
-    if (this.box.childElementCount > MOST_LINES) this.box.firstChild.remove();
-    return line;
-  }
-
+  /** Those in trouble come first. Each has a pane, so that a chatty one cannot bury another. */
   start(sources) {
-    this.sources = sources.map(({ pod, container }) => `${pod}/${container}`);
+    const names = sources.map(({ pod, container }) => `${pod}/${container}`);
+    this.panes = names.map((name, index) => new Pane(name, index < OPEN_PANES));
+    this.status.before(...this.panes.map((pane) => pane.root));
+    this.status.textContent = "Waiting for more…";
     const known = [...this.choices.options].map((option) => option.value);
-    const added = this.sources.filter((source) => !known.includes(source));
-    this.choices.append(...added.map((source) => new Option(source, source)));
+    const added = names.filter((name) => !known.includes(name));
+    this.choices.append(...added.map((name) => new Option(name, name)));
   }
 
-  line({ source, text, partial }) {
-    if (source !== this.source) this.add("source", this.sources[source] ?? "");
-    else if (this.unfinished) text = `… ${text}`;
-    this.add("", text.replace(TERMINAL_CODES, ""));
-    [this.source, this.unfinished] = [source, partial];
-    this.lines += 1;
+  /** A pane stays at its end, unless the reader has scrolled away from it. */
+  take(records) {
+    const following = this.panes.filter((pane) => pane.isAtEnd());
+    for (const record of records) {
+      if (record.type === "start") {
+        this.start(record.sources);
+        following.push(...this.panes);
+      }
+      if (record.type === "line") this.panes[record.source]?.add(record);
+      if (record.type === "notice") this.status.before(element("p", "remark", record.message));
+      if (record.type === "failure") this.status.before(element("p", "fault", record.message));
+      if (record.type === "end") this.hasEnded = true;
+    }
+    following.forEach((pane) => pane.scrollToEnd());
   }
 
-  take(record) {
-    if (record.type === "start") this.start(record.sources);
-    if (record.type === "line") this.line(record);
-    if (record.type === "notice") this.add("remark", record.message);
-    if (record.type === "failure") this.add("fault", record.message);
-    if (record.type === "end") this.hasEnded = true;
-  }
-
-  /** Stays at the end, unless the reader has scrolled away from it. */
-  following(change) {
-    const { scrollHeight, scrollTop, clientHeight } = this.box;
-    change();
-    if (scrollHeight - scrollTop - clientHeight < 40) this.box.scrollTop = this.box.scrollHeight;
+  finish(look, text) {
+    this.status.replaceWith(element("p", look, text));
   }
 }
 
@@ -78,7 +100,7 @@ async function stream(url, view, controller) {
       watchdog = setTimeout(giveUp, SILENCE);
       const records = (rest + chunk.value).split("\n");
       rest = records.pop();
-      view.following(() => records.forEach((record) => view.take(JSON.parse(record))));
+      view.take(records.map((record) => JSON.parse(record)));
     }
   } finally {
     clearTimeout(watchdog);
@@ -97,16 +119,13 @@ async function read(section) {
   }
   for (const box of [previous, follow]) if (box.checked) query.set(box.name, true);
   const view = new View(section);
-  let [look, ending] = ["remark", `Read at ${new Date().toLocaleTimeString()}.`];
   try {
     await stream(`${section.dataset.source}?${query}`, view, controller);
     if (!view.hasEnded) throw new Error("it was cut off");
-    if (follow.checked) ending = "Every container has ended.";
-    if (view.lines === 0) ending = `No output. ${ending}`;
+    view.finish("remark", `Read up to ${new Date().toLocaleTimeString()}.`);
   } catch (error) {
-    [look, ending] = ["fault", `Cannot read the log: ${error.message}`];
+    view.finish("fault", `Cannot read the log: ${error.message}`);
   }
-  if (reading === controller) view.following(() => view.add(look, ending));
 }
 
 /** An unhealthy work's log is read unasked, and again when its trouble changes. */
