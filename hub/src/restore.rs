@@ -15,6 +15,7 @@ use crate::{
     kinds::{JoinTokens, Kind, Kinds, Queues, Wrappers},
     pki::{self, Authority},
     registry::{self, Registry},
+    replicas::{REPLICAS, SEATS},
     store::{
         CLUSTERS, Location, Store, WORKS, Write,
         backup::{Replaced, Staged},
@@ -22,7 +23,7 @@ use crate::{
 };
 
 /// These speak of the processes that ran when the backup was taken.
-const TRANSIENT: [&str; 2] = ["replicas", "seats"];
+const TRANSIENT: [&str; 2] = [REPLICAS, SEATS];
 
 /// Put a backup into an empty data directory or a stopped hub's, or with --database into PostgreSQL
 #[derive(Debug, clap::Parser)]

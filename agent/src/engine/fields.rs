@@ -155,6 +155,19 @@ mod tests {
         })
     }
 
+    /// The ledger holds these. A change would read as drift in every object after an upgrade.
+    #[test]
+    fn fingerprints_are_frozen() {
+        assert_eq!(
+            fingerprint(&deployment(), "ours"),
+            "5b6c16adbd066c7416f6791e1eeb40a0b915e732486bfa6a6df4a55e0b883143"
+        );
+        assert_eq!(
+            fingerprint(&deployment(), "absent"),
+            "61d525de7300944eb4af98fd3e24d5a6f95c988ab9488f8ab62dc2b32e7a4241"
+        );
+    }
+
     #[test]
     fn the_fingerprint_follows_our_fields_and_no_others() {
         for (pointer, is_ours) in [

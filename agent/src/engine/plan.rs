@@ -321,11 +321,28 @@ mod tests {
         assert!(one.len() == LONGEST_MANAGER && one != other);
         assert_eq!(
             one,
-            format!(
-                "roadstead/{}-{}",
-                "a".repeat(101),
-                &canonical::digest(&[b'a'; 187])[..16]
-            )
+            format!("roadstead/{}-ee1af252d0c7b223", "a".repeat(101))
+        );
+    }
+
+    /// The ledger holds these. A change would write every object again after an upgrade.
+    #[test]
+    fn the_digests_of_a_write_are_frozen() {
+        let spec = r#"{"workload":{"manifests":[{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"a"}}]}}"#;
+        let resource_type = ResourceType {
+            kind: "ConfigMap".into(),
+            resource: "configmaps".into(),
+            namespaced: true,
+            declares_status: false,
+        };
+        let target = read(spec, spec).unwrap().target(0, &resource_type);
+        assert_eq!(
+            target.manifest_digest,
+            "bee2360fe9a24e63651736acbf8fc1ac4f6085afb8cc9e79cd3b1315b0294dc6"
+        );
+        assert_eq!(
+            target.digest,
+            "4020783c37fa41636a29c9e8d0fae8c9caa219aac77a9c24f80edfffa860b815"
         );
     }
 }

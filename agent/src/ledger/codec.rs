@@ -85,6 +85,7 @@ mod tests {
         let record: Record = serde_json::from_str(FORMAT_1).unwrap();
         let decoded = decode(&encode(&record).entry).unwrap();
         assert_eq!(serde_json::to_string(&decoded).unwrap(), FORMAT_1);
+        assert_eq!(page_key("web"), "4b5e57f6eb2f42b9039b3d1e13929295");
     }
 
     #[test]

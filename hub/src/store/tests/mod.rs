@@ -119,3 +119,20 @@ async fn swept(store: &Store) {
         .await
         .unwrap();
 }
+
+/// Databases have run these as they are. To change the tables, add a migration.
+#[test]
+fn released_migrations_are_frozen() {
+    for (script, digest) in [
+        (
+            include_str!("../migrations/sqlite-1.sql"),
+            "89f19e4067924c91",
+        ),
+        (
+            include_str!("../migrations/postgres-1.sql"),
+            "45070eb7646396fa",
+        ),
+    ] {
+        assert_eq!(&Content::new(script).digest()[..16], digest);
+    }
+}
