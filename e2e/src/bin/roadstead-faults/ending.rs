@@ -11,7 +11,7 @@ use roadstead_model::manifest::items;
 use serde_json::Value;
 
 use crate::{
-    history::Version,
+    history::{Version, Write},
     scene::{Scene, WORKS, WRAPPERS},
     watchers::{DELIVERED, NOT_OURS},
     workload::{NAMESPACE, is_broken, label, manifests_of},
@@ -38,6 +38,15 @@ pub fn record_what_stands(scene: &Scene) {
 }
 
 pub fn delete_everything(scene: &Scene) {
+    {
+        let mut history = scene.recorder.history.lock();
+        let release_all = Write {
+            serial: scene.recorder.now(),
+            drops: history.objects.keys().cloned().collect(),
+            ..Write::default()
+        };
+        history.writes.push(release_all);
+    }
     let hub = &scene.hubs[0];
     for resource in resources(hub) {
         // The queue removes its own works.

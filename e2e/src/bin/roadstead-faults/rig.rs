@@ -123,9 +123,9 @@ impl Rig {
                 self.restart_what_has_exited();
                 let page = format!("{WORKS}?limit=1");
                 let response = hub.lock().try_request("GET", &page, &Value::Null);
-                response.map(|response| response.code)
+                response.map_or_else(|error| error.to_string(), |it| it.code.to_string())
             };
-            eventually("a hub to recover", answer, |code| matches!(code, Ok(200)));
+            eventually("a hub to recover", answer, |code| code == "200");
         }
     }
 

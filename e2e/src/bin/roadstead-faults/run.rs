@@ -3,6 +3,7 @@
 use std::{thread, time::Instant};
 
 use fastrand::Rng;
+use roadstead_e2e::eventually;
 
 use crate::{
     ending,
@@ -82,6 +83,21 @@ fn write_through_faults(rig: &Rig, scene: &Scene, rounds: &[Round], mut random: 
             );
             inject::play(rig, scene, round);
             rig.recover();
+            await_delivery(rig, scene);
         }
+    });
+}
+
+/// Without this, the next faults could meet an agent that has not yet reconnected, and test nothing.
+fn await_delivery(rig: &Rig, scene: &Scene) {
+    let recovered = scene.recorder.now();
+    let latest_delivered = || {
+        rig.restart_what_has_exited();
+        let history = scene.recorder.history.lock();
+        let events = history.watches.iter().flat_map(|run| &run.events);
+        events.filter_map(|event| event.on_cluster).max()
+    };
+    eventually("a new write to turn healthy", latest_delivered, |serial| {
+        *serial > Some(recovered)
     });
 }
