@@ -61,7 +61,8 @@ pub(super) fn rows_of(plan: &Plan) -> Rows {
         }
     }
     for (key, text) in &plan.bodies {
-        let body = compression::pack(text);
+        let packed = plan.packed.get(key).cloned();
+        let body = packed.unwrap_or_else(|| compression::pack(text));
         match key {
             BodyKey::Content(digest) => rows.contents.push((digest.clone(), body)),
             BodyKey::Status(revision) => rows.statuses.push((*revision, body)),

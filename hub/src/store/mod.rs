@@ -262,6 +262,7 @@ impl Store {
         let _timer = Timer::start(&METERS.commit_duration);
         let _span = Span::step("commit", SpanKind::Internal);
         self.chronicle(&mut writes).await?;
+        writes.iter_mut().for_each(Write::pack);
         let (answer, answered) = oneshot::channel();
         let sent = self.requests.send(Request::Commit(writes, answer)).await;
         sent.map_err(|_| Error::Closed)?;

@@ -17,6 +17,8 @@ use super::{
 pub(super) struct Plan {
     pub changes: Vec<Change>,
     pub bodies: HashMap<BodyKey, Arc<str>>,
+    /// The stored form of those that came with one.
+    pub packed: HashMap<BodyKey, Vec<u8>>,
     /// Where this batch differs from the cache. `None` is a removal.
     latest: HashMap<Key, Option<Arc<Record>>>,
 }
@@ -88,7 +90,10 @@ impl Plan {
                 .unwrap_or_default(),
         };
         if let Some((summary, json)) = write.status {
-            self.bodies.insert(BodyKey::Status(revision), json);
+            let key = BodyKey::Status(revision);
+            self.packed
+                .extend(write.packed.map(|body| (key.clone(), body)));
+            self.bodies.insert(key, json);
             record.observed = Some(Arc::new(Observed { revision, summary }));
         }
         if !write.private.is_empty() {

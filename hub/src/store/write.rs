@@ -57,6 +57,8 @@ pub struct Write {
     expected: Vec<Expect>,
     pub(super) intent: Option<NewIntent>,
     pub(super) status: Option<(Summary, Arc<str>)>,
+    /// The status as it is stored. See [`Self::pack`].
+    pub(super) packed: Option<Vec<u8>>,
     pub(super) origin: Option<Arc<Origin>>,
     pub(super) verdict: Option<Verdict>,
     /// `None` removes the key.
@@ -88,6 +90,7 @@ impl Write {
             expected,
             intent: None,
             status: None,
+            packed: None,
             origin: None,
             verdict: None,
             private: Vec::new(),
@@ -210,6 +213,11 @@ impl Write {
     pub fn clear_private(mut self, key: impl Into<String>) -> Self {
         self.private.push((key.into(), None));
         self
+    }
+
+    /// Compresses the finished status in the writer's task, since all writes share one committer.
+    pub(super) fn pack(&mut self) {
+        self.packed = (self.status.as_ref()).map(|(_, text)| super::compression::pack(text));
     }
 
     pub(super) fn verify(&self, current: Option<&Record>) -> Result<(), Error> {
