@@ -38,7 +38,7 @@ impl Readiness {
     pub async fn serve(&self, address: SocketAddr) -> io::Result<()> {
         let listener = TcpListener::bind(address).await?;
         tracing::info!(
-            "serving /healthz and /readyz on http://{}",
+            "serving /healthz, /readyz and /metrics on http://{}",
             listener.local_addr()?
         );
         tokio::spawn(self.clone().accept(listener));

@@ -108,10 +108,11 @@ impl Outbox {
         all.map(|(_, report)| report.status.health.state).collect()
     }
 
-    /// The last verdict on a work.
-    pub fn health(&self, work: &str) -> Option<Health> {
+    /// The last verdict on this version, if there is one.
+    pub fn health(&self, version: &WorkVersion) -> Option<Health> {
         let state = self.state.lock();
-        Some(state.reports.get(work)?.status.health.clone())
+        let report = state.reports.get(&version.name)?;
+        (report.version == *version).then(|| report.status.health.clone())
     }
 
     /// Stands in for a report on this version, unless there is one.

@@ -143,7 +143,7 @@ async fn make_pass(state: &mut State, pass: &Pass<'_>, turn: Option<SemaphorePer
     let took = pass.began.elapsed();
     METERS.pass_duration.observe(took.as_secs_f64());
     if span.is_recording()
-        && let Some(health) = shared.outbox.health(&version.name)
+        && let Some(health) = shared.outbox.health(version)
     {
         traces::conclude(&mut span, &health);
     }
