@@ -139,16 +139,16 @@ fn every_panel_and_every_rule_finds_its_series_and_the_manual_lists_them_all() {
         prometheus.expect(exact);
     }
 
-    let served = prometheus
-        .query(r#"{__name__=~"roadstead_.*",le=""}"#)
-        .unwrap();
-    let served = items(&served).iter().map(|series| {
-        let name = series.text("/metric/__name__");
-        name.trim_end_matches("_sum").trim_end_matches("_count")
-    });
     let manual = fs::read_to_string(repository("docs/monitoring.md")).unwrap();
-    assert_eq!(
-        BTreeSet::from_iter(selectors(&manual)),
-        BTreeSet::from_iter(served)
-    );
+    let listed: BTreeSet<_> = selectors(&manual).map(str::to_owned).collect();
+    let unmatched = || {
+        let all = prometheus.query(r#"{__name__=~"roadstead_.*",le=""}"#);
+        let all = all.unwrap_or_default();
+        let served = items(&all).iter().map(|series| {
+            let name = series.text("/metric/__name__");
+            name.trim_end_matches("_sum").trim_end_matches("_count")
+        });
+        &served.map(str::to_owned).collect::<BTreeSet<_>>() ^ &listed
+    };
+    eventually("the manual's metrics", unmatched, BTreeSet::is_empty);
 }

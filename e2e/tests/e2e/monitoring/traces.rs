@@ -89,7 +89,11 @@ fn a_trace_follows_a_change_from_the_api_through_a_set_to_the_clusters_api_serve
     let by = json!({"kind": "ManifestWorkReplicaSet", "namespace": "default", "name": "shop"});
     assert_eq!((&change["by"], change.text("/traceId")), (&by, TRACE));
 
-    // Each sends what it still holds when it stops.
+    let names = || Vec::from_iter(received.0.lock().iter().map(|(_, span)| span.name.clone()));
+    eventually("each part's span", names, |names| {
+        let ends = ["patch manifestworkreplicasets", "deliver", "apply"];
+        ends.iter().all(|end| names.iter().any(|name| name == end))
+    });
     for process in [t.agent.process(), &t.hub.process] {
         let log = process.terminate().stderr;
         let lines = log
