@@ -15,10 +15,10 @@ use roadstead_model::{
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Inquiries, choice::Pod};
+use super::{Inquiries, choice::Pod, executor::Executor};
 use crate::{
     cluster::{ApiError, Cluster, Query, Request, Verb},
-    ledger::Item,
+    ledger::{Item, Record},
 };
 
 /// A custom resource, its JobSet, a Job and a pod are four. The limit also ends a cycle.
@@ -36,6 +36,15 @@ pub struct Root {
 }
 
 impl Root {
+    pub fn new(id: &ResourceIdentifier, item: &Item, uid: String) -> Self {
+        Self {
+            id: id.clone(),
+            version: item.version.clone(),
+            kind: item.kind.clone(),
+            uid,
+        }
+    }
+
     pub fn name(&self) -> ObjectName {
         ObjectName {
             kind: self.kind.clone(),
@@ -46,22 +55,27 @@ impl Root {
 }
 
 /// An object that the work only observes has no UID in the ledger, and so is not among them.
-pub fn pod_owners(items: BTreeMap<ResourceIdentifier, Box<Item>>) -> Vec<Root> {
-    let may_own_pods = |id: &ResourceIdentifier| match id.group.as_str() {
+pub async fn pod_owners(cluster: &dyn Cluster, record: &Record) -> Result<Vec<Root>, Refusal> {
+    let executor = Executor::of(record)?;
+    let mut roots = Vec::new();
+    for (id, item) in &record.items {
+        let Some(uid) = item.uid.clone().filter(|_| may_own_pods(id)) else {
+            continue;
+        };
+        // `CreateOnly` takes over an object by merely reading it. A job never takes one over.
+        if item.exclusive || executor.may(cluster, "patch", id).await? {
+            roots.push(Root::new(id, item, uid));
+        }
+    }
+    Ok(roots)
+}
+
+fn may_own_pods(id: &ResourceIdentifier) -> bool {
+    match id.group.as_str() {
         "" => matches!(id.resource.as_str(), "pods" | "replicationcontrollers"),
         "apps" | "batch" => true,
         group => !builtin::is_group(group),
-    };
-    let owners = items.into_iter().filter(|(id, _)| may_own_pods(id));
-    let roots = owners.filter_map(|(id, item)| {
-        Some(Root {
-            id,
-            version: item.version,
-            kind: item.kind,
-            uid: item.uid?,
-        })
-    });
-    roots.collect()
+    }
 }
 
 pub fn refusal(what: &str, error: &ApiError) -> Refusal {

@@ -9,6 +9,7 @@
 //! the API server. So nothing here can hold up a delivery or a report.
 
 mod choice;
+mod executor;
 mod lineage;
 mod lines;
 mod log;
@@ -122,9 +123,13 @@ impl Inquiries {
                 "this cluster's agent is at its limit of {LOGS_AT_ONCE} open logs"
             ))
         })?;
-        let lineage = Lineage::new(self, lineage::pod_owners(record.items));
-        let pods = self.search(lineage.pods(&options.pod)).await?;
-        let choice = choice::choose(&record.name, pods, &options)?;
+        let pods = self.search(async {
+            let owners = lineage::pod_owners(&self.cluster, &record).await?;
+            Lineage::new(self, owners).pods(&options.pod).await
+        });
+        let choice = choice::choose(&record.name, pods.await?, &options)?;
+        // It holds a whole spec, and a log may be followed for hours.
+        drop(record);
         log::send(self, choice, &options, reply).await;
         Ok(())
     }

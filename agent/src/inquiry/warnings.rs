@@ -4,16 +4,15 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 use jiff::Timestamp;
 use roadstead_model::{
-    canonical,
     inquiry::{ObjectName, Refusal, Warning, Warnings},
     manifest::text,
     work::{ResourceIdentifier, cut},
 };
-use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
 use super::{
     Inquiries,
+    executor::Executor,
     lineage::{self, Lineage, Root},
 };
 use crate::{
@@ -77,34 +76,20 @@ async fn roots(
     record: &Record,
     objects: &[ResourceIdentifier],
 ) -> Result<Vec<Root>, Refusal> {
+    let executor = Executor::of(record)?;
     let mut roots = Vec::new();
     for id in objects.iter().take(MOST_OBJECTS) {
         let Some(item) = record.items.get(id) else {
             continue;
         };
         let mut uid = item.uid.clone();
-        // A work with an executor could name an object that its account may not see.
-        if !item.may_own() && !has_executor(record) {
+        if !item.may_own() && executor.may(&inquiries.cluster, "get", id).await? {
             let observed = lineage::get(&inquiries.cluster, id, &item.version).await?;
             uid = observed.map(|object| text(&object["metadata"]["uid"]).to_owned());
         }
-        roots.extend(uid.map(|uid| Root {
-            id: id.clone(),
-            version: item.version.clone(),
-            kind: item.kind.clone(),
-            uid,
-        }));
+        roots.extend(uid.map(|uid| Root::new(id, item, uid)));
     }
     Ok(roots)
-}
-
-fn has_executor(record: &Record) -> bool {
-    #[derive(Deserialize)]
-    struct Spec {
-        executor: Option<IgnoredAny>,
-    }
-    let spec = canonical::from_slice::<Spec>(record.spec.as_bytes());
-    !spec.is_ok_and(|spec| spec.executor.is_none())
 }
 
 /// Adds each event, with the reference to its subject. The error says what was left out.

@@ -234,6 +234,7 @@ fn agent_manifest_prints_what_the_chart_renders() {
     for (flags, values) in [
         ("", ""),
         ("--only-namespaces a,b", ",onlyNamespaces={a,b}"),
+        ("--no-pod-logs", ",podLogs=false"),
         (
             "--only-namespaces roadstead-agent",
             ",onlyNamespaces={roadstead-agent}",

@@ -49,6 +49,7 @@ fn the_tour_shows_each_state_in_turn() {
         "{output}"
     );
     assert!(output.contains("/ui/?code="), "{output}");
+    assert!(output.contains("FATAL exiting with 3"), "{output}");
     assert!(output.contains("simulated"), "{output}");
     assert_eq!(count_files(&dir), 0);
 }

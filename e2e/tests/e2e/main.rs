@@ -32,4 +32,5 @@ mod rollout;
 mod scale;
 mod storage;
 mod streams;
+mod troubleshooting;
 mod works;

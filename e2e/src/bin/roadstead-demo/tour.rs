@@ -82,6 +82,8 @@ impl Tour<'_> {
             .say("The old pods keep serving, but they do not hide the broken update.");
         self.apply(east, &broken_application());
         self.show(&[east], "Degraded");
+        self.stage
+            .roadstead(&self.fleet.hub, "logs web --cluster east");
 
         self.stage.step("Go back to the good image");
         self.apply(east, APPLICATION);
