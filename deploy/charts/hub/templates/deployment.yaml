@@ -51,9 +51,6 @@ spec:
             - --tls-ca-file=/etc/roadstead/tls/ca.crt
             {{- end }}
             {{- end }}
-            {{- if .Values.encryption.existingSecret }}
-            - --encryption-key-file=/etc/roadstead/encryption/key
-            {{- end }}
             {{- if .Values.monitoring.existingSecret }}
             - --metrics-token-file=/etc/roadstead/monitoring/token
             {{- end }}
@@ -66,8 +63,11 @@ spec:
             - {{ quote . }}
             {{- end }}
           env:
-            # Not a flag, so that commands run with `kubectl exec` see it too.
+            # Not flags, so that commands run with `kubectl exec` see them too.
             - {name: ROADSTEAD_DATA_DIR, value: /data/hub}
+            {{- if .Values.encryption.existingSecret }}
+            - {name: ROADSTEAD_ENCRYPTION_KEY_FILE, value: /etc/roadstead/encryption/key}
+            {{- end }}
             {{- if $shared }}
             - name: ROADSTEAD_DATABASE
               valueFrom:

@@ -1,6 +1,7 @@
 //! `cargo test-install`: installs Roadstead from its images and charts on clusters whose pods really
 //! run. It is a program of its own because it needs root.
 
+mod backup;
 mod cluster;
 mod images;
 mod scenario;
@@ -32,9 +33,11 @@ struct Options {
     isolated: bool,
 }
 
-const PROGRAMS: [&str; 9] = [
+const PROGRAMS: [&str; 11] = [
     "buildah",
     "busybox",
+    "chromedriver",
+    "chromium",
     "conntrack",
     "containerd",
     "crun",
@@ -43,7 +46,7 @@ const PROGRAMS: [&str; 9] = [
     "iptables",
     "unshare",
 ];
-const PACKAGES: &str = "buildah busybox-static conntrack containerd containernetworking-plugins crun iproute2 iptables";
+const PACKAGES: &str = "buildah busybox-static chromium chromium-driver conntrack containerd containernetworking-plugins crun iproute2 iptables";
 
 fn main() -> anyhow::Result<()> {
     let options = Options::parse();

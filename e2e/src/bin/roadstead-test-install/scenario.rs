@@ -3,9 +3,14 @@
 use std::{collections::BTreeMap, os::unix::fs::chown, thread, time::Instant};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use roadstead_e2e::{Invocation, OrFail, PATIENCE, prelude::*};
+use roadstead_e2e::{
+    Invocation, OrFail, PATIENCE,
+    browser::{Browser, Dashboard},
+    prelude::*,
+};
 
 use crate::{
+    backup,
     cluster::{self, Cluster},
     images::{self, BUSYBOX, Images},
 };
@@ -20,6 +25,7 @@ const AGENT: Release = Release {
 };
 const API_NODE_PORT: u16 = 30443;
 const AGENT_NODE_PORT: u16 = 30444;
+const LAST_WORDS: &str = "no route to the database";
 const API_SERVICE: &str = "v1.work.open-cluster-management.io";
 
 pub fn run() {
@@ -64,6 +70,15 @@ pub fn run() {
     step("a real crash loop is Degraded, with its cause");
     deliver_crash_loop(&hub);
     let before = workload_uids(&managed);
+    step("the hub shows the failing container's output, and the kubelet's warnings");
+    find_the_cause(&hub);
+    step("the doctor finds nothing wrong with the hub or the agent");
+    hub.roadstead("doctor").ok();
+    let found = Tool::Roadstead
+        .run("doctor --cluster-kubeconfig")
+        .arg(&managed.kubeconfig)
+        .ok();
+    assert!(found.contains("accepts the agent's certificate"), "{found}");
 
     step("upgrade both charts to a new image");
     HUB.upgrade(&management);
@@ -76,6 +91,7 @@ pub fn run() {
     wait_for_answer(&management, &hub.path(&web));
     let health = management.roadstead("health web --cluster edge").ok();
     assert!(health.contains("Healthy"), "{health}");
+    wait_for_last_words(&management, "");
     management.create(&namespace("edge"));
     management
         .kubectl("apply -n edge -f")
@@ -96,6 +112,16 @@ pub fn run() {
     HUB.install(&management, &hub_values);
     prove_delivery(&hub, "after-reinstall");
     hub.wait_health(&web, "Healthy");
+
+    step("back up the running hub, and restore that in a pod on its volume");
+    let file = backup::take(&management);
+    prove_delivery(&hub, "after-backup");
+    backup::restore(&management, file);
+    prove_delivery(&hub, "after-restore");
+    hub.wait_health(&web, "Healthy");
+    hub.wait(&managed_cluster("edge"), |live| {
+        live.text("/status/health/unclaimedWorks/0/name") == "after-backup"
+    });
 
     step("uninstall the agent, which leaves the workloads running");
     AGENT.uninstall(&managed);
@@ -242,11 +268,47 @@ fn deliver_web_server(hub: &Client, cluster: &Cluster) -> Value {
 }
 
 fn deliver_crash_loop(hub: &Client) {
-    let work = work("edge", "crash", [&busybox("crash", "exit 7")]);
+    let work = work(
+        "edge",
+        "crash",
+        [&busybox("crash", &format!("echo {LAST_WORDS} >&2; exit 7"))],
+    );
     hub.create(&work);
     let live = hub.wait_health(&work, "Degraded/CrashLoopBackOff");
     let message = live.text("/status/health/message");
     assert!(message.contains("code 7"), "{message}");
+}
+
+/// The kubelet has no log for a moment each time that it replaces the container.
+fn wait_for_last_words(hub: &Client, flags: &str) {
+    eventually(
+        "the crashing container's output",
+        || {
+            hub.roadstead("logs crash --cluster edge")
+                .words(flags)
+                .output()
+        },
+        |output| output.code == Some(0) && output.stdout == format!("{LAST_WORDS}\n"),
+    );
+}
+
+fn find_the_cause(hub: &Client) {
+    for flags in ["", "--previous", "-f -c main --tail 1"] {
+        wait_for_last_words(hub, flags);
+    }
+    eventually(
+        "the kubelet's warning",
+        || hub.roadstead("describe crash").ok(),
+        |shown| {
+            shown
+                .split_once("Warning events on edge")
+                .is_some_and(|(_, events)| events.contains("BackOff"))
+        },
+    );
+    let dashboard = Dashboard::start(hub);
+    let browser = Browser::on(&dashboard);
+    browser.open(&dashboard.url("clusters/edge/works/crash"));
+    browser.wait_text("#log", LAST_WORDS);
 }
 
 fn workload_uids(cluster: &Cluster) -> BTreeMap<String, String> {
