@@ -113,7 +113,7 @@ impl Kind for Wrappers {
     }
 
     fn verdict(status: &WrapperStatus, record: Option<&Record>) -> Option<Verdict> {
-        let ends = record.is_none_or(|record| record.intent.brief["ends"] == true);
+        let ends = record.is_none_or(|record| record.intent.brief["needs"]["completes"] == true);
         let health = status.health(ends, 0);
         Some(Verdict::new(
             0,

@@ -32,6 +32,12 @@ fn a_quota_holds_jobs_back_and_the_queue_says_why() {
     t.hub.patch(&team, json!({"spec": {"hold": true}}));
     finish(&t, &t.ns, "first");
     wait_state(&t.hub, &first, "Completed");
+    let history = format!("history appwrapper/first -n {}", t.ns);
+    let history = t.hub.roadstead(&history).ok();
+    assert!(
+        history.contains("running on c1") && !history.contains("Healthy"),
+        "{history}"
+    );
     t.hub.wait_health(&second, "Progressing/QueueHeld");
     t.hub.patch(&team, json!({"spec": {"hold": false}}));
     t.hub.wait_health(&second, "Progressing/Running");

@@ -59,7 +59,7 @@ impl Job {
         let run = status.run.as_ref();
         let run = run.filter(|run| works.is_some_and(|it| it.covers_cluster(&run.cluster)));
         Self {
-            health: status.health(terms.as_ref().is_none_or(|it| it.needs.ends), 0),
+            health: status.health(terms.as_ref().is_none_or(|it| it.needs.completes), 0),
             priority: terms.as_ref().map_or(0, |terms| terms.priority),
             asks: terms.map(|terms| terms.needs.total()).unwrap_or_default(),
             position: None,
