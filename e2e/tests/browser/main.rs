@@ -60,7 +60,7 @@ fn a_crashing_release_is_followed_to_its_cause_and_undone() {
     browser.wait_text("#failure", &format!("CrashLoopBackOff on {cluster}"));
     check_page(&browser);
     browser.click("#pause");
-    browser.wait_text("#phase", "Paused");
+    browser.wait_text("#paused", "is paused");
     browser.tab_to("#undo");
     browser.press(key::ENTER);
     browser.wait_text(":popover-open", "Return shop to revision 1?");
