@@ -59,6 +59,19 @@ fn a_crashing_release_is_followed_to_its_cause_and_undone() {
     browser.click("#set a");
     browser.wait_text("#failure", &format!("CrashLoopBackOff on {cluster}"));
     check_page(&browser);
+    assert_eq!(
+        browser.text("#failed-work"),
+        format!("See the work on {cluster}")
+    );
+    browser.click("#retry");
+    browser.click(":popover-open [value=retry]");
+    let version = "work.open-cluster-management.io/v1alpha1";
+    let set = object(version, "ManifestWorkReplicaSet", "default", "shop");
+    t.hub.wait(&set, |set| {
+        let retried = &set["metadata"]["annotations"]["roadstead.dev/retry"];
+        let failed = &set["status"]["health"]["rollout"]["failure"]["id"];
+        retried.is_string() && failed.is_string() && failed != retried
+    });
     browser.click("#pause");
     browser.wait_text("#paused", "is paused");
     browser.tab_to("#undo");

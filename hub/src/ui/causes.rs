@@ -24,7 +24,7 @@ const NOT_JOINED: &str = "NotJoined";
 /// Of the names of one cause's works, the commonest among the first so many are shown.
 const NAMES_COUNTED: usize = 64;
 const NAMES_SHOWN: usize = 3;
-const CLUSTERS_NAMED: usize = 4;
+const CLUSTERS_NAMED: usize = 3;
 
 #[derive(Default)]
 pub struct Cause {

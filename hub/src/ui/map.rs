@@ -56,7 +56,7 @@ impl Map {
         };
         let groups = key.map_or_else(|| by_name(sites), |key| by_label(sites, key));
         let largest = groups.iter().map(|group| group.sites.len()).max();
-        let columns = (largest.unwrap_or_default() * 2).isqrt().clamp(16, 64);
+        let columns = (largest.unwrap_or_default() * 2).isqrt().clamp(16, 128);
         let choice = |choice: &&str| {
             let href = filter.link(links::FLEET, |next| next.group = (*choice).into());
             (Link::new(*choice, href + "#clusters"), key == Some(*choice))

@@ -50,7 +50,7 @@ impl Args {
         let mut door = Door::new(listener.local_addr()?.port());
         let link = door.invite();
         output::line(&link)?;
-        output::note("This link signs one browser in. Press Ctrl-C to stop.");
+        output::note("If no browser opens, use this link. It works once. Press Ctrl-C to stop.");
         if !self.no_open {
             // Opening a browser that runs in the terminal returns only when that ends.
             thread::spawn(move || {

@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// A fleet that fits on one page of tiles needs no map.
-const TILES: usize = 36;
+const TILES: usize = 30;
 const MOST_CAUSES: usize = 9;
 const MOST_ROLLOUTS: usize = 5;
 

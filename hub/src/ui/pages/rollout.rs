@@ -1,6 +1,9 @@
 //! Rollouts: the list of replica sets, and one set.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use askama::Template;
 use axum::{Extension, extract::Path};
@@ -142,23 +145,29 @@ pub async fn page(
     let path = links::object::<ReplicaSets>(&namespace, &name);
     let set: ReplicaSet = visitor.get(&path).await?;
     let permit = visitor.reach::<Works>("").await;
-    let by_revision = match permit.clone() {
+    let Spread {
+        by_revision,
+        clusters: holders,
+    } = match permit.clone() {
         Some(permit) => {
             let meta = set.metadata.clone();
-            let count = move |store: &Store| works_by_revision(store, &permit, &meta);
+            let count = move |store: &Store| spread(store, &permit, &meta);
             visitor.scan(count).await?
         }
-        None => BTreeMap::new(),
+        None => Spread::default(),
     };
     let work_on = |cluster: &str| {
+        let is_held = holders.contains(cluster);
+        is_held.then(|| links::work(cluster, &rollout::work_name(&namespace, &name)))
+    };
+    let link_to = |cluster: &String| {
         let is_visible = permit.as_ref().is_some_and(|it| it.covers_cluster(cluster));
-        is_visible.then(|| links::work(cluster, &rollout::work_name(&namespace, &name)))
+        let href = work_on(cluster).or_else(|| is_visible.then(|| links::cluster(cluster)));
+        Link::new(cluster, href.unwrap_or_default())
     };
     let named = |clusters: &Clusters| {
         let names = clusters.names.iter().take(CLUSTERS_NAMED);
-        let links: Vec<_> = names
-            .map(|name| Link::new(name, work_on(name).unwrap_or_default()))
-            .collect();
+        let links: Vec<_> = names.map(&link_to).collect();
         Named {
             unnamed: clusters.count.saturating_sub(links.len()),
             links,
@@ -208,7 +217,14 @@ pub async fn page(
     Ok(Page::new(links::ROLLOUTS, name, &page))
 }
 
-fn works_by_revision(store: &Store, permit: &Permit, set: &ObjectMeta) -> BTreeMap<u64, Tally> {
+/// Where a set's works are, of those that the visitor may see.
+#[derive(Default)]
+struct Spread {
+    by_revision: BTreeMap<u64, Tally>,
+    clusters: HashSet<String>,
+}
+
+fn spread(store: &Store, permit: &Permit, set: &ObjectMeta) -> Spread {
     let name = rollout::work_name(&set.namespace, &set.name);
     let label = rollout::set_label(&set.namespace, &set.name);
     let view = store.view();
@@ -221,15 +237,16 @@ fn works_by_revision(store: &Store, permit: &Permit, set: &ObjectMeta) -> BTreeM
         })
         .collect();
     drop(view);
-    let mut tallies: BTreeMap<u64, Tally> = BTreeMap::new();
+    let mut spread = Spread::default();
     for (work, reachability) in works {
         let is_ours = work.meta().labels.get(rollout::label::SET) == Some(&label);
         if let Some(mark) = Mark::read(work.meta()).filter(|_| is_ours) {
-            let tally = tallies.entry(mark.revision).or_default();
-            tally.add(work.work_health(reachability).state, 1);
+            let tally = spread.by_revision.entry(mark.revision).or_default();
+            tally.add(work.work_state(reachability), 1);
+            spread.clusters.insert(work.key().namespace.clone());
         }
     }
-    tallies
+    spread
 }
 
 fn asides(rollout: &Rollout) -> impl Iterator<Item = (&'static str, &Clusters)> {
