@@ -2,6 +2,7 @@
 
 mod admission;
 mod delivery;
+mod failover;
 mod mcad;
 mod scale;
 mod slots;
@@ -23,6 +24,8 @@ enum Benchmark {
     Admission(admission::Options),
     /// One hub with thousands of simulated agents: memory, releases, status changes, queries and a restart
     Scale(scale::Options),
+    /// How long agents and planners wait when a replica stops, is killed or hangs
+    Failover(failover::Options),
 }
 
 fn main() {
@@ -31,6 +34,7 @@ fn main() {
         Benchmark::Mcad(options) => mcad::run(&options),
         Benchmark::Admission(options) => admission::run(&options),
         Benchmark::Scale(options) => scale::run(&options),
+        Benchmark::Failover(options) => failover::run(&options),
     }
     clean_up();
 }

@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn an_agent_leaves_a_hung_and_then_a_dead_replica_unnoticed_and_one_that_is_gone_is_not() {
     let database = Postgres::start();
-    let [a, b, c] = replicas(&database, &format!("{QUICK} --unreachable-after 15s"));
+    let [a, b, c] = replicas(&database, &format!("{QUICK} --unreachable-after 18s"));
     let plane = ControlPlane::shared(Controllers::Absent);
     let ns = plane.new_namespace("replicas");
     // The join and the stream go to the first, and so does one more try after it hangs.
@@ -39,6 +39,15 @@ fn an_agent_leaves_a_hung_and_then_a_dead_replica_unnoticed_and_one_that_is_gone
     assert_eq!(version(&next), version(&edited), "{next:#}");
     let cluster = a.get(&managed_cluster("c1"));
     assert!(cluster.text("/status/health/since") <= healthy.text("/status/health/since"));
+}
+
+#[test]
+fn the_failover_benchmark_runs() {
+    let flags = "--hub-flags=--unreachable-after=8s";
+    let table = crate::batch::benchmarks::benchmark(&format!("failover --faults stop {flags}"));
+    let row: Vec<_> = table.lines().last().unwrap().split_whitespace().collect();
+    // It is never lost before its grace period, less the beat in which its replica was last heard.
+    assert!(row[3].parse::<f64>().unwrap() >= 4.0, "{table}");
 }
 
 #[test]
