@@ -1,7 +1,7 @@
 //! The way to the hub's API, and what the caller may do there.
 
 use http::{Method, StatusCode};
-use roadstead_model::join_token::{JoinTokenStatus, Token};
+use roadstead_model::join_token::JoinTokenStatus;
 use roadstead_model::{batch, inquiry, meta, work};
 use serde_json::json;
 
@@ -42,8 +42,8 @@ pub async fn check(global: &Global, applicant: &mut Applicant, report: &mut Repo
         let message = format!("the port for agents was not checked: {why}");
         Finding::warning(message, "run `roadstead doctor --hub https://HOST:7444`")
     });
-    let (url, token) = report.need("agent-port/reachability", advertised)?;
-    (applicant.hub, applicant.known_ca) = (Some(url), Some(token.ca_fingerprint));
+    let url = report.need("agent-port/reachability", advertised)?;
+    (applicant.hub, applicant.is_advertised) = (Some(url), true);
     Some(())
 }
 
@@ -176,8 +176,8 @@ async fn check_rights(
     granted.contains(&INVITE)
 }
 
-/// The answer to a dry run names the address and the CA, and makes no token that would work.
-async fn advertised(hub: &Hub) -> Result<(http::Uri, Token), String> {
+/// The answer to a dry run names the address, and makes no token.
+async fn advertised(hub: &Hub) -> Result<http::Uri, String> {
     let resource = hub
         .resource("JoinToken")
         .map_err(|error| error.to_string())?;
@@ -192,8 +192,6 @@ async fn advertised(hub: &Hub) -> Result<(http::Uri, Token), String> {
         .await;
     let answer = answer.map_err(|error| error.to_string())?;
     let status: JoinTokenStatus = kinds::typed(&answer.object["status"]);
-    let token = status.token.and_then(|token| token.parse().ok());
-    let url = status.hub_url.parse().ok();
-    url.zip(token)
-        .ok_or_else(|| "the hub does not say where it is".into())
+    let url = status.hub_url.parse();
+    url.map_err(|_| "the hub does not say where it is".into())
 }

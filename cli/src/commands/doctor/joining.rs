@@ -25,8 +25,8 @@ pub struct Applicant {
     pub cluster: Option<String>,
     pub token: Option<String>,
     pub credentials: Option<Credentials>,
-    /// The fingerprint of the hub's CA, if the address is the one that the hub itself advertises.
-    pub known_ca: Option<String>,
+    /// The address is the one that the hub itself advertises.
+    pub is_advertised: bool,
     /// How far the managed cluster's clock is ahead of this machine's.
     pub cluster_skew: Option<SignedDuration>,
     pub agent_version: Option<String>,
@@ -63,11 +63,7 @@ pub async fn check(applicant: &Applicant, limit: Duration, report: &mut Report) 
         .as_ref()
         .map(|it| find(&it.ca_fingerprint));
     let by_token = token.as_ref().map(|token| find(&token.ca_fingerprint));
-    let pins = [
-        by_certificate,
-        by_token,
-        applicant.known_ca.as_deref().map(find),
-    ];
+    let pins = [by_certificate, by_token];
     // With no CA to hold the server to, there is also no secret to send it.
     let authority = match pins.iter().all(Option::is_none) {
         true => chain.last(),
@@ -149,7 +145,7 @@ async fn reach(
         tls::host(&config.cluster_url),
         tls::address(&config.cluster_url),
     );
-    let is_advertised = applicant.known_ca.is_some();
+    let is_advertised = applicant.is_advertised;
     let is_loopback = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
     if is_loopback && (is_advertised || applicant.is_in_pod) {
         let finding = Finding::problem(
@@ -192,7 +188,7 @@ fn other_authority() -> Finding {
 
 fn compare(applicant: &Applicant, answer: &Answer, report: &mut Report) {
     // The hub's own checks have covered this machine's clock.
-    if applicant.known_ca.is_none() {
+    if !applicant.is_advertised {
         let own = Timestamp::now().duration_since(answer.time);
         let finding = match applicant.cluster_skew {
             Some(skew) => judge::clock("the cluster's", "the hub's", own.saturating_add(skew)),

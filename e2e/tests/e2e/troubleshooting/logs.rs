@@ -143,7 +143,10 @@ fn an_executor_that_may_only_read_a_workload_does_not_get_its_logs() {
             "/spec/executor/subject",
             json!({"type": "ServiceAccount", "serviceAccount": account}),
         );
-    t.deliver(&claim, "Healthy");
+    t.hub.apply(&claim);
+    t.hub.wait(&claim, |live| {
+        live.entry("theirs").condition("Adopted")["status"] == "True"
+    });
     assert_has(&t.hub.roadstead("logs observer").fails(), "owns no pods");
 
     grant(&["get", "patch"]);
@@ -232,6 +235,8 @@ fn a_tenant_reads_the_logs_of_its_jobs_and_rollouts_if_it_has_the_right() {
         &job(ns, "train", image::FAILS),
         "out of memory\n",
     ));
+    let team = queue("team").with("/spec/namespaces", [ns.as_str()]);
+    t.hub.create(&team.with("/spec/hold", true));
     t.hub.create(&training);
     let editor = login(&t.hub, &format!("editor --role editor --tenant {ns}"));
     let job_logs = format!("logs appwrapper/train -n {ns}");
@@ -239,8 +244,7 @@ fn a_tenant_reads_the_logs_of_its_jobs_and_rollouts_if_it_has_the_right() {
         &editor.roadstead(&job_logs).fails(),
         "has no pods on any cluster; it is Queued",
     );
-    t.hub
-        .create(&queue("team").with("/spec/namespaces", [ns.as_str()]));
+    t.hub.patch(&team, json!({"spec": {"hold": false}}));
     t.hub.wait_health(&training, "Failed");
     assert_eq!(editor.roadstead(&job_logs).ok(), "out of memory\n");
 
