@@ -92,7 +92,7 @@ pub struct Membership {
     /// At a break, or at `shutdown`.
     pub ended: CancellationToken,
     shutdown: CancellationToken,
-    /// Until then no other replica can have given up on this one.
+    /// By about then the others give up on this one. Safety rests on the fence, and not on this.
     safe_until: Mutex<Instant>,
 }
 

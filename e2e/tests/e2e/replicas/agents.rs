@@ -35,7 +35,10 @@ fn an_agent_leaves_a_hung_and_then_a_dead_replica_unnoticed_and_one_that_is_gone
     b.process.kill();
     let edited = c.apply(&app("c1", &ns, "b"));
     c.wait_health(&work, "Healthy");
-    let next = watch_from(&c, &healthy).next().unwrap();
+    let mut events = watch_from(&c, &healthy);
+    let next = events
+        .find(|seen| seen["status"]["health"]["state"] != "Healthy")
+        .unwrap();
     assert_eq!(version(&next), version(&edited), "{next:#}");
     let cluster = a.get(&managed_cluster("c1"));
     assert!(cluster.text("/status/health/since") <= healthy.text("/status/health/since"));

@@ -42,7 +42,8 @@ fn a_replica_cut_off_from_the_database_sends_clients_and_agents_away_until_it_is
     let message = hub.get_path(&path).refused(503);
     assert!(message.contains("cannot reach its database"), "{message}");
     let cut_off = std::time::Instant::now();
-    assert_eq!(watch.next(), None);
+    // It must end. The last of the join, such as the removal of a taint, may come first.
+    assert!(watch.all(|seen| seen["status"]["health"] == cluster["status"]["health"]));
     assert!(cut_off.elapsed() < roadstead_e2e::PATIENCE / 2);
     assert_eq!(
         stream.try_receive().unwrap_err().code(),
