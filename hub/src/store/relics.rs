@@ -40,7 +40,7 @@ impl Relic {
                 .intent
                 .digests
                 .all()
-                .filter(|digest| !is_kept(*digest))
+                .filter(|digest| !is_kept(digest))
                 .cloned()
                 .collect(),
         }
