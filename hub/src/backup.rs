@@ -59,6 +59,8 @@ impl Command {
             let device = File::options().write(true).open(path);
             return self.stream(device.with_context(unwritable)?).await;
         }
+        // A rename would replace a link, such as /dev/stdout, and leave its file as it was.
+        let path = &fs::canonicalize(path).unwrap_or_else(|_| path.clone());
         ensure!(
             may_replace(path).with_context(unwritable)?,
             "{} exists and is not a backup; name another file",

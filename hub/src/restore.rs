@@ -17,13 +17,14 @@ use crate::{
     registry::{self, Registry},
     replicas::{REPLICAS, SEATS},
     store::{
-        CLUSTERS, Location, Store, WORKS, Write,
+        CLUSTERS, Location, RESTORED, Store, WORKS, Write,
         backup::{Replaced, Staged},
     },
 };
 
 /// These speak of the processes that ran when the backup was taken.
 const TRANSIENT: [&str; 2] = [REPLICAS, SEATS];
+const WRITES_PER_COMMIT: usize = 1000;
 
 /// Put a backup into an empty data directory or a stopped hub's, or with --database into PostgreSQL
 #[derive(Debug, clap::Parser)]
@@ -44,6 +45,7 @@ impl Command {
         let staged = async {
             let staged = Staged::read(location, input).await?;
             forget_processes(staged.store()).await?;
+            mark_admitted_jobs(staged.store()).await?;
             let held = hold_queues(staged.store()).await?;
             let authority = authority::kept(&staged.store().view())?;
             anyhow::Ok((staged, held, authority.context("the backup has no CA")?))
@@ -105,6 +107,22 @@ async fn forget_processes(store: &Store) -> anyhow::Result<()> {
         records.map(|record| Write::remove(record)).collect()
     };
     store.commit(removals).await?;
+    Ok(())
+}
+
+/// A hold stops only admission. These would be sent again to a cluster that has finished with them.
+async fn mark_admitted_jobs(store: &Store) -> anyhow::Result<()> {
+    let marks: Vec<Write> = {
+        let view = store.view();
+        let jobs = view.all(Wrappers::RESOURCE);
+        jobs.filter_map(|job| Wrappers::status_of(job).run)
+            .filter_map(|run| view.get(WORKS, &run.cluster, &run.work).cloned())
+            .map(|work| Write::touch(&work).set_private(RESTORED, ""))
+            .collect()
+    };
+    for marks in marks.chunks(WRITES_PER_COMMIT) {
+        store.commit(marks.to_vec()).await?;
+    }
     Ok(())
 }
 

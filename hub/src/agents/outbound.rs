@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     kinds::{HealthProbes, Kind},
-    store::{self, CLUSTERS, HELD, Record, Store, WORKS, Write},
+    store::{self, CLUSTERS, HELD, RESTORED, Record, Store, WORKS, Write},
 };
 
 /// How many works are read from one view, and have their writes committed together.
@@ -178,18 +178,28 @@ impl<'a> Outbound<'a> {
         true
     }
 
-    /// What the hub must store before a step. Returns false if the work must be read again.
+    /// What the hub must store before a step. Returns false if the step no longer applies.
     async fn record(&self, work: &Record, step: &Step) -> Result<bool, Status> {
+        let is_restored = work.private(RESTORED).is_some();
+        // It may have run and been removed after the backup. Its wrapper then ends, as with any
+        // work that is lost.
+        let may_have_run = is_restored && *step == Step::Introduce;
         let write = match step {
             Step::Hold(why) => {
                 tracing::warn!("holding {}: {why}", work.key());
                 Write::touch(work).set_private(HELD, why)
             }
+            Step::Introduce if may_have_run => {
+                let key = work.key();
+                tracing::warn!("dropping {key}: its job may have run after the backup");
+                Write::remove(work)
+            }
+            Step::Nothing if is_restored => Write::touch(work).clear_private(RESTORED),
             Step::Introduce if report::is_from_an_agent(work) => report::forget(Write::touch(work)),
             _ => return Ok(true),
         };
         let committed = self.store().commit(vec![write.if_unchanged(work)]).await;
-        Ok(self.unless_outdated(work, committed)?.is_some())
+        Ok(self.unless_outdated(work, committed)?.is_some() && !may_have_run)
     }
 
     fn unless_outdated<T>(

@@ -73,6 +73,11 @@ impl Location {
             None => KeptKey::inside(&EncryptionKey::generate()),
         };
         let kept = database.settle_key(&proposal).await?;
+        if kept.text.is_some() && !is_named {
+            tracing::warn!(
+                "the encryption key is kept in the database, so whoever reads the database can read your manifests and the CA's key; see --encryption-key-file"
+            );
+        }
         match (own, kept.text) {
             (Some(key), _) if key.id() != kept.id => Err(KeyError::Wrong(file).into()),
             (Some(key), inside) => {
@@ -82,15 +87,10 @@ impl Location {
                 }
                 Ok(key)
             }
-            (None, Some(text)) => {
-                tracing::warn!(
-                    "the encryption key is kept in the database, so whoever reads the database can read your manifests and the CA's key; see --encryption-key-file"
-                );
-                Ok(EncryptionKey::parse(
-                    text.as_bytes(),
-                    Path::new("the key in the database"),
-                )?)
-            }
+            (None, Some(text)) => Ok(EncryptionKey::parse(
+                text.as_bytes(),
+                Path::new("the key in the database"),
+            )?),
             (None, None) => Err(KeyError::Missing(file).into()),
         }
     }

@@ -26,6 +26,8 @@ pub const CLUSTERS: &str = "managedclusters";
 
 /// The key of a work's private data that says, for people, why the work is held.
 pub const HELD: &str = "held";
+/// Present in the private data of a job's work from a restore until its agent is seen to have it.
+pub const RESTORED: &str = "restored";
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key {

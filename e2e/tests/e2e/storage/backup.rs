@@ -1,6 +1,10 @@
 //! `roadstead-hub backup` and `restore`.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf};
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::PathBuf,
+};
 
 use roadstead_e2e::{Invocation, Postgres, prelude::*};
 
@@ -56,6 +60,50 @@ fn agents_reconnect_to_a_restored_hub_which_removes_and_rolls_back_nothing() {
     let watch = format!("{works}?watch=true&resourceVersion={}", version(&seen));
     let first = t.hub.watch(&watch).unwrap().next().unwrap();
     assert_eq!(first["object"]["code"], 410);
+}
+
+#[test]
+fn a_job_that_ran_and_was_deleted_after_the_backup_does_not_run_again() {
+    let mut t = World::start();
+    t.hub
+        .create(&queue("team").with("/spec/namespaces", [t.ns.as_str()]));
+    let [gone, going] = ["gone", "going"].map(|name| {
+        let submitted = t.hub.create(&wrapper(&job(&t.ns, name, image::RUNS)));
+        t.hub.wait_health(&submitted, "Progressing/Running");
+        submitted
+    });
+    let file = back_up(&t.hub, "");
+    t.hub.delete(&gone);
+    t.hub.wait_gone(&gone);
+
+    t.hub.process.kill();
+    command("restore", &t.hub.data_dir, &format!("--input {file}")).ok();
+    t.hub.restart();
+
+    t.hub.wait_health(&gone, "Failed/WorkDeleted");
+    t.cluster.steer_pods(&t.ns, "app=going", image::COMPLETES);
+    t.hub
+        .wait(&going, |live| live["status"]["state"] == "Completed");
+    let writes = t.agent.writes().into_iter();
+    let created = writes.filter(|write| write.resource == "jobs" && write.code == 201);
+    let created: Vec<_> = created.map(|write| write.name).collect();
+    assert_eq!(created, ["gone", "going"]);
+}
+
+#[test]
+fn a_move_to_postgresql_leaves_no_old_database_to_back_up() {
+    let (database, hub) = (Postgres::start(), Hub::start(""));
+    hub.process.kill();
+    let (file, link) = (new_path("hub.backup"), new_path("link"));
+    fs::write(&file, "").unwrap();
+    symlink(&file, &link).unwrap();
+    let backup = || command("backup", &hub.data_dir, &format!("--output {link}"));
+    backup().ok();
+
+    let words = format!("--input {file} --database {}", database.url());
+    let said = command("restore", &hub.data_dir, &words).exits(0).stderr;
+    assert!(said.contains("before-restore-"), "{said}");
+    assert!(backup().fails().contains("no hub has stored"));
 }
 
 #[test]

@@ -136,6 +136,8 @@ impl Staged {
         let source = Export::open(&self.scratch.file()).await?;
         let source: &mut dyn Source = &mut source.ok_or(Error::Nothing)?;
         session.replace(source, &key).await?;
+        // Otherwise a hub or a backup that lacked --database would take it for the present state.
+        self.take_sqlite_files(replaced)?;
         self.place_key(!self.key_travels, replaced)
     }
 
@@ -150,11 +152,15 @@ impl Staged {
             let cause = io::Error::other("its log was not folded in; is the disk full?");
             return Err(Error::File(self.scratch.file(), cause));
         }
-        let files = ["hub.db", "hub.db-wal", "hub.db-shm"];
-        replaced.take(&files.map(|name| self.location.data_dir.join(name)))?;
+        self.take_sqlite_files(replaced)?;
         self.place_key(true, replaced)?;
         let file = self.location.sqlite_file();
         data_dir::rename(&self.scratch.file(), &file).map_err(failed(&file))
+    }
+
+    fn take_sqlite_files(&self, replaced: &mut Replaced) -> Result<(), Error> {
+        let files = ["hub.db", "hub.db-wal", "hub.db-shm"];
+        replaced.take(&files.map(|name| self.location.data_dir.join(name)))
     }
 
     fn place_key(&self, needs_file: bool, replaced: &mut Replaced) -> Result<(), Error> {
