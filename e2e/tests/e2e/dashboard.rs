@@ -88,6 +88,34 @@ fn pages_show_only_what_the_token_reaches() {
 }
 
 #[test]
+fn only_a_name_that_the_hub_knows_gets_into_a_command() {
+    let hub = Hub::start("");
+    hub.create(&work("awaited", "app", [&config_map("shop", "app", "1")]));
+    for query in ["", "?state=Failed", "?name=other"] {
+        let (code, shown) = page(&hub, &format!("/ui/clusters/awaited{query}"));
+        assert!(
+            code == 200 && shown.contains("--cluster awaited |"),
+            "{query}"
+        );
+        let (code, shown) = page(&hub, &format!("/ui/clusters/x%3Becho%20hello{query}"));
+        assert!(code == 404 && !shown.contains("echo hello"), "{query}");
+    }
+}
+
+#[test]
+fn a_cluster_that_was_not_asked_is_not_said_to_have_no_warnings() {
+    let hub = Hub::start("");
+    hub.create(&work("awaited", "app", [&config_map("shop", "app", "1")]));
+    let (_, shown) = page(&hub, "/ui/clusters/awaited/works/app/warnings");
+    assert!(
+        shown.contains("was not asked") && !shown.contains("None"),
+        "{shown}"
+    );
+    let described = hub.roadstead("describe app").ok();
+    assert!(described.contains("was not asked"), "{described}");
+}
+
+#[test]
 fn an_action_needs_the_right_and_a_page_of_our_own() {
     let hub = Hub::start("");
     let (set, pause) = rollout(&hub);

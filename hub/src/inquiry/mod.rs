@@ -10,6 +10,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use roadstead_model::{
+    health::HealthState,
     inquiry::{Inquiry, LOG, LogOptions, LogRecord, Question, Refusal, WARNINGS, Warnings},
     work::{ResourceIdentifier, WorkStatus},
 };
@@ -26,6 +27,8 @@ use crate::{
 const LOGS_AT_ONCE: usize = 8;
 /// The agent looks for the events of at most this many objects, the worst first.
 const MOST_OBJECTS: usize = 20;
+const NOT_ASKED: &str =
+    "the cluster was not asked: the work is Unknown, and no object was last reported as unhealthy";
 
 /// Both questions take a work, a replica set or an AppWrapper, and check the caller's right.
 ///
@@ -99,6 +102,9 @@ impl Inquiries {
             let mut pieces = self.ask(&work, Question::Warnings(objects)).await?;
             found = serde_json::from_slice(&pieces.next().await.unwrap_or_default())
                 .map_err(|_| Refusal::unavailable("the agent's answer cannot be read"))?;
+        } else if self.store.view().work_state(&work) == HealthState::Unknown {
+            // An empty answer would pass for the cluster's word that all is well.
+            found.notices.push(NOT_ASKED.to_owned());
         }
         Ok(Warnings {
             cluster: work.key().namespace.clone(),
@@ -118,10 +124,10 @@ impl Inquiries {
             Denied::Undecided(_) => Refusal::unavailable(denied),
         })?;
         let key = Key::new(access.resource, access.namespace, access.name);
-        let view = self.store.view();
-        let record = view.at(&key).filter(|record| permit.covers(record));
+        let record = self.store.view().at(&key).cloned();
+        let record = record.filter(|record| permit.covers(record));
         let record = record.ok_or_else(|| Refusal::not_found(format!("{key} not found")))?;
-        let work = subject::work_of(record, cluster, &view)?;
+        let work = subject::work_of(&record, cluster, &self.store)?;
         Ok((permit, work))
     }
 

@@ -2,28 +2,28 @@
 
 use std::sync::Arc;
 
-use roadstead_model::{inquiry::Refusal, rollout, work::Reachability};
+use roadstead_model::{inquiry::Refusal, rollout};
 
 use crate::{
     kinds::{Kind, ReplicaSets, Wrappers},
-    store::{Cache, Record, WORKS},
+    store::{Cache, Record, Store, WORKS},
 };
 
 /// An empty `cluster` stands for any.
 pub(super) fn work_of(
     record: &Arc<Record>,
     cluster: &str,
-    cache: &Cache,
+    store: &Store,
 ) -> Result<Arc<Record>, Refusal> {
     let key = record.key();
     let work = match key.resource.as_str() {
-        WORKS => Some(record),
-        ReplicaSets::RESOURCE => least_healthy(record, cluster, cache),
-        Wrappers::RESOURCE => Some(current_attempt(record, cache)?),
+        WORKS => Some(record.clone()),
+        ReplicaSets::RESOURCE => least_healthy(record, cluster, store),
+        Wrappers::RESOURCE => Some(current_attempt(record, &store.view())?.clone()),
         _ => None,
     };
     let work = work.filter(|work| cluster.is_empty() || work.key().namespace == cluster);
-    work.cloned().ok_or_else(|| {
+    work.ok_or_else(|| {
         Refusal::not_found(match cluster {
             "" => format!("{key} is on no cluster"),
             _ => format!("{key} is not on cluster {cluster:?}"),
@@ -32,20 +32,28 @@ pub(super) fn work_of(
 }
 
 /// A cluster that can answer comes before one that cannot.
-fn least_healthy<'a>(set: &Record, cluster: &'a str, cache: &'a Cache) -> Option<&'a Arc<Record>> {
+///
+/// Commits wait while a view is held, so each cluster is searched in a view of its own.
+fn least_healthy(set: &Record, cluster: &str, store: &Store) -> Option<Arc<Record>> {
     let label = rollout::set_label(&set.key().namespace, &set.key().name);
+    let usual_name = rollout::work_name(&set.key().namespace, &set.key().name);
     let is_member =
         |work: &&Arc<Record>| work.meta().labels.get(rollout::label::SET) == Some(&label);
-    if !cluster.is_empty() {
-        return cache.in_namespace(WORKS, cluster).find(is_member);
-    }
-    cache.all(WORKS).filter(is_member).min_by_key(|work| {
-        let is_lost = !matches!(
-            cache.reachability(&work.key().namespace),
-            Reachability::Reachable { .. }
-        );
-        (is_lost, cache.work_health(work).state)
-    })
+    let clusters: Vec<String> = match cluster {
+        "" => (store.view().work_counts())
+            .map(|(name, _)| name.to_owned())
+            .collect(),
+        _ => vec![cluster.to_owned()],
+    };
+    let members = clusters.iter().filter_map(|cluster| {
+        let view = store.view();
+        let usual = view.get(WORKS, cluster, &usual_name).filter(is_member);
+        // A work that the set has adopted may have another name.
+        let work = usual.or_else(|| view.in_namespace(WORKS, cluster).find(is_member))?;
+        let is_lost = !view.reachability(cluster).is_reachable();
+        Some(((is_lost, view.work_state(work)), work.clone()))
+    });
+    members.min_by_key(|(rank, _)| *rank).map(|(_, work)| work)
 }
 
 fn current_attempt<'a>(job: &Record, cache: &'a Cache) -> Result<&'a Arc<Record>, Refusal> {

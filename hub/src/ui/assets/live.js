@@ -119,7 +119,10 @@ async function fill(holder) {
   fragmentsAskedAt.set(holder, Infinity);
   const { status, page } = await load(holder.dataset.fragment);
   fragmentsAskedAt.set(holder, Date.now());
-  if (status === 200 && page) patchChildren(holder, page.body);
+  if (status === 200 && page) return patchChildren(holder, page.body);
+  // An earlier answer must not pass for a current one.
+  const excuse = { className: "panel nothing", textContent: "No answer came. Asking again…" };
+  holder.replaceChildren(Object.assign(document.createElement("p"), excuse));
 }
 
 function tick() {

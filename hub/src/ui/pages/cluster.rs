@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     kinds::{Clusters, Works},
-    store::Store,
+    store::{StateSet, Store},
     ui::{
         filter::Filter,
         frame::{Page, Problem},
@@ -55,12 +55,14 @@ pub async fn page(
     visitor.demand::<Works>(&name).await?;
     let (path, wanted) = (links::cluster(&name), name.clone());
     let read = move |store: &Store| {
+        let has_works = store.view().counts_on(&wanted).among(StateSet::ALL) > 0;
         let sites = [Site::read(&store.view(), wanted, &filter)];
         let table = Table::of(store, &sites, &filter, &path);
         let [site] = sites;
-        (Controls::new(&path, &filter, site.works), table, site)
+        let controls = Controls::new(&path, &filter, site.works);
+        (controls, table, site, has_works)
     };
-    let (controls, table, site) = visitor.scan(read).await?;
+    let (controls, table, site, has_works) = visitor.scan(read).await?;
     let (cluster, past) = match site.record {
         Some(_) => {
             let cluster: ManagedCluster =
@@ -69,7 +71,8 @@ pub async fn page(
             let events = EventList::of(&visitor, &cluster.metadata).await;
             (cluster, Some((timeline, events)))
         }
-        None if site.works.total() > 0 || controls.filter.is_active() => Default::default(),
+        // The page puts the name into a shell command, so it must be one that the API has accepted.
+        None if has_works => Default::default(),
         None => return Err(Problem::not_found("cluster")),
     };
     let label = |(key, value)| {
