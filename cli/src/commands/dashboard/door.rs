@@ -89,7 +89,7 @@ mod tests {
         let (method, uri) = line.split_once(' ').unwrap();
         let mut request = Request::builder().method(method).uri(uri);
         for (name, value) in headers.iter().chain(&[("host", "127.0.0.1:81")]) {
-            request = request.header(*name, *value);
+            request = request.header(*name, value.as_bytes());
         }
         door.rule(&request.body(()).unwrap())
     }

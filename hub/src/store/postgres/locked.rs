@@ -46,7 +46,7 @@ const INSERT: &str = "
         INSERT INTO roadstead_versions SELECT * FROM unnest($11::bigint[], $12::bigint[], $13::bytea[])
     )
     UPDATE roadstead_counter SET revision = $1
-    RETURNING pg_notify('roadstead', $1::text)";
+    RETURNING pg_notify('roadstead_' || tableoid::text, $1::text)";
 
 const DELETE_VERSIONS: &str = "
     WITH versions AS (DELETE FROM roadstead_versions WHERE revision = ANY ($2)),

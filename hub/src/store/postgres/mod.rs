@@ -34,7 +34,8 @@ use super::{
 /// Connections for specs and statuses. Writing, following, polling and listening take one each.
 const READERS: usize = 4;
 const MIGRATION_PATIENCE: Duration = Duration::from_mins(10);
-const CHANNEL: &str = "roadstead";
+/// Channels belong to the whole database, and a hub in another schema counts its own revisions.
+const CHANNEL_NAME: &str = "SELECT 'roadstead_' || tableoid::text FROM roadstead_counter";
 const RELISTEN_PAUSE: Duration = Duration::from_secs(1);
 /// After this long with no notification, the listener checks that it is still connected.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
@@ -161,9 +162,10 @@ impl Postgres {
         let pool = PgPoolOptions::new().max_connections(1);
         let pool = pool.connect_lazy_with(self.connections.options.clone());
         let mut listener = within(PATIENCE, async {
+            let channel: String = sqlx::query_scalar(CHANNEL_NAME).fetch_one(&pool).await?;
             let mut listener = PgListener::connect_with(&pool).await?;
             listener.eager_reconnect(false);
-            listener.listen(CHANNEL).await?;
+            listener.listen(&channel).await?;
             Ok(listener)
         })
         .await?;

@@ -139,9 +139,21 @@ async fn a_replica_that_compaction_overtook_loads_everything_again() {
     let added = commit(&one, create("added", "1")).await;
     swept(&one).await;
     link.restore();
-    assert_eq!(feed.next().await.unwrap_err(), Lagged);
+    let next = tokio::time::timeout(roadstead_e2e::PATIENCE, feed.next());
+    assert_eq!(next.await.unwrap().unwrap_err(), Lagged);
     assert!(other.view().all("things").eq([&added]));
     tokio::task::spawn_blocking(|| drop(link)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_hub_in_another_schema_is_not_taken_for_a_replica() {
+    let (quiet, busy) = (InSchema::new(), InSchema::new());
+    let (quiet, busy) = (quiet.open(uncached()).await, busy.open(uncached()).await);
+    for index in 0..20 {
+        commit(&busy, create(&format!("thing-{index}"), "1")).await;
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    assert!(*quiet.shared.announced.borrow() <= quiet.view().revision());
 }
 
 #[tokio::test]
