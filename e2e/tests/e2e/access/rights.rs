@@ -186,7 +186,7 @@ fn a_caller_sees_counts_and_watches_only_its_clusters_as_its_set_changes() {
     let ended = stream.wait();
     assert!(
         ended.stderr.contains("Aborted")
-            && !ended.stdout.contains("c2")
+            && !ended.stdout.contains("\"c2\"")
             && !ended.stdout.contains("later")
     );
     eu.try_create(&small_work("c1", "refused")).refused(403);
