@@ -30,8 +30,9 @@ fn an_agent_killed_half_way_prunes_what_it_had_made_and_finishes() {
     t.cluster
         .wait(&quota, |live| live["status"]["used"].is_object());
     let first = config_maps(&t, 0..60);
+    // With no version, the server gives up unless a ConfigMap changes within 3 seconds.
     let events = t.cluster.watch(&format!(
-        "{}?watch=true",
+        "{}?watch=true&resourceVersion=0",
         t.cluster.collection_path(&first[0])
     ));
 
