@@ -34,7 +34,7 @@ impl Peer {
     pub fn new(cluster: &str) -> Self {
         Self {
             cluster: cluster.to_owned(),
-            key: KeyPair::generate().or_fail("make a key"),
+            key: KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).or_fail("make a key"),
             certificate: None,
             hello: wire::Hello {
                 protocol_version: wire::PROTOCOL_VERSION,

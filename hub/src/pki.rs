@@ -140,7 +140,7 @@ impl Authority {
         names: &[String],
         lifetime: Duration,
     ) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), Error> {
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let mut params = leaf(
             "roadstead-hub",
             ExtendedKeyUsagePurpose::ServerAuth,
@@ -156,7 +156,7 @@ impl Authority {
     pub fn issue_replica(
         &self,
     ) -> Result<(CertificateDer<'static>, PrivateKeyDer<'static>), Error> {
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let purpose = ExtendedKeyUsagePurpose::ClientAuth;
         let mut params = leaf("roadstead-hub", purpose, BACKDATE);
         let subject = &mut params.distinguished_name;
@@ -233,7 +233,7 @@ pub fn serving_names(listen: &[SocketAddr], advertised: &[http::Uri]) -> Vec<Str
 }
 
 fn generate() -> Result<Stored, Error> {
-    let key = KeyPair::generate()?;
+    let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
     let mut params = params("roadstead-ca", AUTHORITY_LIFETIME);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];

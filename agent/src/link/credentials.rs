@@ -22,7 +22,9 @@ pub struct Key(Arc<KeyPair>);
 
 impl Key {
     pub fn generate() -> Result<Self, Error> {
-        Ok(Self(KeyPair::generate()?.into()))
+        Ok(Self(
+            KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?.into(),
+        ))
     }
 
     pub fn from_pem(pem: &str) -> Result<Self, Error> {
