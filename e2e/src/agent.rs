@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::{
     ApiRequest, ControlPlane, Hub, Invocation, Process, Tool, audit::AuditTrail,
-    manifests::managed_cluster, unique, wait::until,
+    control_plane::ADMIN, manifests::managed_cluster, unique, wait::until,
 };
 
 /// How long an agent must write nothing to count as settled.
@@ -68,6 +68,14 @@ impl Agent {
     /// From the next start, the agent has only the rights that RBAC gives to [`Self::user`].
     pub fn drop_privileges(&mut self) {
         self.kubeconfig = self.plane.kubeconfig_for(&self.plane.url, &self.user, None);
+    }
+
+    /// From the next start, the agent has the test's own token, which an API server checks faster
+    /// than a certificate. [`Self::requests`] then lists the test's too, on a plane that audits them.
+    pub fn share_token(&mut self) {
+        self.kubeconfig = self.plane.kubeconfig.display().to_string();
+        self.user = ADMIN.into();
+        self.trail = Mutex::new(AuditTrail::new(self.plane.audit_log(), ADMIN));
     }
 
     /// The command line that [`Self::start`] runs, for a second replica or a start that fails.

@@ -20,7 +20,8 @@ use crate::{
     pki, scratch_dir, scratch_file, unique,
 };
 
-const ADMIN: &str = "admin";
+pub(crate) const ADMIN: &str = "admin";
+const API_SERVER: &str = "system:apiserver";
 
 /// What runs beside etcd and the API server.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -30,6 +31,15 @@ pub enum Controllers {
     Running,
     /// Nothing writes a status, collects garbage or finishes deleting a namespace.
     Absent,
+}
+
+/// What a control plane is tuned for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    /// etcd does not wait for the disk, and the administrator's requests are not audited.
+    Testing,
+    /// etcd is durable, as a real one is, and a request costs the same whoever makes it.
+    Measuring,
 }
 
 /// Dereferences to the administrator's [`Client`].
@@ -64,7 +74,7 @@ impl ControlPlane {
 
     /// A new control plane. It costs some seconds of CPU time.
     pub fn private(controllers: Controllers) -> Arc<Self> {
-        let mut plane = Self::listen_on(Ipv4Addr::LOCALHOST, controllers);
+        let mut plane = Self::listen_on(Ipv4Addr::LOCALHOST, controllers, Purpose::Testing);
         if controllers == Controllers::Running {
             plane.node = Some(SimulatedNode::start(plane.client.clone()));
         }
@@ -73,10 +83,20 @@ impl ControlPlane {
 
     /// A control plane with no node yet, at an address that real nodes and their pods can reach.
     pub fn for_real_nodes(address: Ipv4Addr) -> Self {
-        Self::listen_on(address, Controllers::Running)
+        Self::listen_on(address, Controllers::Running, Purpose::Testing)
     }
 
-    fn listen_on(address: Ipv4Addr, controllers: Controllers) -> Self {
+    /// A control plane with no controllers, on which the times of requests can be compared.
+    pub fn for_measuring() -> Arc<Self> {
+        let address = Ipv4Addr::LOCALHOST;
+        Arc::new(Self::listen_on(
+            address,
+            Controllers::Absent,
+            Purpose::Measuring,
+        ))
+    }
+
+    fn listen_on(address: Ipv4Addr, controllers: Controllers, purpose: Purpose) -> Self {
         // An API server that is starved while it starts gives up.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let _turn = ONE_AT_A_TIME.lock();
@@ -86,8 +106,15 @@ impl ControlPlane {
         let front_proxy_authority = Authority::new("front-proxy");
         let api_port = Port::reserve();
         let token = hex::encode(Sha256::digest(pki::new_key().serialize_der()));
-        write_files(&dir, &authority, &front_proxy_authority, address, &token)
-            .or_fail("write the control plane's keys");
+        write_files(
+            &dir,
+            &authority,
+            &front_proxy_authority,
+            address,
+            &token,
+            purpose,
+        )
+        .or_fail("write the control plane's keys");
         let config = kubeconfig(
             &format!("https://{address}:{}", api_port.address().port()),
             &authority,
@@ -96,7 +123,7 @@ impl ControlPlane {
         let etcd_ports = [Port::reserve(), Port::reserve()];
         let mut plane = Self {
             client: Client::from_kubeconfig(config).or_fail("read the kubeconfig"),
-            _etcd: etcd(&dir, &etcd_ports).spawn(),
+            _etcd: etcd(&dir, &etcd_ports, purpose).spawn(),
             api_server: Mutex::new(None),
             node: None,
             controller_manager: None,
@@ -248,9 +275,10 @@ fn go_program(tool: Tool, dir: &Path) -> Invocation {
     tool.run("").current_dir(dir).env("GOGC", "300")
 }
 
-fn etcd(dir: &Path, [client, peer]: &[Port; 2]) -> Invocation {
+fn etcd(dir: &Path, [client, peer]: &[Port; 2], purpose: Purpose) -> Invocation {
+    let skips_fsync = purpose == Purpose::Testing;
     go_program(Tool::Etcd, dir).words(&format!(
-        "--data-dir etcd --unsafe-no-fsync --logger zap --log-level error
+        "--data-dir etcd --unsafe-no-fsync={skips_fsync} --logger zap --log-level error
          --listen-client-urls http://{client} --advertise-client-urls http://{client}
          --listen-peer-urls http://{peer} --initial-advertise-peer-urls http://{peer}
          --initial-cluster default=http://{peer}"
@@ -263,7 +291,12 @@ fn write_files(
     front_proxy_authority: &Authority,
     address: Ipv4Addr,
     token: &str,
+    purpose: Purpose,
 ) -> std::io::Result<()> {
+    let unaudited: &[&str] = match purpose {
+        Purpose::Testing => &[API_SERVER, ADMIN],
+        Purpose::Measuring => &[API_SERVER],
+    };
     let server = authority.server(&[&address.to_string(), "localhost", "10.96.0.1"]);
     let accounts = pki::new_key();
     let front_proxy = front_proxy_authority.client("front-proxy-client", None);
@@ -280,10 +313,7 @@ fn write_files(
             "tokens.csv",
             format!("{token},{ADMIN},{ADMIN},system:masters\n"),
         ),
-        (
-            "audit-policy.json",
-            audit::policy(&[ADMIN, "system:apiserver"]).to_string(),
-        ),
+        ("audit-policy.json", audit::policy(unaudited).to_string()),
         ("audit.log", String::new()),
     ]
     .into_iter()

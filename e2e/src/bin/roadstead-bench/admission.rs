@@ -100,6 +100,7 @@ fn create_all(hub: &Client, count: usize, make: impl Fn(usize) -> Value + Sync) 
         for first in 0..SUBMITTERS {
             let make = &make;
             scope.spawn(move || {
+                let hub = Client::from_kubeconfig(&hub.kubeconfig).or_fail("read the kubeconfig");
                 (first..count)
                     .step_by(SUBMITTERS)
                     .for_each(|index| drop(hub.create(&make(index))))

@@ -6,13 +6,14 @@ mod failover;
 mod mcad;
 mod scale;
 mod slots;
+mod usage;
 
 use clap::Parser;
 use roadstead_e2e::clean_up;
 
 /// Measures Roadstead's real programs on this machine. All traffic stays on loopback.
 ///
-/// For figures worth quoting, build with --release and name the result in ROADSTEAD_BIN_DIR.
+/// For figures worth quoting, name optimised builds in ROADSTEAD_BIN_DIR, as docs/performance.md does.
 #[derive(Parser)]
 #[command(name = "cargo benchmark", bin_name = "cargo benchmark")]
 enum Benchmark {

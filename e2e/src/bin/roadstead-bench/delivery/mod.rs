@@ -4,13 +4,14 @@ mod sightings;
 mod stage;
 
 use std::{
-    fs, slice, thread,
+    slice, thread,
     time::{Duration, Instant},
 };
 
-use roadstead_e2e::{OrFail, Process, prelude::*};
+use roadstead_e2e::prelude::*;
 
-use stage::{Stage, apply_directly, in_parallel};
+use self::stage::{Stage, apply_directly, in_parallel};
+use crate::usage::resident_mib;
 
 /// Between samples, so that each finds the programs at rest.
 const REST: Duration = Duration::from_millis(100);
@@ -135,19 +136,7 @@ fn measure_rest(stage: &Stage, options: &Options) -> String {
     format!(
         "At rest with those works: {:.1} requests a minute; resident memory {:.1} MiB in the agent, {:.1} MiB in the hub",
         requests as f64 * 60.0 / f64::from(options.idle_seconds),
-        resident_mebibytes(stage.agent.process()),
-        resident_mebibytes(&stage.hub.process),
+        resident_mib(stage.agent.process().id()),
+        resident_mib(stage.hub.process.id()),
     )
-}
-
-fn resident_mebibytes(process: &Process) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id()));
-    let status = status.or_fail("read a process's status");
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
-    let kibibytes = line
-        .unwrap_or_default()
-        .trim_end_matches("kB")
-        .trim()
-        .parse::<f64>();
-    kibibytes.or_fail("read VmRSS") / 1024.0
 }

@@ -30,12 +30,16 @@ pub struct Stage {
 
 impl Stage {
     pub fn start() -> Self {
-        let cluster = ControlPlane::private(Controllers::Absent);
+        let cluster = ControlPlane::for_measuring();
         let hub = Hub::start("");
         let namespace = cluster.new_namespace("bench");
         let (a_work, a_config_map) = (work(CLUSTER, "", []), config_map(&namespace, "", ""));
+        let mut agent = Agent::new(&hub, &cluster, CLUSTER);
+        agent.share_token();
+        agent.start();
+        agent.wait_connected(&hub);
         let stage = Self {
-            agent: Agent::join(&hub, &cluster, CLUSTER),
+            agent,
             works: Sightings::of(&hub, &hub.collection_path(&a_work)),
             config_maps: Sightings::of(&cluster, &cluster.collection_path(&a_config_map)),
             hub_clients: connections(&hub),

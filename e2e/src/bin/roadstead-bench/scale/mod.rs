@@ -4,7 +4,6 @@
 //! work too. After each part the hub must agree with the agents about every state's count.
 
 mod queries;
-mod usage;
 mod workload;
 
 use std::{
@@ -18,9 +17,9 @@ use roadstead_model::health::HealthState;
 
 use self::{
     queries::{Operator, percentiles},
-    usage::Meter,
     workload::Content,
 };
+use crate::usage::{self, Meter};
 
 const POLL: Duration = Duration::from_millis(5);
 /// The hub counts as settled after this long without a write to a work.

@@ -27,8 +27,8 @@ fn field(process: u32, file: &str, name: &str) -> u64 {
         .or_fail(format_args!("read {name} in /proc"))
 }
 
-fn resident_mib(process: u32) -> u64 {
-    field(process, "status", "VmRSS:") >> 10
+pub fn resident_mib(process: u32) -> f64 {
+    field(process, "status", "VmRSS:") as f64 / 1024.0
 }
 
 fn peak_resident_mib(process: u32) -> u64 {
@@ -83,7 +83,7 @@ part          seconds   cores    MiB   peak     cores    MiB   cores";
     pub fn line(&self, part: &str, hub: u32, postgres: Option<&Postgres>) -> String {
         let (seconds, generator) = (self.started.elapsed().as_secs_f64(), std::process::id());
         format!(
-            "{part:<13} {seconds:>7.1} {:>7.2} {:>6} {:>6} {:>9.2} {:>6} {:>7.2}",
+            "{part:<13} {seconds:>7.1} {:>7.2} {:>6.0} {:>6} {:>9.2} {:>6.0} {:>7.2}",
             (cpu_seconds(hub, OWN) - self.hub) / seconds,
             resident_mib(hub),
             peak_resident_mib(hub),
