@@ -12,10 +12,11 @@ WORKDIR /src
 COPY . .
 # Naming the target keeps the flag away from procedural macros, which cannot be static.
 RUN target=$(rustc --print host-tuple) \
- && RUSTFLAGS="-C target-feature=+crt-static" cargo build --release --locked --target "$target" \
-      -p roadstead-hub -p roadstead-agent \
+ && export RUSTFLAGS="-C target-feature=+crt-static" \
+ && cargo build --locked --target "$target" --release -p roadstead-hub \
+ && cargo build --locked --target "$target" --profile compact -p roadstead-agent \
  && mkdir /out \
- && cp "target/$target/release/roadstead-hub" "target/$target/release/roadstead-agent" /out/
+ && cp "target/$target/release/roadstead-hub" "target/$target/compact/roadstead-agent" /out/
 
 FROM scratch AS compiled
 COPY --from=build /out/ /

@@ -34,7 +34,9 @@ jobs:
           PLATFORM: ${{ matrix.os }}-${{ matrix.arch }}
         run: |
           target=$(rustc --print host-tuple)
-          cargo build --release --locked --target "$target" -p roadstead -p roadstead-hub -p roadstead-agent
+          cargo build --release --locked --target "$target" -p roadstead -p roadstead-hub
+          cargo build --profile compact --locked --target "$target" -p roadstead-agent
+          cp "target/$target/compact/roadstead-agent" "target/$target/release/"
           test "$("target/$target/release/roadstead" --version)" = "roadstead ${GITHUB_REF_NAME#v}"
           tar -czf "roadstead-$PLATFORM.tar.gz" LICENSE -C "target/$target/release" roadstead roadstead-hub roadstead-agent
       - uses: actions/upload-artifact@v4

@@ -1,8 +1,9 @@
 //! Serves a router over TLS, as HTTP/1.1 and HTTP/2.
 
-use std::{error::Error, io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+use std::{error::Error, io, net::SocketAddr, pin::Pin, sync::Arc, time::Duration};
 
 use axum::Router;
+use futures::TryFutureExt;
 use hyper::{
     body::Incoming,
     server::conn::{http1, http2},
@@ -54,9 +55,11 @@ pub struct Port {
 impl Port {
     /// Has threads of its own, so that a request does not queue behind a fleet's reports.
     pub fn for_api(address: SocketAddr) -> io::Result<Self> {
-        // Never dropped, since database connections that requests open belong to it.
-        let runtime = Box::leak(Box::new(resources::runtime("api")?));
-        Self::bind(address, runtime.handle().clone(), API_WINDOW_BYTES)
+        Self::bind(
+            address,
+            resources::threads_for_requests()?,
+            API_WINDOW_BYTES,
+        )
     }
 
     pub fn for_agents(address: SocketAddr) -> io::Result<Self> {
@@ -121,11 +124,9 @@ pub async fn serve(
                     router,
                     shutdown.child_token(),
                 );
-                let served = async move {
-                    if let Err(error) = served.await {
-                        tracing::debug!(%address, %error, "a connection ended");
-                    }
-                };
+                let served = served.unwrap_or_else(move |error| {
+                    tracing::debug!(%address, %error, "a connection ended");
+                });
                 connections.spawn_on(served, &runtime);
             }
             Err(error) => {
@@ -152,7 +153,8 @@ async fn connection(
     // Moves it from the runtime that accepted it to this one.
     let socket = TcpStream::from_std(socket.into_std()?)?;
     socket.set_nodelay(true)?;
-    let handshake = timeout(HANDSHAKE_DEADLINE, acceptor.accept(socket));
+    // Each stage is boxed, or every connection would keep room for all of them.
+    let handshake = Box::pin(timeout(HANDSHAKE_DEADLINE, acceptor.accept(socket)));
     let Some(stream) = shutdown.run_until_cancelled(handshake).await else {
         return Ok(());
     };
@@ -168,7 +170,7 @@ async fn connection(
         request.extensions_mut().insert(peer.clone());
         router.clone().oneshot(request)
     });
-    let io = TokioIo::new(stream);
+    let io = TokioIo::new(Box::new(stream));
     if is_http2 {
         let served = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
@@ -176,21 +178,20 @@ async fn connection(
             .keep_alive_interval(KEEPALIVE_INTERVAL)
             .keep_alive_timeout(KEEPALIVE_DEADLINE)
             .serve_connection(io, service);
-        Ok(drive(served, shutdown).await?)
+        Ok(drive(Box::pin(served), shutdown).await?)
     } else {
         let served = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(IDLE_DEADLINE)
             .serve_connection(io, service);
-        Ok(drive(served, shutdown).await?)
+        Ok(drive(Box::pin(served), shutdown).await?)
     }
 }
 
 async fn drive<C: GracefulConnection>(
-    connection: C,
+    mut connection: Pin<Box<C>>,
     shutdown: CancellationToken,
 ) -> Result<(), C::Error> {
-    let mut connection = pin!(connection);
     if let Some(ended) = shutdown.run_until_cancelled(connection.as_mut()).await {
         return ended;
     }

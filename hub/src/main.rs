@@ -64,7 +64,7 @@ fn run(options: Options) -> anyhow::Result<()> {
     resources::allow_all_files();
     let (endpoint, ratio) = (options.telemetry.otlp_endpoint.clone(), options.trace_ratio);
     let hub = async { server::run(options, stop_signal()?).await };
-    resources::runtime("hub")?.block_on(traces::exporting("roadstead-hub", endpoint, ratio, hub))
+    resources::runtime()?.block_on(traces::exporting("roadstead-hub", endpoint, ratio, hub))
 }
 
 fn stop_signal() -> std::io::Result<CancellationToken> {

@@ -3,20 +3,41 @@
 use std::io;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 
 /// Decoding recurses once for each level of a manifest, with large frames in a debug build.
 pub const STACK_BYTES: usize = 8 << 20;
 /// Each may hold a parsed work of the largest size, however small the patch that asked for it.
 const BLOCKING_THREADS: usize = 16;
+/// One commits while the other hears the database's answers.
+const STORE_THREADS: usize = 2;
 
-pub fn runtime(thread_name: &str) -> io::Result<Runtime> {
-    Builder::new_multi_thread()
+/// For agents, planners and all else that has no threads of its own.
+pub fn runtime() -> io::Result<Runtime> {
+    builder("hub").build()
+}
+
+pub fn threads_for_requests() -> io::Result<Handle> {
+    lasting(&mut builder("api"))
+}
+
+pub fn threads_for_the_store() -> io::Result<Handle> {
+    lasting(builder("store").worker_threads(STORE_THREADS))
+}
+
+fn builder(thread_name: &str) -> Builder {
+    let mut builder = Builder::new_multi_thread();
+    builder
         .enable_all()
         .thread_name(thread_name)
         .thread_stack_size(STACK_BYTES)
-        .max_blocking_threads(BLOCKING_THREADS)
-        .build()
+        .max_blocking_threads(BLOCKING_THREADS);
+    builder
+}
+
+/// Never dropped, since other runtimes use its sockets and tasks until the process ends.
+fn lasting(builder: &mut Builder) -> io::Result<Handle> {
+    Ok(Box::leak(Box::new(builder.build()?)).handle().clone())
 }
 
 /// Each agent takes a file descriptor, and the usual soft limit is 1,024.

@@ -29,7 +29,8 @@ use crate::{
     planners::{Explain, Planners, PreviewSet},
     registry::Registry,
     replicas::Replicas,
-    store::Store,
+    resources,
+    store::{Location, Settings, Store},
     tls, ui,
 };
 
@@ -40,7 +41,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
     let dir = data_dir.path();
     // Before the store loads, so that agents wait for it instead of backing off.
     let agent_socket = bind(Port::for_agents, options.agent_listen, "--agent-listen")?;
-    let store = Store::open_at(location, options.store_settings()).await;
+    let store = open_store(location.clone(), options.store_settings()).await;
     let store = store.with_context(|| format!("cannot open {location}"))?;
     let authority = authority::establish(&store, dir).await?;
     let audit_log = options
@@ -160,6 +161,13 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
     tasks.shutdown().await;
     store.close().await;
     outcome
+}
+
+/// On threads of its own, so that neither a commit nor the database's answer to a request queues
+/// behind a fleet's reports.
+async fn open_store(location: Location, settings: Settings) -> anyhow::Result<Store> {
+    let opening = async move { Store::open_at(&location, settings).await };
+    Ok(resources::threads_for_the_store()?.spawn(opening).await??)
 }
 
 fn bind(

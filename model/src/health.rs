@@ -130,7 +130,7 @@ pub struct Health {
     pub since: Option<Timestamp>,
     /// While the cluster is unreachable, the verdict that stood before.
     #[serde(skip_serializing_if = "is_default")]
-    pub last_known: Option<LastKnown>,
+    pub last_known: Option<Box<LastKnown>>,
     /// On a work with `spec.roadstead.job`: how the job is going.
     #[serde(skip_serializing_if = "is_default")]
     pub job: Option<Box<JobReport>>,

@@ -5,6 +5,7 @@ use roadstead_e2e::{
     prelude::*,
 };
 use roadstead_proto::agent::{Removed, WorkVersion};
+use sqlx::{ConnectOptions, Executor, sqlite::SqliteConnectOptions};
 use tonic::Code;
 
 fn app(cluster: &str, name: &str, value: &str) -> Value {
@@ -149,6 +150,38 @@ fn a_new_stream_replaces_the_old_and_gets_only_the_difference() {
     // An agent that no longer has a work cannot vouch for it.
     let reason = |name| hub.get(&app("c1", name, ""))["status"]["health"]["reason"].clone();
     assert_eq!(["lost", "same"].map(reason), ["NotApplied", "Scripted"]);
+}
+
+#[test]
+fn a_report_that_waits_for_the_disk_does_not_outlive_the_next_streams() {
+    // Lets the hub take in a message that has no effect yet.
+    let pause = || std::thread::sleep(std::time::Duration::from_millis(400));
+    let hub = Hub::start("");
+    let peer = Peer::joined(&hub, "c1");
+    let (mut first, _) = peer.connect(&hub, &[]);
+    let work = app("c1", "app", "a");
+    hub.apply(&work);
+    let header = first.delivery();
+    let version = header.version.clone().unwrap();
+    first.report(&version, &verdict("Degraded"));
+    hub.wait_health(&work, "Degraded");
+
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let options = SqliteConnectOptions::new().filename(hub.data_dir.join("hub.db"));
+    let mut stall = runtime.block_on(options.connect()).unwrap();
+    let mut run = |sql: &'static str| runtime.block_on(stall.execute(sql)).unwrap();
+    run("BEGIN IMMEDIATE");
+    first.report(&version, &verdict("Healthy"));
+    pause();
+    let second = peer.open(&hub, &[header]).unwrap();
+    second.report(&version, &verdict("Degraded"));
+    pause();
+    run("ROLLBACK");
+
+    second.send(Up::CaughtUp(Default::default()));
+    second.heartbeat();
+    second.flush(&hub);
+    hub.wait_health(&work, "Degraded");
 }
 
 #[test]

@@ -1,24 +1,36 @@
 //! What to do about one work, given what the hub wants and what the agent holds. No I/O.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+};
 
+use compact_str::CompactString;
 use jiff::Timestamp;
-use roadstead_model::link::{WorkHeader, WorkVersion};
+use roadstead_model::link::WorkHeader;
+
+/// By work name.
+pub type Holdings = HashMap<CompactString, Holding>;
 
 /// A work's header, made small: the hub keeps one for every work in the fleet.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Holding {
-    pub version: WorkVersion,
+    pub uid: Box<str>,
+    pub generation: i64,
     pub created: Timestamp,
+    spec_hash: u64,
     labels_hash: u64,
 }
 
-impl From<WorkHeader> for Holding {
-    fn from(header: WorkHeader) -> Self {
+impl From<&WorkHeader> for Holding {
+    fn from(header: &WorkHeader) -> Self {
+        let hasher = BuildHasherDefault::<DefaultHasher>::new();
         Self {
-            labels_hash: BuildHasherDefault::<DefaultHasher>::new().hash_one(&header.labels),
-            version: header.version,
+            uid: header.version.uid.as_str().into(),
+            generation: header.version.generation,
             created: header.created,
+            spec_hash: hasher.hash_one(&header.version.spec_hash),
+            labels_hash: hasher.hash_one(&header.labels),
         }
     }
 }
@@ -55,7 +67,7 @@ pub fn step(wanted: Option<&Wanted>, on_agent: Option<&Holding>) -> Step {
         return Step::Nothing;
     }
     let ours = &wanted.holding;
-    let Some(theirs) = on_agent.filter(|theirs| theirs.version.uid == ours.version.uid) else {
+    let Some(theirs) = on_agent.filter(|theirs| theirs.uid == ours.uid) else {
         return match on_agent {
             // A removal names its UID, so it cannot touch the other work.
             _ if wanted.deleting => Step::Remove { with_spec: false },
@@ -66,13 +78,13 @@ pub fn step(wanted: Option<&Wanted>, on_agent: Option<&Holding>) -> Step {
             _ => Step::Introduce,
         };
     };
-    let generation = theirs.version.generation;
-    let is_behind = generation < ours.version.generation;
-    if generation > ours.version.generation {
+    let generation = theirs.generation;
+    let is_behind = generation < ours.generation;
+    if generation > ours.generation {
         hold(format!(
             "generation {generation}, which this hub never sent"
         ))
-    } else if !is_behind && theirs.version.spec_hash != ours.version.spec_hash {
+    } else if !is_behind && theirs.spec_hash != ours.spec_hash {
         hold(format!("another spec as generation {generation}"))
     } else if wanted.deleting {
         Step::Remove {
@@ -94,11 +106,12 @@ fn hold(what: String) -> Step {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use roadstead_model::link::WorkVersion;
 
     use super::*;
 
     fn holding(uid: &str, created: i64, generation: i64, hash: &str) -> Holding {
-        Holding::from(WorkHeader {
+        Holding::from(&WorkHeader {
             version: WorkVersion {
                 name: "web".into(),
                 uid: uid.into(),
@@ -166,7 +179,7 @@ mod tests {
                 Step::Remove { .. } => prop_assert!(deleting && !held),
                 Step::Introduce => prop_assert!(!held && theirs.created <= wanted.holding.created),
                 Step::Update => {
-                    prop_assert!(!held && theirs.version.generation < wanted.holding.version.generation);
+                    prop_assert!(!held && theirs.generation < wanted.holding.generation);
                     prop_assert_eq!(step(Some(&wanted), Some(&wanted.holding)), Step::Nothing);
                 }
                 Step::Nothing | Step::Hold(_) => {}

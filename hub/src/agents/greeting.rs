@@ -1,12 +1,12 @@
 //! The start of a stream: who the agent is, and what it holds.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use roadstead_model::{link::WorkHeader, work::cut};
 use roadstead_proto::agent::{AgentMessage, PROTOCOL_VERSION, agent_message::Message as Up};
 use tonic::{Status, Streaming};
 
-use super::{difference::Holding, session::closed};
+use super::{difference::Holdings, session::closed};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 const MOST_WORKS: usize = 100_000;
@@ -16,7 +16,7 @@ const VERSION_BYTES: usize = 64;
 pub struct Greeting {
     pub agent_version: String,
     pub capabilities: Vec<String>,
-    pub holdings: HashMap<String, Holding>,
+    pub holdings: Holdings,
 }
 
 pub async fn read(incoming: &mut Streaming<AgentMessage>) -> Result<Greeting, Status> {
@@ -38,7 +38,7 @@ async fn read_all(incoming: &mut Streaming<AgentMessage>) -> Result<Greeting, St
     }
     cut(&mut hello.agent_version, VERSION_BYTES);
     hello.capabilities.truncate(MOST_CAPABILITIES);
-    let mut holdings = HashMap::new();
+    let mut holdings = Holdings::new();
     loop {
         let Up::Inventory(piece) = next(incoming).await? else {
             return Err(Status::invalid_argument(
@@ -51,7 +51,7 @@ async fn read_all(incoming: &mut Streaming<AgentMessage>) -> Result<Greeting, St
         }
         for header in piece.works {
             let header = WorkHeader::try_from(header)?;
-            holdings.insert(header.version.name.clone(), header.into());
+            holdings.insert(header.version.name.as_str().into(), (&header).into());
         }
         if piece.last {
             return Ok(Greeting {

@@ -29,8 +29,8 @@ use crate::store::WORKS;
 
 const BATCH_MESSAGES: usize = 256;
 const BATCH_BYTES: usize = 256 << 10;
-/// Among all agents. A parsed report takes several times its size until it is committed.
-pub const REPORTS_AT_ONCE: usize = 8 * BATCH_MESSAGES;
+/// Among all agents. A report is held, with the status made from it, until that is committed.
+pub const REPORTS_AT_ONCE: usize = 4 * BATCH_MESSAGES;
 /// Bounds on what an agent can put in its ManagedCluster.
 const TEXT_BYTES: usize = 512;
 const MOST_RESOURCES: usize = 256;
@@ -113,10 +113,8 @@ async fn confirm_removal(
     // Forgotten first, or the work would count as unclaimed for a moment.
     let was_held = {
         let mut holdings = session.holdings.lock();
-        holdings
-            .get(name)
-            .is_some_and(|held| held.version.uid == *uid)
-            && holdings.remove(name).is_some()
+        let held = holdings.get(name.as_str());
+        held.is_some_and(|held| *held.uid == **uid) && holdings.remove(name.as_str()).is_some()
     };
     let work = agents
         .store()

@@ -113,7 +113,13 @@ impl<'a> Outbound<'a> {
     }
 
     fn every_work(&self) -> BTreeSet<String> {
-        let mut names: BTreeSet<_> = self.session.holdings.lock().keys().cloned().collect();
+        let mut names: BTreeSet<_> = self
+            .session
+            .holdings
+            .lock()
+            .keys()
+            .map(ToString::to_string)
+            .collect();
         names.extend(self.unclaimed.keys().cloned());
         let view = self.store().view();
         let known = view.in_namespace(WORKS, self.session.cluster());
@@ -166,13 +172,13 @@ impl<'a> Outbound<'a> {
     }
 
     fn track(&mut self, name: &str, unclaimed: Option<Holding>) -> bool {
-        let Some(Holding { version, .. }) = unclaimed else {
+        let Some(held) = unclaimed else {
             return self.unclaimed.remove(name).is_some();
         };
         let work = UnclaimedWork {
-            name: version.name,
-            uid: version.uid,
-            generation: version.generation,
+            name: name.to_owned(),
+            uid: held.uid.into(),
+            generation: held.generation,
         };
         self.unclaimed.insert(name.to_owned(), work);
         true
@@ -274,11 +280,8 @@ impl<'a> Outbound<'a> {
             report::store(self.store(), self.session.cluster(), &report).await?;
             return Ok(None);
         }
-        let name = header.version.name.clone();
-        self.session
-            .holdings
-            .lock()
-            .insert(name, header.clone().into());
+        let name = header.version.name.as_str().into();
+        self.session.holdings.lock().insert(name, (&header).into());
         Ok(Some(Delivery { header, spec_json }))
     }
 }
@@ -289,7 +292,7 @@ pub fn wanted(work: &Record) -> Option<Wanted> {
     let deleting = meta.deletion_timestamp.is_some();
     let awaits_removal = meta.finalizers.iter().any(|name| name == CLEANUP_FINALIZER);
     (!deleting || awaits_removal).then(|| Wanted {
-        holding: work.work_header().into(),
+        holding: Holding::from(&work.work_header()),
         deleting,
         held: work.private(HELD).is_some(),
     })

@@ -166,12 +166,12 @@ impl Case<'_> {
 
     /// Returns once the agent has the order. Carrying it out may take long.
     async fn remove(&self, theirs: Option<Holding>, release: bool) -> Result<(), Error> {
-        let Some(Holding { version, .. }) = theirs else {
+        let Some(theirs) = theirs else {
             return Ok(());
         };
         let removal = Removal {
-            name: version.name,
-            uid: version.uid,
+            name: self.name.to_owned(),
+            uid: theirs.uid.into(),
             release,
             latest: None,
         };
@@ -191,8 +191,8 @@ impl Case<'_> {
 /// Moves the hub's copy past the agent's, so that the usual rules deliver it, now or after a crash.
 fn overrule(work: &Record, theirs: Option<&Holding>) -> Write {
     let write = Write::metadata(work, |meta| match theirs {
-        Some(theirs) if theirs.version.uid == meta.uid => {
-            meta.generation = meta.generation.max(theirs.version.generation + 1);
+        Some(theirs) if *theirs.uid == meta.uid => {
+            meta.generation = meta.generation.max(theirs.generation + 1);
         }
         Some(other) => meta.creation_timestamp = meta.creation_timestamp.max(Some(other.created)),
         None => {}

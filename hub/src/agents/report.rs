@@ -3,6 +3,7 @@
 use std::{
     hash::{DefaultHasher, Hasher},
     num::NonZeroU64,
+    sync::Arc,
 };
 
 use roadstead_model::{
@@ -17,7 +18,7 @@ use roadstead_proto::agent as wire;
 use super::despite_conflicts;
 use crate::{
     clock,
-    kinds::Works,
+    kinds::{Works, parse_stored},
     store::{Cache, Error, Record, Store, WORKS, Write},
 };
 
@@ -58,13 +59,14 @@ impl Heard {
     }
 
     pub async fn store(self, store: &Store, cluster: &str) -> Result<(), Error> {
-        let report = decode(self.version, self.wire);
-        store_with(store, cluster, &report, self.fingerprint).await
+        let status = || decode(&self.version, &self.wire).status;
+        store_with(store, cluster, &self.version, status, self.fingerprint).await
     }
 }
 
 /// A status that cannot be read still replaces the verdict before it, which may be stale.
-fn decode(version: WorkVersion, report: wire::Report) -> Report {
+fn decode(version: &WorkVersion, report: &wire::Report) -> Report {
+    let version = version.clone();
     // No status nests deeply, so the usual case needs no scan for that.
     if report.status_json.len() <= limits::WORK_STATUS_BYTES
         && let Ok(json) = str::from_utf8(&report.status_json)
@@ -72,7 +74,7 @@ fn decode(version: WorkVersion, report: wire::Report) -> Report {
     {
         return confine(Report { version, status });
     }
-    Report::try_from(report)
+    Report::try_from(report.clone())
         .map(confine)
         .unwrap_or_else(|error| {
             let message = format!("The hub refused the agent's report: {error}");
@@ -138,34 +140,50 @@ pub fn forget(write: Write) -> Write {
 
 /// Drops a report on any other version than the hub's, and writes nothing if nothing changed.
 pub async fn store(store: &Store, cluster: &str, report: &Report) -> Result<(), Error> {
-    store_with(store, cluster, report, None).await
+    store_with(
+        store,
+        cluster,
+        &report.version,
+        || report.status.clone(),
+        None,
+    )
+    .await
 }
 
 async fn store_with(
     store: &Store,
     cluster: &str,
-    report: &Report,
+    version: &WorkVersion,
+    reported: impl Fn() -> WorkStatus,
     fingerprint: Option<NonZeroU64>,
 ) -> Result<(), Error> {
     despite_conflicts(Error::is_conflict, || async {
-        let work = store
-            .view()
-            .get(WORKS, cluster, &report.version.name)
-            .cloned();
-        let Some(work) = work.filter(|work| is_version(work, &report.version)) else {
+        let work = store.view().get(WORKS, cluster, &version.name).cloned();
+        let Some(work) = work.filter(|work| is_version(work, version)) else {
             return Ok(());
         };
-        let stored = store.status::<Works>(&work).await?;
-        let mut status = report.status.clone();
-        work::stamp(&mut status, &stored, clock::now());
-        if status != stored {
-            let write = Write::status::<Works>(&work, &status).with_fingerprint(fingerprint);
-            drop((status, stored));
-            store.commit(vec![write.if_unchanged(&work)]).await?;
+        let stored = store.status_json(&work).await?;
+        // A parsed status is a hundred allocations, which are cheap only if they do not outlast a wait.
+        if let Some(write) = replacement(&work, stored, reported())? {
+            store
+                .commit(vec![write.with_fingerprint(fingerprint)])
+                .await?;
         }
         Ok(())
     })
     .await
+}
+
+/// `None` if `status` says what is stored.
+fn replacement(
+    work: &Record,
+    stored: Option<Arc<str>>,
+    mut status: WorkStatus,
+) -> Result<Option<Write>, Error> {
+    let stored = stored.map(|json| parse_stored(&json, work)).transpose()?;
+    let stored = stored.unwrap_or_default();
+    work::stamp(&mut status, &stored, clock::now());
+    Ok((status != stored).then(|| Write::status::<Works>(work, &status).if_unchanged(work)))
 }
 
 fn is_version(work: &Record, version: &WorkVersion) -> bool {

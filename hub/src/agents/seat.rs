@@ -30,6 +30,8 @@ pub struct Seat {
     /// Taken before the store's view, never after.
     state: Mutex<State>,
     woken: Notify,
+    /// Held by the session that is being served. One that was displaced takes a moment to stop.
+    pub turn: tokio::sync::Mutex<()>,
     in_step: watch::Sender<HashSet<String>>,
 }
 
@@ -82,6 +84,7 @@ impl Seat {
                 retired: false,
             }),
             woken: Notify::new(),
+            turn: tokio::sync::Mutex::default(),
             in_step,
         }
     }

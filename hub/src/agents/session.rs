@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
+    convert::Infallible,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -23,13 +24,18 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
 
 use super::{
-    Agents, difference::Holding, greeting::Greeting, inbound, outbound::Outbound, seat::Seat,
+    Agents,
+    difference::{Holding, Holdings},
+    greeting::Greeting,
+    inbound,
+    outbound::Outbound,
+    seat::Seat,
     tenure,
 };
 use crate::{
     metrics::METERS,
     pki::AgentIdentity,
-    store::{Revision, Store},
+    store::{Error, Revision, Store},
 };
 
 /// Short, because a message can hold 16 MiB and the agent may never read it.
@@ -48,12 +54,13 @@ pub struct Session {
     pub identity: AgentIdentity,
     pub agent_version: String,
     pub capabilities: Vec<String>,
-    /// What the agent has, or will have once it has read all that was sent. By work name.
-    pub holdings: Mutex<HashMap<String, Holding>>,
+    /// What the agent has, or will have once it has read all that was sent.
+    pub holdings: Mutex<Holdings>,
     /// Of the cluster's seat, on a hub with replicas.
     pub claim: Option<Revision>,
     store: Store,
-    queue: mpsc::Sender<HubMessage>,
+    /// Boxed, since a channel takes room for dozens of messages however few it may hold.
+    queue: mpsc::Sender<Box<HubMessage>>,
     todo: Mutex<Todo>,
     marked: Notify,
     /// Who waits for each Fetched, by request.
@@ -103,7 +110,9 @@ pub async fn open(
 
     let ended = session.ended.clone().cancelled_owned();
     let last_word = async move { Err(session.last_word()) };
-    let messages = ReceiverStream::new(queued).map(Ok).take_until(ended);
+    let messages = ReceiverStream::new(queued)
+        .map(|message| Ok(*message))
+        .take_until(ended);
     Ok(messages.chain(futures::stream::once(last_word)))
 }
 
@@ -133,7 +142,10 @@ impl Session {
 
     /// Waits while the agent does not read.
     pub async fn send(&self, message: Down) -> Result<(), Status> {
-        self.queue.send(message.into()).await.map_err(|_| closed())
+        self.queue
+            .send(Box::new(message.into()))
+            .await
+            .map_err(|_| closed())
     }
 
     /// The work as the agent's ledger has it. The answer also shows that the agent has read all
@@ -179,25 +191,52 @@ impl Session {
         let cluster = self.cluster();
         tracing::debug!(cluster, "an agent connected");
         let life = self.identity.expires.duration_since(Timestamp::now());
-        let period = agents.options.heartbeat_period();
-        let period = agents.patience().map_or(period, |it| period.min(it / 3));
         let Err(why) = tokio::select! {
             biased;
             () = self.ended.cancelled() => Err(self.last_word()),
             () = sleep(life.try_into().unwrap_or_default()) => {
                 Err(Status::unauthenticated("this agent's certificate has expired"))
             }
-            ended = inbound::run(&agents, &seat, &self, incoming) => ended,
-            ended = Outbound::new(&agents, &seat, &self).run() => ended,
-            ended = self.beat(period) => ended,
+            ended = self.serve(&agents, &seat, incoming) => ended,
         };
         tracing::debug!(cluster, why = why.message(), "an agent's stream ended");
         self.end(why);
         seat.detach(&self, agents.options.unreachable_after);
     }
 
+    async fn serve(
+        &self,
+        agents: &Agents,
+        seat: &Seat,
+        incoming: Streaming<AgentMessage>,
+    ) -> Result<Infallible, Status> {
+        let _turn = seat.turn.lock().await;
+        self.await_earlier_writes().await?;
+        let period = agents.options.heartbeat_period();
+        let period = agents.patience().map_or(period, |it| period.min(it / 3));
+        tokio::select! {
+            biased;
+            ended = inbound::run(agents, seat, self, incoming) => ended,
+            ended = Outbound::new(agents, seat, self).run() => ended,
+            ended = self.beat(period) => ended,
+        }
+    }
+
+    /// The last stream's reports may still wait for the database, and would overwrite those that
+    /// this one drops as repeats. Commits are made in order. A claim has fenced them already.
+    async fn await_earlier_writes(&self) -> Result<(), Status> {
+        if self.claim.is_some() {
+            return Ok(());
+        }
+        match self.store.commit(Vec::new()).await {
+            Err(error @ (Error::Timeout | Error::Closed)) => Err(error.into()),
+            // A batch that failed, as on a full disk, is over too.
+            _ => Ok(()),
+        }
+    }
+
     /// Real messages, because some load balancers do not count pings as traffic.
-    async fn beat(&self, period: Duration) -> Result<std::convert::Infallible, Status> {
+    async fn beat(&self, period: Duration) -> Result<Infallible, Status> {
         loop {
             sleep(period.mul_f64(0.9 + fastrand::f64() / 5.0)).await;
             let heartbeat = wire::Heartbeat {

@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use compact_str::CompactString;
 use roadstead_model::{
     placement::{self, Fleet},
     rollout,
@@ -22,6 +23,8 @@ use crate::{
 /// A namespace and a name.
 pub type Name = (String, String);
 pub type Records = BTreeMap<Key, Arc<Record>>;
+/// By cluster and name, in less room than a [`Key`] takes.
+pub type SetMembers = BTreeMap<(CompactString, CompactString), Arc<Record>>;
 
 const RESOURCES: [&str; 9] = [
     Clusters::RESOURCE,
@@ -49,7 +52,7 @@ pub struct Family {
     pub owner: Option<Arc<Record>>,
     /// A Placement's decisions, or a set's revisions.
     pub parts: Records,
-    pub works: Records,
+    pub works: SetMembers,
 }
 
 /// Cheap to clone, so a planner works from its own copy and holds no lock.
@@ -160,8 +163,9 @@ impl Picture {
                 match label(rollout::label::SET).and_then(|set| rollout::parse_set_label(set)) {
                     Some((namespace, name)) => {
                         let set = (namespace.to_owned(), name.to_owned());
+                        let member = (key.namespace.as_str().into(), key.name.as_str().into());
                         edit(&mut self.sets, &set, |family| {
-                            put(&mut family.works, key.clone(), entry)
+                            put(&mut family.works, member, entry)
                         });
                         tasks.push(Task::Set(set));
                     }

@@ -17,7 +17,7 @@ use roadstead_model::{
 
 use super::{
     Planners,
-    picture::{Name, Records},
+    picture::{Name, SetMembers},
 };
 use crate::{
     kinds::{Kind, Works},
@@ -68,7 +68,7 @@ pub(super) struct SetWorks {
 }
 
 impl Planners {
-    pub(super) fn observe_works(&self, set: &Name, works: &Records, fleet: &Fleet) -> SetWorks {
+    pub(super) fn observe_works(&self, set: &Name, works: &SetMembers, fleet: &Fleet) -> SetWorks {
         let name = rollout::work_name(&set.0, &set.1);
         let (mut records, mut observed) = (BTreeMap::new(), BTreeMap::<_, Work>::new());
         for record in works.values() {

@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use compact_str::CompactString;
 use roadstead_model::{
     health::{Health, HealthState},
     work::Reachability,
@@ -40,7 +41,7 @@ pub struct Expired;
 /// The objects of one resource in one namespace, by name.
 #[derive(Default)]
 struct Shelf {
-    slots: BTreeMap<Box<str>, Slot>,
+    slots: BTreeMap<CompactString, Slot>,
     /// Of the slots' states.
     counts: StateCounts,
     /// For works, whether their cluster is.
@@ -97,8 +98,8 @@ pub struct Cache {
     revision: Revision,
     /// The history holds every change after this revision.
     compacted: Revision,
-    /// By resource, then namespace.
-    shelves: BTreeMap<String, BTreeMap<String, Shelf>>,
+    /// By resource, then namespace. Short names lie in the trees' nodes, so a search reads no more.
+    shelves: BTreeMap<CompactString, BTreeMap<CompactString, Shelf>>,
     fleet: FleetTotals,
     history: VecDeque<(Instant, Change)>,
     /// Of changes before the history, whose rows had yet to be deleted when they were loaded.
@@ -201,7 +202,7 @@ impl Cache {
         &'a self,
         resource: &str,
         first: &'a str,
-    ) -> impl Iterator<Item = (&'a String, &'a Shelf)> + use<'a> {
+    ) -> impl Iterator<Item = (&'a CompactString, &'a Shelf)> + use<'a> {
         let shelves = self.shelves.get(resource).into_iter();
         shelves.flat_map(move |all| all.range::<str, _>((Bound::Included(first), Bound::Unbounded)))
     }
@@ -295,11 +296,11 @@ impl Cache {
                 reachable: is_work && self.reachability(namespace).is_reachable(),
                 ..Shelf::default()
             };
-            let shelves = self.shelves.entry(resource.clone()).or_default();
-            shelves.insert(namespace.clone(), shelf);
+            let shelves = self.shelves.entry(resource.into()).or_default();
+            shelves.insert(namespace.into(), shelf);
         }
-        let shelves = self.shelves.get_mut(resource)?;
-        let shelf = shelves.get_mut(namespace)?;
+        let shelves = self.shelves.get_mut(resource.as_str())?;
+        let shelf = shelves.get_mut(namespace.as_str())?;
         let counted = shelf.published();
         let slot = (!removed).then(|| Slot {
             state: record.work_state(Reachability::Reachable { since: None }),
@@ -311,7 +312,7 @@ impl Cache {
             self.fleet.works.add(shelf.published());
         }
         if shelf.slots.is_empty() {
-            shelves.remove(namespace);
+            shelves.remove(namespace.as_str());
         }
         before
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
     Error, Intent, Link, Observed, Private, Record, Revision, compression,
-    database::{BodyKey, IntentRow, Rows, StoredVersion, VersionRow},
+    database::{BodyKey, IntentRow, Rows, VersionRow},
     plan::Plan,
     pool,
 };
@@ -71,23 +71,30 @@ pub(super) fn rows_of(plan: &Plan) -> Rows {
     rows
 }
 
-/// The record, and whether this version removed it.
-pub(super) fn record_of(stored: StoredVersion) -> Result<(Record, bool), Error> {
-    let revision = stored.revision;
-    let version: Version = decode(stored.body, revision)?;
-    let no_intent = || Error::Damaged(format!("revision {revision} has no metadata"));
-    let mut intent: Intent = decode(stored.intent_body.ok_or_else(no_intent)?, revision)?;
-    let mut private = version.private.into_owned();
+pub(super) fn intent_of(revision: Revision, body: Vec<u8>) -> Result<Arc<Intent>, Error> {
+    let mut intent: Intent = decode(body, revision)?;
     pool::share_meta(&mut intent.meta);
+    Ok(Arc::new(intent))
+}
+
+/// The record, and whether this version removed it. Only a damaged database has no `intent` for it.
+pub(super) fn record_of(
+    revision: Revision,
+    body: Vec<u8>,
+    intent: Option<Arc<Intent>>,
+) -> Result<(Arc<Record>, bool), Error> {
+    let version: Version = decode(body, revision)?;
+    let no_intent = || Error::Damaged(format!("revision {revision} has no metadata"));
+    let mut private = version.private.into_owned();
     pool::share(&mut private);
     let record = Record {
         revision,
-        intent: Arc::new(intent),
+        intent: intent.ok_or_else(no_intent)?,
         observed: version.observed,
         private,
         link: version.link,
     };
-    Ok((record, version.removed))
+    Ok((Arc::new(record), version.removed))
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {

@@ -56,12 +56,19 @@ pub(super) trait Transaction: Send {
 pub(super) trait Snapshot: Send {
     fn counter(&self) -> Counter;
 
-    /// As [`Database::versions_after`].
+    /// Up to `limit` intents after `revision`, in order, each with its revision.
+    async fn intents_after(
+        &mut self,
+        revision: Revision,
+        limit: u32,
+    ) -> Result<Vec<(Revision, Vec<u8>)>, Error>;
+
+    /// As [`Database::versions_after`], without the intents, which many of them share.
     async fn versions_after(
         &mut self,
         revision: Revision,
         limit: u32,
-    ) -> Result<Vec<StoredVersion>, Error>;
+    ) -> Result<Vec<VersionRow>, Error>;
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -124,6 +131,16 @@ pub(super) struct VersionRow {
     pub revision: Revision,
     pub intent: Revision,
     pub body: Vec<u8>,
+}
+
+impl From<(Revision, Revision, Vec<u8>)> for VersionRow {
+    fn from((revision, intent, body): (Revision, Revision, Vec<u8>)) -> Self {
+        Self {
+            revision,
+            intent,
+            body,
+        }
+    }
 }
 
 pub(super) struct IntentRow {

@@ -6,7 +6,9 @@ use async_trait::async_trait;
 
 use super::{
     Error, Revision,
-    database::{BodyKey, Counter, Database, Garbage, Rows, Snapshot, StoredVersion, Transaction},
+    database::{
+        BodyKey, Counter, Database, Garbage, Rows, Snapshot, StoredVersion, Transaction, VersionRow,
+    },
     key::EncryptionKey,
 };
 
@@ -161,12 +163,26 @@ impl Snapshot for Encrypted<dyn Snapshot> {
         self.inner.counter()
     }
 
+    async fn intents_after(
+        &mut self,
+        revision: Revision,
+        limit: u32,
+    ) -> Result<Vec<(Revision, Vec<u8>)>, Error> {
+        let rows = self.inner.intents_after(revision, limit).await?.into_iter();
+        rows.map(|(revision, body)| Ok((revision, self.unseal(INTENT, body)?)))
+            .collect()
+    }
+
     async fn versions_after(
         &mut self,
         revision: Revision,
         limit: u32,
-    ) -> Result<Vec<StoredVersion>, Error> {
+    ) -> Result<Vec<VersionRow>, Error> {
         let rows = self.inner.versions_after(revision, limit).await?;
-        self.unseal_versions(rows)
+        let opened = rows.into_iter().map(|row| {
+            let body = self.unseal(&version(row.revision), row.body)?;
+            Ok(VersionRow { body, ..row })
+        });
+        opened.collect()
     }
 }

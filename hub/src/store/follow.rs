@@ -3,8 +3,9 @@
 //! After the counter's `compacted`, every revision has a row. So a hub that reads consecutive
 //! revisions has missed nothing, and one that meets a gap loads everything again.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use futures::future::BoxFuture;
 use tokio::{
     sync::Mutex,
     time::{Instant, sleep},
@@ -12,7 +13,7 @@ use tokio::{
 
 use super::{
     Cache, Error, Record, Revision, Shared, codec,
-    database::{Database, StoredVersion},
+    database::{Database, Snapshot, StoredVersion},
 };
 
 pub(super) const VERSIONS_PER_READ: u32 = 4096;
@@ -23,26 +24,60 @@ const POLL_PERIOD: Duration = Duration::from_secs(1);
 pub(super) async fn load(database: &dyn Database) -> Result<Cache, Error> {
     let mut snapshot = database.snapshot().await?;
     let counter = snapshot.counter();
-    let mut cache = Cache::new(counter.compacted);
-    let mut stored = snapshot.versions_after(0, VERSIONS_PER_READ).await?;
-    // A start waits for this, so one thread decodes each read while the next is made.
-    while let Some(last) = stored.last().map(|version| version.revision) {
-        let filling = tokio::task::spawn_blocking(move || {
-            for (record, removed) in decode(stored)? {
-                cache.apply(record, removed);
-            }
-            Ok::<_, Error>(cache)
+    let intents = read_table(
+        &mut *snapshot,
+        |snapshot, after| snapshot.intents_after(after, VERSIONS_PER_READ),
+        HashMap::new(),
+        |intents, (revision, body)| {
+            intents.insert(revision, codec::intent_of(revision, body)?);
+            Ok(())
+        },
+        |(revision, _)| *revision,
+    );
+    let state = (Cache::new(counter.compacted), intents.await?);
+    let versions = read_table(
+        &mut *snapshot,
+        |snapshot, after| snapshot.versions_after(after, VERSIONS_PER_READ),
+        state,
+        |(cache, intents), row| {
+            let intent = intents.get(&row.intent).cloned();
+            let (record, removed) = codec::record_of(row.revision, row.body, intent)?;
+            cache.apply(record, removed);
+            Ok(())
+        },
+        |row| row.revision,
+    );
+    let (mut cache, _) = versions.await?;
+    cache.advance_to(counter.revision);
+    Ok(cache)
+}
+
+type ReadAfter<Row> = fn(&mut dyn Snapshot, Revision) -> BoxFuture<'_, Result<Vec<Row>, Error>>;
+
+/// Adds every row to `state`. A start waits for this, so one thread adds each read's rows while
+/// the next is made.
+async fn read_table<Row: Send + 'static, State: Send + 'static>(
+    snapshot: &mut dyn Snapshot,
+    read_after: ReadAfter<Row>,
+    mut state: State,
+    add: fn(&mut State, Row) -> Result<(), Error>,
+    revision_of: fn(&Row) -> Revision,
+) -> Result<State, Error> {
+    let mut rows = read_after(snapshot, 0).await?;
+    while let Some(last) = rows.last().map(revision_of) {
+        let adding = tokio::task::spawn_blocking(move || {
+            let added = rows.into_iter().try_for_each(|row| add(&mut state, row));
+            added.map(|()| state)
         });
-        stored = snapshot.versions_after(last, VERSIONS_PER_READ).await?;
-        cache = filling
+        rows = read_after(snapshot, last).await?;
+        state = adding
             .await
             .map_err(|failure| match failure.try_into_panic() {
                 Ok(panic) => std::panic::resume_unwind(panic),
                 Err(_) => Error::Closed,
             })??;
     }
-    cache.advance_to(counter.revision);
-    Ok(cache)
+    Ok(state)
 }
 
 /// Reads what other hubs committed, and any commit of this one that took effect unacknowledged.
@@ -57,7 +92,11 @@ pub(super) async fn catch_up(shared: &Shared, target: Revision) -> Result<(), Er
         let stored = stored.await?;
         let last = stored.last().map(|version| version.revision);
         if last == Some(cached + stored.len() as Revision) {
-            publish(shared, decode(stored)?.into_iter());
+            let decoded = stored
+                .into_iter()
+                .map(|it| decode(it, &shared.cache.read()));
+            let decoded: Vec<_> = decoded.collect::<Result<_, _>>()?;
+            publish(shared, decoded.into_iter());
         } else {
             reload(shared, target).await?;
         }
@@ -77,11 +116,15 @@ async fn reload(shared: &Shared, target: Revision) -> Result<(), Error> {
     Ok(())
 }
 
-fn decode(stored: Vec<StoredVersion>) -> Result<Vec<(Arc<Record>, bool)>, Error> {
-    let records = stored.into_iter().map(codec::record_of);
-    records
-        .map(|decoded| decoded.map(|(record, removed)| (Arc::new(record), removed)))
-        .collect()
+fn decode(stored: StoredVersion, cache: &Cache) -> Result<(Arc<Record>, bool), Error> {
+    let revision = stored.revision;
+    let intent = stored.intent_body.map(|it| codec::intent_of(revision, it));
+    // Most versions change the status alone, and so need no copy of the intent.
+    let intent = intent.transpose()?.map(|read| match cache.at(&read.key) {
+        Some(held) if held.intent.revision == read.revision => held.intent.clone(),
+        _ => read,
+    });
+    codec::record_of(revision, stored.body, intent)
 }
 
 pub(super) fn publish(shared: &Shared, versions: impl Iterator<Item = (Arc<Record>, bool)>) {

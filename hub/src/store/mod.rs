@@ -142,7 +142,7 @@ impl Default for Settings {
             history: Duration::from_secs(300),
             most_changes: 50_000,
             replica_lag: Duration::from_secs(30),
-            body_cache_bytes: 64 << 20,
+            body_cache_bytes: 16 << 20,
         }
     }
 }

@@ -8,6 +8,7 @@ use std::{
 use json_patch::PatchOperation;
 use serde::Deserialize;
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 use super::{
     Content, Override, Patch, PatchTarget,
@@ -27,8 +28,8 @@ use crate::{
 /// Several times the largest fleet. Only labels that keep changing can fill it.
 const MOST_VARIANTS: usize = 100_000;
 
-/// All that a cluster's spec depends on: the overrides that match it, and its values.
-type Variant = (Vec<usize>, Vec<Option<String>>);
+/// In binary, since a set may have another spec on every cluster.
+type Hash = [u8; 32];
 
 /// Makes the specs of one revision, and remembers the digest of each different one.
 pub struct Renderer {
@@ -36,7 +37,8 @@ pub struct Renderer {
     digest: String,
     pub(super) judge: Judge,
     variables: BTreeSet<Variable>,
-    known: Mutex<BTreeMap<Variant, Result<Arc<str>, String>>>,
+    /// By [`Self::variant`].
+    known: Mutex<BTreeMap<Hash, Result<Hash, Box<str>>>>,
 }
 
 impl Renderer {
@@ -61,14 +63,7 @@ impl Renderer {
 
     /// The digest of what [`Self::render`] gives, or why that is no valid spec.
     pub fn spec_digest(&self, cluster: &ManagedCluster) -> Result<Arc<str>, String> {
-        let values = self
-            .variables
-            .iter()
-            .map(|v| v.value(cluster).map(str::to_owned));
-        let variant = (
-            self.overrides(cluster).map(|(index, _)| index).collect(),
-            values.collect(),
-        );
+        let variant = self.variant(cluster);
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         if known.len() >= MOST_VARIANTS {
             known.clear();
@@ -76,11 +71,22 @@ impl Renderer {
         let outcome = known.entry(variant).or_insert_with(|| {
             let spec = self.render(cluster)?;
             match check(&spec).errors.first() {
-                Some(error) => Err(format!("the work would be invalid: {error}")),
-                None => Ok(canonical::digest(&spec.canonical_json()).into()),
+                Some(error) => Err(format!("the work would be invalid: {error}").into()),
+                None => Ok(Sha256::digest(spec.canonical_json()).into()),
             }
         });
-        outcome.clone()
+        match outcome {
+            Ok(hash) => Ok(hex::encode(hash).into()),
+            Err(why) => Err(why.to_string()),
+        }
+    }
+
+    /// Stands for all that a cluster's spec depends on: the overrides that match it, and its values.
+    fn variant(&self, cluster: &ManagedCluster) -> Hash {
+        let overrides = Vec::from_iter(self.overrides(cluster).map(|(index, _)| index));
+        let values = Vec::from_iter(self.variables.iter().map(|it| it.value(cluster)));
+        let text = serde_json::to_vec(&(overrides, values)).expect("lists serialise");
+        Sha256::digest(text).into()
     }
 
     pub fn render(&self, cluster: &ManagedCluster) -> Result<WorkSpec, String> {

@@ -158,13 +158,13 @@ pub fn published_health(reported: &Health, circumstances: &Circumstances) -> Hea
     );
     let since = reachability.since().or(standing.since);
     Health {
-        last_known: Some(LastKnown {
+        last_known: Some(Box::new(LastKnown {
             state: standing.state,
             reason: standing.reason,
             message: standing.message,
             since: standing.since,
             time: last_contact.max(standing.since),
-        }),
+        })),
         ..verdict(
             HealthState::Unknown,
             unknown::CLUSTER_UNREACHABLE,

@@ -10,6 +10,7 @@ mod tests;
 
 use std::sync::Arc;
 
+use futures::future::try_join_all;
 use jiff::Timestamp;
 use roadstead_model::{
     history::{Author, Entry, EntryType},
@@ -102,16 +103,27 @@ impl Store {
 
     /// Adds to each write what it means for its object's history.
     pub(super) async fn chronicle(&self, writes: &mut [Write]) -> Result<(), Error> {
-        for write in writes.iter_mut().filter(|write| makes_history(write)) {
-            let before = self.view().at(&write.key).cloned();
-            let stored = match (&before, &write.status) {
-                (Some(before), Some(_)) => self.status_and_ring(before).await?,
-                _ => None,
-            };
+        let writes = Vec::from_iter(writes.iter_mut().filter(|write| makes_history(write)));
+        // Together, so that those that are not in memory are read in one go.
+        let pasts = try_join_all(writes.iter().map(|write| self.past_of(write))).await?;
+        for (write, (before, stored)) in writes.into_iter().zip(pasts) {
             let ring = stored.as_deref().map_or("", ring::behind_status);
             chronicle(write, before.as_deref(), ring, Timestamp::now());
         }
         Ok(())
+    }
+
+    /// The record that `write` replaces, and its stored status if that is replaced too.
+    async fn past_of(
+        &self,
+        write: &Write,
+    ) -> Result<(Option<Arc<Record>>, Option<Arc<str>>), Error> {
+        let before = self.view().at(&write.key).cloned();
+        let stored = match (&before, &write.status) {
+            (Some(before), Some(_)) => self.status_and_ring(before).await?,
+            _ => None,
+        };
+        Ok((before, stored))
     }
 }
 

@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use sqlx::{ConnectOptions, Connection, PgConnection, postgres::PgConnectOptions};
+use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::store::{Error, Revision, database::StoredVersion};
+use crate::store::{Error, Revision};
 
 /// For connecting, and for a query that moves little data.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
@@ -50,6 +52,8 @@ pub(super) struct Connections {
     pub options: PgConnectOptions,
     idle: Mutex<Vec<PgConnection>>,
     witness: Mutex<Witness>,
+    /// The runtime that opens a socket also polls it, for whoever uses it later.
+    runtime: Handle,
 }
 
 impl Connections {
@@ -58,6 +62,7 @@ impl Connections {
             options,
             idle: Mutex::default(),
             witness: Mutex::default(),
+            runtime: Handle::current(),
         }
     }
 
@@ -88,7 +93,10 @@ impl Connections {
     /// A database cannot go back in time without ending every connection, so this is the place
     /// to find out that it did.
     pub async fn connect(&self) -> Result<PgConnection, Error> {
-        let mut connection = bare(&self.options).await?;
+        let options = self.options.clone();
+        let opening = self.runtime.spawn(async move { bare(&options).await });
+        let opened = AbortOnDropHandle::new(opening).await;
+        let mut connection = opened.map_err(|_| Error::Closed)??;
         let query = sqlx::query_as("SELECT pg_is_in_recovery(), pg_try_advisory_lock_shared($1)");
         match query.bind(IN_USE).fetch_one(&mut connection).await? {
             (true, _) => return Err(Error::Unavailable("the server is a standby".into())),
@@ -109,13 +117,9 @@ impl Connections {
         }
     }
 
-    pub fn remember_last(&self, versions: &[StoredVersion]) {
-        if let Some(last) = versions.last() {
-            self.remember(Witness {
-                revision: last.revision,
-                body: last.body.clone(),
-            });
-        }
+    pub fn remember_version(&self, revision: Revision, body: &[u8]) {
+        let body = body.to_vec();
+        self.remember(Witness { revision, body });
     }
 }
 

@@ -27,7 +27,7 @@ use self::{
 };
 use super::{
     Error, Revision,
-    database::{BodyKey, Counter, Database, Snapshot, StoredVersion, Transaction},
+    database::{BodyKey, Counter, Database, Snapshot, StoredVersion, Transaction, VersionRow},
     key::EncryptionKey,
 };
 
@@ -248,7 +248,9 @@ impl Database for Postgres {
             Box::pin(versions_after(connection, *page))
         });
         let versions = versions.await?;
-        self.connections.remember_last(&versions);
+        if let Some(last) = versions.last() {
+            self.connections.remember_version(last.revision, &last.body);
+        }
         Ok(versions)
     }
 
@@ -297,14 +299,39 @@ impl Snapshot for Reading {
         self.counter
     }
 
+    async fn intents_after(
+        &mut self,
+        revision: Revision,
+        limit: u32,
+    ) -> Result<Vec<(Revision, Vec<u8>)>, Error> {
+        let query = sqlx::query_as(
+            "SELECT revision, body FROM roadstead_intents WHERE revision > $1 ORDER BY revision LIMIT $2",
+        );
+        let rows = query
+            .bind(revision)
+            .bind(i64::from(limit))
+            .fetch_all(&mut self.connection);
+        within(PATIENCE, async { Ok(rows.await?) }).await
+    }
+
     async fn versions_after(
         &mut self,
         revision: Revision,
         limit: u32,
-    ) -> Result<Vec<StoredVersion>, Error> {
-        let versions = versions_after(&mut self.connection, (revision, limit));
-        let versions = within(PATIENCE, versions).await?;
-        self.connections.remember_last(&versions);
+    ) -> Result<Vec<VersionRow>, Error> {
+        let query = sqlx::query_as::<_, (_, _, _)>(
+            "SELECT revision, intent, body FROM roadstead_versions
+             WHERE revision > $1 ORDER BY revision LIMIT $2",
+        );
+        let rows = query
+            .bind(revision)
+            .bind(i64::from(limit))
+            .fetch_all(&mut self.connection);
+        let rows = within(PATIENCE, async { Ok(rows.await?) }).await?;
+        let versions = Vec::from_iter(rows.into_iter().map(VersionRow::from));
+        if let Some(last) = versions.last() {
+            self.connections.remember_version(last.revision, &last.body);
+        }
         Ok(versions)
     }
 }

@@ -17,7 +17,9 @@ pub(super) use self::export::Export;
 use self::script::Script;
 use super::{
     Error, Revision,
-    database::{BodyKey, Counter, Database, Garbage, Rows, Snapshot, StoredVersion, Transaction},
+    database::{
+        BodyKey, Counter, Database, Garbage, Rows, Snapshot, StoredVersion, Transaction, VersionRow,
+    },
 };
 use crate::data_dir;
 
@@ -33,7 +35,7 @@ const PAGES_PER_CHECKPOINT: &str = "10000";
 /// With fewer, the connection's thread and the reader keep waking each other.
 const BUFFERED_ROWS: usize = 4096;
 /// Negative, which SQLite reads as KiB.
-const WRITER_CACHE: &str = "-16384";
+const WRITER_CACHE: &str = "-8192";
 
 pub(super) struct Sqlite {
     /// `None` once closed. A pool would add a round trip to each use.
@@ -232,12 +234,31 @@ impl Snapshot for Reading {
         self.counter
     }
 
+    async fn intents_after(
+        &mut self,
+        revision: Revision,
+        limit: u32,
+    ) -> Result<Vec<(Revision, Vec<u8>)>, Error> {
+        let query = sqlx::query_as(
+            "SELECT revision, body FROM intents WHERE revision > ? ORDER BY revision LIMIT ?",
+        );
+        Ok(query
+            .bind(revision)
+            .bind(limit)
+            .fetch_all(&mut *self.open)
+            .await?)
+    }
+
     async fn versions_after(
         &mut self,
         revision: Revision,
         limit: u32,
-    ) -> Result<Vec<StoredVersion>, Error> {
-        versions_after(&mut *self.open, revision, limit).await
+    ) -> Result<Vec<VersionRow>, Error> {
+        let query = sqlx::query_as::<_, (_, _, _)>(
+            "SELECT revision, intent, body FROM versions WHERE revision > ? ORDER BY revision LIMIT ?",
+        );
+        let rows = query.bind(revision).bind(limit).fetch_all(&mut *self.open);
+        Ok(rows.await?.into_iter().map(VersionRow::from).collect())
     }
 }
 
