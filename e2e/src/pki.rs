@@ -78,5 +78,8 @@ fn subject(name: &str, hosts: &[&str]) -> CertificateParams {
 
 #[expect(deprecated, reason = "ring is the workspace's only provider")]
 pub fn provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    let mut provider = rustls::crypto::ring::default_provider();
+    // As the agent does.
+    (provider.kx_groups).sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    provider.into()
 }

@@ -158,7 +158,10 @@ impl fmt::Display for Hub {
     reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
 )]
 pub(super) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let mut provider = rustls::crypto::ring::default_provider();
+    // The client's first choice stands. That would be P-384, which a hub is slow to do for a fleet.
+    (provider.kx_groups).sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    Arc::new(provider)
 }
 
 fn tls_config(
