@@ -7,7 +7,7 @@ use roadstead_e2e::eventually;
 
 use crate::{
     ending,
-    history::History,
+    history::{History, Kind},
     inject,
     rig::Rig,
     scene::{Scene, Switch},
@@ -17,6 +17,7 @@ use crate::{
 };
 
 const WRITERS_PER_CLUSTER: usize = 3;
+const WATCHERS: [Watcher; 2] = [Watcher::Sceptical, Watcher::Stalling];
 
 /// Stops the threads also when the run panics, so that the panic can end it.
 struct OnUntilDropped<'a>(&'a Switch);
@@ -39,7 +40,7 @@ pub fn run(rig: &Rig, rounds: &[Round], seed: u64) -> History {
     let mut random = Rng::with_seed(seed);
     thread::scope(|threads| {
         let _watching = OnUntilDropped::new(&scene.watching);
-        for watcher in [Watcher::Sceptical, Watcher::Stalling] {
+        for watcher in WATCHERS {
             let random = random.fork();
             threads.spawn(move || watchers::watch_works(scene, watcher, random));
         }
@@ -51,6 +52,7 @@ pub fn run(rig: &Rig, rounds: &[Round], seed: u64) -> History {
         write_through_faults(rig, scene, rounds, random);
         ending::record_what_stands(scene);
         ending::delete_everything(scene);
+        await_watchers(scene);
     });
     for cluster in &rig.clusters {
         ending::count_creations(scene, &cluster.agent.lock());
@@ -85,6 +87,21 @@ fn write_through_faults(rig: &Rig, scene: &Scene, rounds: &[Round], mut random: 
             rig.recover();
             await_delivery(rig, scene);
         }
+    });
+}
+
+/// A watch that fell silent for good has skipped nothing that the checker could see.
+fn await_watchers(scene: &Scene) {
+    let up_to_date = || {
+        let history = scene.recorder.history.lock();
+        let to_works = history.writes.iter().filter(|it| it.kind == Kind::Work);
+        let answers = to_works.flat_map(|write| &write.acknowledged);
+        let last = answers.map(|it| it.revision).max().unwrap_or_default();
+        let runs = history.watches.iter();
+        runs.filter(|run| run.through >= last).count()
+    };
+    eventually("every watch to reach the last write", up_to_date, |runs| {
+        *runs >= WATCHERS.len()
     });
 }
 
