@@ -119,7 +119,6 @@ pub struct Observed {
 /// The part of a status that the cache holds.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[expect(clippy::large_enum_variant, reason = "most records are works")]
 pub enum Summary {
     Work(WorkSummary),
     Cluster(Box<ClusterStatus>),
