@@ -1,6 +1,9 @@
 //! One run: clients and watchers on their threads, and the rounds of faults on this one.
 
-use std::{thread, time::Instant};
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
 
 use fastrand::Rng;
 use roadstead_e2e::eventually;
@@ -10,12 +13,14 @@ use crate::{
     history::{History, Kind},
     inject,
     rig::Rig,
-    scene::{Scene, Switch},
+    scene::{RESPITE, Scene, Switch},
     schedule::Round,
     watchers::{self, DELIVERED, Watcher},
     writers,
 };
 
+/// Kubernetes' controllers wait up to a minute between tries at an API server that keeps dying.
+const CONTROLLERS_BACK_OFF: Duration = Duration::from_mins(1);
 const WRITERS_PER_CLUSTER: usize = 3;
 const WATCHERS: [Watcher; 2] = [Watcher::Sceptical, Watcher::Stalling];
 
@@ -114,6 +119,10 @@ fn await_delivery(rig: &Rig, scene: &Scene) {
         let events = history.watches.iter().flat_map(|run| &run.events);
         events.filter_map(|event| event.on_cluster).max()
     };
+    let started = Instant::now();
+    while latest_delivered() <= Some(recovered) && started.elapsed() < CONTROLLERS_BACK_OFF {
+        thread::sleep(RESPITE);
+    }
     eventually("a new write to turn healthy", latest_delivered, |serial| {
         *serial > Some(recovered)
     });
