@@ -16,9 +16,23 @@ pub fn to_value(typed: &impl Serialize) -> Value {
     serde_json::to_value(typed).expect("model types have string keys")
 }
 
+/// A [`digest`] in binary, for whoever keeps many.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Hash([u8; 32]);
+
+impl Hash {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(Sha256::digest(bytes).into())
+    }
+
+    pub fn digest(&self) -> String {
+        hex::encode(self.0)
+    }
+}
+
 /// SHA-256, in lower-case hex.
 pub fn digest(bytes: &[u8]) -> String {
-    hex::encode(Sha256::digest(bytes))
+    Hash::of(bytes).digest()
 }
 
 pub fn digest_of(value: &Value) -> String {

@@ -8,7 +8,6 @@ use std::{
 use json_patch::PatchOperation;
 use serde::Deserialize;
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
 use super::{
     Content, Override, Patch, PatchTarget,
@@ -16,7 +15,7 @@ use super::{
     substitute::{self, Variable},
 };
 use crate::{
-    canonical,
+    canonical::{self, Hash},
     cluster::ManagedCluster,
     findings::Findings,
     limits,
@@ -28,16 +27,13 @@ use crate::{
 /// Several times the largest fleet. Only labels that keep changing can fill it.
 const MOST_VARIANTS: usize = 100_000;
 
-/// In binary, since a set may have another spec on every cluster.
-type Hash = [u8; 32];
-
 /// Makes the specs of one revision, and remembers the digest of each different one.
 pub struct Renderer {
     content: Content,
     digest: String,
     pub(super) judge: Judge,
     variables: BTreeSet<Variable>,
-    /// By [`Self::variant`].
+    /// By [`Self::variant`]. A set may have another on every cluster.
     known: Mutex<BTreeMap<Hash, Result<Hash, Box<str>>>>,
 }
 
@@ -72,11 +68,11 @@ impl Renderer {
             let spec = self.render(cluster)?;
             match check(&spec).errors.first() {
                 Some(error) => Err(format!("the work would be invalid: {error}").into()),
-                None => Ok(Sha256::digest(spec.canonical_json()).into()),
+                None => Ok(Hash::of(&spec.canonical_json())),
             }
         });
         match outcome {
-            Ok(hash) => Ok(hex::encode(hash).into()),
+            Ok(hash) => Ok(hash.digest().into()),
             Err(why) => Err(why.to_string()),
         }
     }
@@ -86,7 +82,7 @@ impl Renderer {
         let overrides = Vec::from_iter(self.overrides(cluster).map(|(index, _)| index));
         let values = Vec::from_iter(self.variables.iter().map(|it| it.value(cluster)));
         let text = serde_json::to_vec(&(overrides, values)).expect("lists serialise");
-        Sha256::digest(text).into()
+        Hash::of(&text)
     }
 
     pub fn render(&self, cluster: &ManagedCluster) -> Result<WorkSpec, String> {
