@@ -59,39 +59,36 @@ impl Heard {
     }
 
     pub async fn store(self, store: &Store, cluster: &str) -> Result<(), Error> {
-        let status = || decode(&self.version, &self.wire).status;
+        let status = || decode(&self.wire, self.version.generation);
         store_with(store, cluster, &self.version, status, self.fingerprint).await
     }
 }
 
 /// A status that cannot be read still replaces the verdict before it, which may be stale.
-fn decode(version: &WorkVersion, report: &wire::Report) -> Report {
-    let version = version.clone();
+fn decode(report: &wire::Report, generation: i64) -> WorkStatus {
     // No status nests deeply, so the usual case needs no scan for that.
     if report.status_json.len() <= limits::WORK_STATUS_BYTES
         && let Ok(json) = str::from_utf8(&report.status_json)
         && let Ok(status) = serde_json::from_str(json)
     {
-        return confine(Report { version, status });
+        return confine(status, generation);
     }
     Report::try_from(report.clone())
-        .map(confine)
+        .map(|report| confine(report.status, generation))
         .unwrap_or_else(|error| {
             let message = format!("The hub refused the agent's report: {error}");
-            from_hub(
-                version,
-                Health::new(HealthState::Unknown, unknown::NOT_APPLIED, message),
-            )
+            let health = Health::new(HealthState::Unknown, unknown::NOT_APPLIED, message);
+            from_hub(health, generation)
         })
 }
 
 /// Takes out what is the hub's to say.
-fn confine(mut report: Report) -> Report {
+fn confine(mut status: WorkStatus, generation: i64) -> WorkStatus {
     let WorkStatus {
         conditions, health, ..
-    } = &mut report.status;
+    } = &mut status;
     conditions.retain(|found| ![condition::HEALTHY, condition::HELD].contains(&&*found.r#type));
-    health.observed_generation = report.version.generation;
+    health.observed_generation = generation;
     health.last_known = None;
     work::cut(&mut health.reason, REASON_BYTES);
     work::cut(&mut health.message, MESSAGE_BYTES);
@@ -99,7 +96,7 @@ fn confine(mut report: Report) -> Report {
         work::cut(&mut job.cause.reason, REASON_BYTES);
         work::cut(&mut job.cause.message, MESSAGE_BYTES);
     }
-    report
+    status
 }
 
 /// For a work that is not sent.
@@ -112,20 +109,18 @@ pub fn lacking(version: WorkVersion, capabilities: &[String]) -> Report {
         observed_generation: version.generation,
         ..Condition::new(condition::APPLIED, false, LACKS_CAPABILITY, &message)
     };
-    let mut report = from_hub(
-        version,
-        Health::new(HealthState::Degraded, LACKS_CAPABILITY, message),
-    );
-    report.status.conditions.push(applied);
-    report
+    let health = Health::new(HealthState::Degraded, LACKS_CAPABILITY, message);
+    let mut status = from_hub(health, version.generation);
+    status.conditions.push(applied);
+    Report { version, status }
 }
 
-fn from_hub(version: WorkVersion, health: Health) -> Report {
+fn from_hub(health: Health, generation: i64) -> WorkStatus {
     let status = WorkStatus {
         health,
         ..WorkStatus::default()
     };
-    confine(Report { version, status })
+    confine(status, generation)
 }
 
 pub fn is_from_an_agent(work: &Record) -> bool {

@@ -44,18 +44,6 @@ impl<Inner: ?Sized> Encrypted<Inner> {
         let damaged = || Error::Damaged(format!("a row ({place}) cannot be decrypted"));
         self.key.open(place, body).ok_or_else(damaged)
     }
-
-    fn unseal_versions(&self, rows: Vec<StoredVersion>) -> Result<Vec<StoredVersion>, Error> {
-        let opened = rows.into_iter().map(|row| {
-            let intent = row.intent_body.map(|body| self.unseal(INTENT, body));
-            Ok(StoredVersion {
-                revision: row.revision,
-                body: self.unseal(&version(row.revision), row.body)?,
-                intent_body: intent.transpose()?,
-            })
-        });
-        opened.collect()
-    }
 }
 
 #[async_trait]
@@ -78,7 +66,16 @@ impl Database for Encrypted<dyn Database> {
         revision: Revision,
         limit: u32,
     ) -> Result<Vec<StoredVersion>, Error> {
-        self.unseal_versions(self.inner.versions_after(revision, limit).await?)
+        let rows = self.inner.versions_after(revision, limit).await?;
+        let opened = rows.into_iter().map(|row| {
+            let intent = row.intent_body.map(|body| self.unseal(INTENT, body));
+            Ok(StoredVersion {
+                revision: row.revision,
+                body: self.unseal(&version(row.revision), row.body)?,
+                intent_body: intent.transpose()?,
+            })
+        });
+        opened.collect()
     }
 
     async fn snapshot(&self) -> Result<Box<dyn Snapshot>, Error> {

@@ -137,20 +137,6 @@ async fn counter(connection: impl SqliteExecutor<'_>) -> Result<Counter, Error> 
     })
 }
 
-async fn versions_after(
-    connection: impl SqliteExecutor<'_>,
-    revision: Revision,
-    limit: u32,
-) -> Result<Vec<StoredVersion>, Error> {
-    let query = sqlx::query_as::<_, (_, _, _)>(
-        "SELECT versions.revision, versions.body, intents.body
-         FROM versions LEFT JOIN intents ON intents.revision = versions.intent
-         WHERE versions.revision > ? ORDER BY versions.revision LIMIT ?",
-    );
-    let rows = query.bind(revision).bind(limit).fetch_all(connection);
-    Ok(rows.await?.into_iter().map(StoredVersion::from).collect())
-}
-
 #[async_trait]
 impl Database for Sqlite {
     fn is_shared(&self) -> bool {
@@ -176,7 +162,13 @@ impl Database for Sqlite {
         revision: Revision,
         limit: u32,
     ) -> Result<Vec<StoredVersion>, Error> {
-        versions_after(&self.readers, revision, limit).await
+        let query = sqlx::query_as::<_, (_, _, _)>(
+            "SELECT versions.revision, versions.body, intents.body
+             FROM versions LEFT JOIN intents ON intents.revision = versions.intent
+             WHERE versions.revision > ? ORDER BY versions.revision LIMIT ?",
+        );
+        let rows = query.bind(revision).bind(limit).fetch_all(&self.readers);
+        Ok(rows.await?.into_iter().map(StoredVersion::from).collect())
     }
 
     async fn snapshot(&self) -> Result<Box<dyn Snapshot>, Error> {
