@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
+    ClientConfig, NamedGroup, RootCertStore, ServerConfig,
     crypto::{CryptoProvider, ring},
     server::{
         ClientHello, NoServerSessionStorage, ResolvesServerCert, WebPkiClientVerifier,
@@ -28,6 +28,7 @@ pub fn api_config(
     front_proxy: Option<Arc<dyn ClientCertVerifier>>,
 ) -> Result<ServerConfig, Error> {
     config(
+        provider(),
         authority,
         names,
         front_proxy.unwrap_or_else(WebPkiClientVerifier::no_client_auth),
@@ -44,7 +45,11 @@ pub fn agent_config(
     let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider())
         .allow_unauthenticated()
         .build()?;
-    config(authority, names, verifier).map(Arc::new)
+    // Offered P-384, rustls insists on it, whatever the client prefers. It is most of the work of a
+    // handshake, and stronger than the certificates.
+    let mut provider = Arc::unwrap_or_clone(provider());
+    (provider.kx_groups).retain(|group| group.name() != NamedGroup::secp384r1);
+    config(provider.into(), authority, names, verifier).map(Arc::new)
 }
 
 /// For a call to another replica's port for agents.
@@ -69,6 +74,7 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
 }
 
 fn config(
+    provider: Arc<CryptoProvider>,
     authority: &Arc<Authority>,
     names: Vec<String>,
     clients: Arc<dyn ClientCertVerifier>,
@@ -79,7 +85,7 @@ fn config(
         names,
     };
     let checks_clients = clients.offer_client_auth();
-    let mut config = ServerConfig::builder_with_provider(provider())
+    let mut config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(clients)
         .with_cert_resolver(Arc::new(certificate));

@@ -159,7 +159,7 @@ impl fmt::Display for Hub {
 )]
 pub(super) fn provider() -> Arc<CryptoProvider> {
     let mut provider = rustls::crypto::ring::default_provider();
-    // The client's first choice stands. That would be P-384, which a hub is slow to do for a fleet.
+    // The first choice would be P-384. A hub declines that, which costs a round trip.
     (provider.kx_groups).sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
     Arc::new(provider)
 }

@@ -1,10 +1,14 @@
 //! The hub's end of the protocol, against scripted agents.
 
+use std::net::TcpStream;
+
 use roadstead_e2e::{
+    PATIENCE, grpc,
     peer::{Down, Peer, Up},
     prelude::*,
 };
 use roadstead_proto::agent::{Removed, WorkVersion};
+use rustls::{ClientConnection, HandshakeKind, NamedGroup};
 use sqlx::{ConnectOptions, Executor, sqlite::SqliteConnectOptions};
 use tonic::Code;
 
@@ -48,6 +52,21 @@ fn a_certificate_speaks_for_its_own_cluster_only() {
         Code::Unauthenticated
     );
     assert!(Peer::joined(&Hub::start(""), "c1").open(&hub, &[]).is_err());
+}
+
+#[test]
+fn an_agents_first_choice_of_key_exchange_stands() {
+    let hub = Hub::start("");
+    let (tls, address) = (grpc::tls(&hub.ca, None).unwrap(), hub.agent_port.address());
+    let mut socket = TcpStream::connect(address).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    let mut client = ClientConnection::new(tls, address.ip().into()).unwrap();
+    client.complete_io(&mut socket).unwrap();
+    let group = client.negotiated_key_exchange_group().unwrap().name();
+    assert_eq!(
+        (group, client.handshake_kind()),
+        (NamedGroup::X25519, Some(HandshakeKind::Full))
+    );
 }
 
 #[test]
