@@ -95,8 +95,13 @@ fn work_turn(before: &Record, after: &Record) -> Option<Turn> {
         return turn(true, "Held".into(), why.into());
     }
     // A lost cluster is one Event, on the cluster.
-    let [old, new] =
-        [before, after].map(|work| work.work_health(Reachability::Reachable { since: None }));
+    let reachable = Reachability::Reachable { since: None };
+    // Most changes leave a good work good, and need no message composed.
+    let state = after.work_state(reachable);
+    if state.is_good() && state == before.work_state(reachable) {
+        return None;
+    }
+    let [old, new] = [before, after].map(|work| work.work_health(reachable));
     match new.state {
         HealthState::Failed | HealthState::Degraded
             if (old.state, &old.reason) != (new.state, &new.reason) =>

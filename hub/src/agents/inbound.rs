@@ -20,6 +20,7 @@ use tonic::{Status, Streaming};
 
 use super::{
     Agents,
+    arrivals::Place,
     contact::Moment,
     report::Heard,
     seat::Seat,
@@ -39,8 +40,10 @@ pub async fn run(
     agents: &Agents,
     seat: &Seat,
     session: &Session,
+    place: Place,
     mut incoming: Streaming<AgentMessage>,
 ) -> Result<Infallible, Status> {
+    let mut place = Some(place);
     loop {
         let (mut reports, mut removals, mut rest) = (HashMap::new(), Vec::new(), Vec::new());
         for message in next_batch(&mut incoming).await? {
@@ -62,6 +65,7 @@ pub async fn run(
         .await?;
         // Last, because they may make the cluster reachable, and its verdicts with it.
         for message in rest {
+            place.take_if(|_| matches!(message, Up::CaughtUp(_)));
             hear(agents, seat, session, message)?;
         }
     }

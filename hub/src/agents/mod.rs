@@ -9,6 +9,7 @@
 //! A session is told only the names of the works that changed, and reads their latest state when
 //! it gets to them. So a slow agent has no growing queue, and delays nobody else.
 
+mod arrivals;
 mod capacity;
 mod check;
 mod contact;
@@ -98,6 +99,7 @@ pub struct Agents {
     shared_token_turn: tokio::sync::Mutex<()>,
     /// Kept apart from the seats, so that it can be read while a view of the store is held.
     in_step: watch::Sender<HashSet<String>>,
+    arrivals: arrivals::Arrivals,
     capacities: capacity::Capacities,
     room_for_reports: tokio::sync::Semaphore,
     askers: inquiry::Askers,
@@ -124,6 +126,7 @@ impl Agents {
             seats: Mutex::default(),
             shared_token_turn: tokio::sync::Mutex::default(),
             in_step: watch::Sender::default(),
+            arrivals: arrivals::Arrivals::for_this_machine(),
             capacities: capacity::Capacities::default(),
             room_for_reports: tokio::sync::Semaphore::new(inbound::REPORTS_AT_ONCE),
             askers: inquiry::Askers::default(),

@@ -3,7 +3,6 @@
 use std::{
     hash::{DefaultHasher, Hasher},
     num::NonZeroU64,
-    sync::Arc,
 };
 
 use roadstead_model::{
@@ -18,7 +17,7 @@ use roadstead_proto::agent as wire;
 use super::despite_conflicts;
 use crate::{
     clock,
-    kinds::{Works, parse_stored},
+    kinds::Works,
     store::{Cache, Error, Record, Store, WORKS, Write},
 };
 
@@ -157,9 +156,9 @@ async fn store_with(
         let Some(work) = work.filter(|work| is_version(work, version)) else {
             return Ok(());
         };
-        let stored = store.status_json(&work).await?;
+        let stored = store.status::<Works>(&work).await?;
         // A parsed status is a hundred allocations, which are cheap only if they do not outlast a wait.
-        if let Some(write) = replacement(&work, stored, reported())? {
+        if let Some(write) = replacement(&work, stored, reported()) {
             store
                 .commit(vec![write.with_fingerprint(fingerprint)])
                 .await?;
@@ -170,15 +169,9 @@ async fn store_with(
 }
 
 /// `None` if `status` says what is stored.
-fn replacement(
-    work: &Record,
-    stored: Option<Arc<str>>,
-    mut status: WorkStatus,
-) -> Result<Option<Write>, Error> {
-    let stored = stored.map(|json| parse_stored(&json, work)).transpose()?;
-    let stored = stored.unwrap_or_default();
+fn replacement(work: &Record, stored: WorkStatus, mut status: WorkStatus) -> Option<Write> {
     work::stamp(&mut status, &stored, clock::now());
-    Ok((status != stored).then(|| Write::status::<Works>(work, &status).if_unchanged(work)))
+    (status != stored).then(|| Write::status::<Works>(work, &status).if_unchanged(work))
 }
 
 fn is_version(work: &Record, version: &WorkVersion) -> bool {

@@ -169,10 +169,11 @@ impl AgentService for Service {
     ) -> Result<Response<Self::SyncStream>, Status> {
         self.0.catch_up().await?;
         let caller = self.caller(&request)?;
+        let place = self.0.arrivals.await_place(&caller.cluster).await?;
         let mut incoming = request.into_inner();
         let greeting = greeting::read(&mut incoming).await?;
         Ok(Response::new(
-            session::open(&self.0, caller, greeting, incoming)
+            session::open(&self.0, caller, greeting, place, incoming)
                 .await?
                 .boxed(),
         ))

@@ -25,6 +25,7 @@ use tonic::{Status, Streaming};
 
 use super::{
     Agents,
+    arrivals::Place,
     difference::{Holding, Holdings},
     greeting::Greeting,
     inbound,
@@ -74,6 +75,7 @@ pub async fn open(
     agents: &Arc<Agents>,
     identity: AgentIdentity,
     greeting: Greeting,
+    place: Place,
     incoming: Streaming<AgentMessage>,
 ) -> Result<impl Stream<Item = Result<HubMessage, Status>> + use<>, Status> {
     let (claim, store, ended) = match &agents.replicas {
@@ -106,7 +108,7 @@ pub async fn open(
     });
     let seat = agents.seat(session.cluster());
     seat.attach(agents, &session)?;
-    tokio::spawn(session.clone().run(agents.clone(), seat, incoming));
+    tokio::spawn(session.clone().run(agents.clone(), seat, place, incoming));
 
     let ended = session.ended.clone().cancelled_owned();
     let last_word = async move { Err(session.last_word()) };
@@ -185,6 +187,7 @@ impl Session {
         self: Arc<Self>,
         agents: Arc<Agents>,
         seat: Arc<Seat>,
+        place: Place,
         incoming: Streaming<AgentMessage>,
     ) {
         let _counted = Raised::by_one(&METERS.agent_streams);
@@ -197,7 +200,7 @@ impl Session {
             () = sleep(life.try_into().unwrap_or_default()) => {
                 Err(Status::unauthenticated("this agent's certificate has expired"))
             }
-            ended = self.serve(&agents, &seat, incoming) => ended,
+            ended = self.serve(&agents, &seat, place, incoming) => ended,
         };
         tracing::debug!(cluster, why = why.message(), "an agent's stream ended");
         self.end(why);
@@ -208,6 +211,7 @@ impl Session {
         &self,
         agents: &Agents,
         seat: &Seat,
+        place: Place,
         incoming: Streaming<AgentMessage>,
     ) -> Result<Infallible, Status> {
         let _turn = seat.turn.lock().await;
@@ -216,7 +220,7 @@ impl Session {
         let period = agents.patience().map_or(period, |it| period.min(it / 3));
         tokio::select! {
             biased;
-            ended = inbound::run(agents, seat, self, incoming) => ended,
+            ended = inbound::run(agents, seat, self, place, incoming) => ended,
             ended = Outbound::new(agents, seat, self).run() => ended,
             ended = self.beat(period) => ended,
         }

@@ -197,7 +197,7 @@ async fn attempt(
         .unwrap_or_default();
     let status = match answer.or(status) {
         Some(status) => Some(status),
-        None => store.status_json(&after).await?,
+        None => (store.status_json(&after).await?.as_deref()).map(Arc::from),
     };
     let item = Item::current(after.clone(), &store.view());
     let json = renderer.single_from(

@@ -52,18 +52,25 @@ impl Write {
     /// A new status for the object with this UID, whatever has happened to its spec.
     pub fn status<K: Kind>(record: &Record, status: &K::Status) -> Self {
         Self::touch(record)
-            .with_status_json(K::summarize(status), to_json(status))
+            .with_status_json(K::summarize(status), status_json(status))
             .with_verdict(K::verdict(status, Some(record)))
     }
 
     pub fn with_status<K: Kind>(self, status: &K::Status) -> Self {
-        self.with_status_json(K::summarize(status), to_json(status))
+        self.with_status_json(K::summarize(status), status_json(status))
             .with_verdict(K::verdict(status, None))
     }
 }
 
 pub(crate) fn to_json(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).expect("resources have string keys")
+}
+
+/// Starts with room for a usual status and its history, since growing would copy it five times.
+fn status_json(status: &impl serde::Serialize) -> String {
+    let mut json = Vec::with_capacity(4096);
+    serde_json::to_writer(&mut json, status).expect("statuses have string keys");
+    String::from_utf8(json).expect("JSON is UTF-8")
 }
 
 pub(crate) fn parse_stored<T: DeserializeOwned>(json: &str, record: &Record) -> Result<T, Error> {

@@ -100,7 +100,7 @@ impl Planners {
                 tokio::task::yield_now().await;
                 continue;
             }
-            tokio::time::sleep((4 * started.elapsed()).min(LONGEST_REST)).await;
+            tokio::time::sleep((9 * started.elapsed()).min(LONGEST_REST)).await;
             if !self.seen.lock().1.0.is_empty() {
                 continue;
             }

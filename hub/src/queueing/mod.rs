@@ -36,6 +36,9 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 /// When it has nothing left to do the planner rests as long as it worked, up to this, so that a
 /// stream of changes is planned in batches.
 const LONGEST_REST: Duration = Duration::from_millis(100);
+/// A round visits every cluster. With no jobs, a large fleet has better use for the time.
+const IDLE_REST_FACTOR: u32 = 50;
+const LONGEST_IDLE_REST: Duration = Duration::from_millis(500);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 /// Queues' statuses only inform, so they are written at a pace that leaves the store to admission.
 const STATUS_PERIOD: Duration = Duration::from_millis(200);
@@ -122,13 +125,11 @@ impl Queueing {
                 tokio::task::yield_now().await;
                 continue;
             }
-            // With no jobs, a fleet that is connecting has better use for the time.
-            let rest = if self.wrappers.is_empty() {
-                9 * busy
-            } else {
-                busy
+            let rest = match self.wrappers.is_empty() {
+                true => (IDLE_REST_FACTOR * started.elapsed()).min(LONGEST_IDLE_REST),
+                false => busy.min(LONGEST_REST),
             };
-            tokio::time::sleep(rest.min(LONGEST_REST)).await;
+            tokio::time::sleep(rest).await;
             let wait = wait
                 .into_iter()
                 .chain(statuses_at.map(|at| at - Instant::now()))

@@ -214,8 +214,8 @@ fn writes_for(
         }
         Some(current) => Write::replace(current, intent),
     };
-    if let Some((summary, json)) = admitted.status.clone() {
-        write = write.with_status_json(summary, json);
+    if let Some((summary, json)) = &admitted.status {
+        write = write.with_status_json(summary.clone(), &**json);
     }
     for (key, value) in &admitted.private {
         write = write.set_private(key, value);

@@ -7,10 +7,13 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
     Error, Intent, Link, Observed, Private, Record, Revision, compression,
-    database::{BodyKey, IntentRow, Rows, VersionRow},
+    database::{IntentRow, Rows, VersionRow},
     plan::Plan,
     pool,
 };
+
+/// Of a work's version.
+const USUAL_BYTES: usize = 512;
 
 pub(super) fn text_of(body: Vec<u8>) -> Result<String, Error> {
     compression::unpack(body)
@@ -30,7 +33,8 @@ struct Version<'a> {
     link: Link,
 }
 
-pub(super) fn rows_of(plan: &Plan) -> Rows {
+/// Takes the statuses' stored forms out of `plan`.
+pub(super) fn rows_of(plan: &mut Plan) -> Rows {
     let mut rows = Rows::default();
     for change in &plan.changes {
         let Record {
@@ -60,13 +64,13 @@ pub(super) fn rows_of(plan: &Plan) -> Rows {
             });
         }
     }
-    for (key, text) in &plan.bodies {
-        let packed = plan.packed.get(key).cloned();
-        let body = packed.unwrap_or_else(|| compression::pack(text));
-        match key {
-            BodyKey::Content(digest) => rows.contents.push((digest.clone(), body)),
-            BodyKey::Status(revision) => rows.statuses.push((*revision, body)),
-        }
+    for (digest, text) in &plan.contents {
+        rows.contents
+            .push((digest.clone(), compression::pack(text)));
+    }
+    for (revision, status) in &mut plan.statuses {
+        rows.statuses
+            .push((*revision, std::mem::take(&mut status.stored)));
     }
     rows
 }
@@ -98,7 +102,9 @@ pub(super) fn record_of(
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(value).expect("records have string keys")
+    let mut body = Vec::with_capacity(USUAL_BYTES);
+    serde_json::to_writer(&mut body, value).expect("records have string keys");
+    body
 }
 
 fn decode<T: DeserializeOwned>(body: Vec<u8>, revision: Revision) -> Result<T, Error> {

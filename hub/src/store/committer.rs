@@ -6,7 +6,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{
     Error, Record, Settings, Shared, Write, codec,
-    database::Transaction,
+    database::{BodyKey, Transaction},
     follow::{self, VERSIONS_PER_READ, catch_up, publish},
     plan::Plan,
     sweep::Sweeper,
@@ -107,11 +107,14 @@ async fn write(shared: &Shared, commits: Vec<Vec<Write>>) -> Result<Vec<Outcome>
         transaction.abandon().await;
         return Ok(outcomes);
     }
-    transaction.append(codec::rows_of(&plan)).await?;
+    transaction.append(codec::rows_of(&mut plan)).await?;
     METERS.writes.inc_by(plan.changes.len() as u64);
     // What was just written is about to be read, by agents and watchers.
-    for (key, text) in plan.bodies {
-        shared.bodies.insert(key, text);
+    for (digest, text) in plan.contents {
+        shared.bodies.insert(BodyKey::Content(digest), text);
+    }
+    for (revision, status) in plan.statuses {
+        shared.bodies.insert(BodyKey::Status(revision), status.text);
     }
     let changes = plan.changes.into_iter();
     publish(

@@ -49,7 +49,7 @@ use roadstead_telemetry::{
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 
 pub use self::{
-    annals::{Origin, Verdict},
+    annals::{Origin, StatusJson, Verdict},
     cache::{Cache, Change, Expired},
     feed::{Feed, Lagged},
     key::{KEY_FILE, KeyError},

@@ -9,16 +9,17 @@ use roadstead_model::work::Reachability;
 
 use super::{
     CLUSTERS, Cache, Change, Error, Intent, Key, Link, Observed, Record, Revision, WORKS, Write,
-    database::BodyKey, pool, write::Effect,
+    pool,
+    write::{Effect, Packed},
 };
 
 /// The changes of one batch. Each commit in it sees those before it.
 #[derive(Default)]
 pub(super) struct Plan {
     pub changes: Vec<Change>,
-    pub bodies: HashMap<BodyKey, Arc<str>>,
-    /// The stored form of those that came with one.
-    pub packed: HashMap<BodyKey, Vec<u8>>,
+    /// By digest.
+    pub contents: HashMap<String, Arc<str>>,
+    pub statuses: Vec<(Revision, Packed)>,
     /// Where this batch differs from the cache. `None` is a removal.
     latest: HashMap<Key, Option<Arc<Record>>>,
 }
@@ -60,8 +61,8 @@ impl Plan {
             (Some(mut new), _) => {
                 pool::share_meta(&mut new.meta);
                 for content in new.contents {
-                    let key = BodyKey::Content(content.digest().to_owned());
-                    self.bodies.insert(key, content.text().clone());
+                    self.contents
+                        .insert(content.digest().to_owned(), content.text().clone());
                 }
                 Arc::new(Intent {
                     revision,
@@ -89,11 +90,9 @@ impl Plan {
                 .map(|before| before.link)
                 .unwrap_or_default(),
         };
-        if let Some((summary, json)) = write.status {
-            let key = BodyKey::Status(revision);
-            self.packed
-                .extend(write.packed.map(|body| (key.clone(), body)));
-            self.bodies.insert(key, json);
+        if let Some((summary, text)) = write.status {
+            let packed = write.packed.unwrap_or_else(|| text.into());
+            self.statuses.push((revision, packed));
             record.observed = Some(Arc::new(Observed { revision, summary }));
         }
         if !write.private.is_empty() {

@@ -56,13 +56,29 @@ pub struct Write {
     pub(super) effect: Effect,
     expected: Vec<Expect>,
     pub(super) intent: Option<NewIntent>,
-    pub(super) status: Option<(Summary, Arc<str>)>,
-    /// The status as it is stored. See [`Self::pack`].
-    pub(super) packed: Option<Vec<u8>>,
+    pub(super) status: Option<(Summary, String)>,
+    /// Holds the status's text after [`Self::pack`].
+    pub(super) packed: Option<Packed>,
     pub(super) origin: Option<Arc<Origin>>,
     pub(super) verdict: Option<Verdict>,
     /// `None` removes the key.
     pub(super) private: Vec<(String, Option<String>)>,
+}
+
+/// A status as it is kept in memory, and as it is stored.
+#[derive(Clone)]
+pub(super) struct Packed {
+    pub text: Arc<str>,
+    pub stored: Vec<u8>,
+}
+
+impl From<String> for Packed {
+    fn from(text: String) -> Self {
+        Self {
+            stored: super::compression::pack(&text),
+            text: text.into(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -180,7 +196,7 @@ impl Write {
         self
     }
 
-    pub fn with_status_json(mut self, summary: Summary, json: impl Into<Arc<str>>) -> Self {
+    pub fn with_status_json(mut self, summary: Summary, json: impl Into<String>) -> Self {
         self.status = Some((summary, json.into()));
         self
     }
@@ -217,7 +233,10 @@ impl Write {
 
     /// Compresses the finished status in the writer's task, since all writes share one committer.
     pub(super) fn pack(&mut self) {
-        self.packed = (self.status.as_ref()).map(|(_, text)| super::compression::pack(text));
+        if let Some((_, text)) = &mut self.status {
+            self.packed
+                .get_or_insert_with(|| std::mem::take(text).into());
+        }
     }
 
     pub(super) fn verify(&self, current: Option<&Record>) -> Result<(), Error> {

@@ -8,7 +8,7 @@ mod ring;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::{ops::Deref, sync::Arc};
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
@@ -69,6 +69,28 @@ impl Origin {
     }
 }
 
+/// Reads as the status alone, and shares the stored text.
+#[derive(Debug)]
+pub struct StatusJson {
+    with_ring: Arc<str>,
+    length: usize,
+}
+
+impl StatusJson {
+    fn new(with_ring: Arc<str>) -> Self {
+        let length = with_ring.len() - ring::behind_status(&with_ring).len();
+        Self { with_ring, length }
+    }
+}
+
+impl Deref for StatusJson {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.with_ring[..self.length]
+    }
+}
+
 impl Record {
     /// Of the latest change. A work has it only until its agent has reported.
     pub fn traceparent(&self) -> Option<&str> {
@@ -86,12 +108,8 @@ impl Store {
     }
 
     /// The status as it was written, if one was.
-    pub async fn status_json(&self, record: &Record) -> Result<Option<Arc<str>>, Error> {
-        let stored = self.status_and_ring(record).await?;
-        Ok(stored.map(|text| match text.split_once('\n') {
-            Some((status, _)) => status.into(),
-            None => text,
-        }))
+    pub async fn status_json(&self, record: &Record) -> Result<Option<StatusJson>, Error> {
+        Ok(self.status_and_ring(record).await?.map(StatusJson::new))
     }
 
     async fn status_and_ring(&self, record: &Record) -> Result<Option<Arc<str>>, Error> {
@@ -160,9 +178,7 @@ fn chronicle(write: &mut Write, before: Option<&Record>, ring: &str, now: Timest
             notes.push(dated(change, &new.meta, new.generation_time));
         }
         let verdict = write.verdict.take().map(|verdict| (now, verdict));
-        let mut text = String::with_capacity(status.len() + ring.len() + 512);
-        text.push_str(status);
-        *status = ring::extend(text, ring, &notes, verdict).into();
+        *status = ring::extend(std::mem::take(status), ring, &notes, verdict);
     } else if let Some(change) = change {
         notes.push(change);
         let text = ring::extend(String::new(), "", &notes, None);

@@ -200,7 +200,7 @@ async fn a_replica_that_stops_with_the_lock_loses_it_and_its_write() {
     let mut plan = plan::Plan::default();
     plan.add(&store.view(), vec![create("a", "late")]).unwrap();
     let winner = commit(&store, create("a", "first")).await;
-    let error = stopped.append(codec::rows_of(&plan)).await.unwrap_err();
+    let error = stopped.append(codec::rows_of(&mut plan)).await.unwrap_err();
     assert!(matches!(error, Error::Unavailable(_)), "{error}");
     let reopened = backend.open(uncached()).await;
     assert!(reopened.view().all("things").eq([&winner]));
