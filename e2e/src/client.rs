@@ -192,6 +192,15 @@ impl Client {
         })
     }
 
+    /// A GET that must succeed. The answer is read to its end, and not parsed.
+    #[track_caller]
+    pub fn skim(&self, path: &str, headers: &[(&str, &str)]) {
+        let response = self.open("GET", path, headers, &[]).or_fail(path);
+        assert_eq!(response.status(), 200, "{path}");
+        let mut body = response.into_body().into_reader();
+        std::io::copy(&mut body, &mut std::io::sink()).or_fail(path);
+    }
+
     /// Like [`Self::request`], but fails only if there is no answer.
     pub fn try_request(&self, method: &str, path: &str, body: &Value) -> anyhow::Result<Response> {
         let content_type = if method == "PATCH" {

@@ -1,6 +1,6 @@
 //! One simulated agent. It greets, reports and backs off as the real one does.
 
-use std::{collections::BTreeMap, convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use parking_lot::Mutex;
@@ -39,6 +39,11 @@ struct Work {
 }
 
 impl Work {
+    fn name(&self) -> &str {
+        let version = self.header.version.as_ref();
+        version.map_or("", |version| &version.name)
+    }
+
     fn generation(&self) -> i64 {
         self.header
             .version
@@ -59,7 +64,8 @@ pub struct Agent {
     hello: wire::Hello,
     events: mpsc::Receiver<Event>,
     census: Arc<Mutex<Census>>,
-    works: BTreeMap<String, Work>,
+    /// In order of name.
+    works: Vec<Work>,
     pause: Duration,
 }
 
@@ -73,7 +79,7 @@ impl Agent {
             hello,
             events,
             census,
-            works: BTreeMap::new(),
+            works: Vec::new(),
             pause: FIRST_PAUSE,
         }
     }
@@ -120,7 +126,7 @@ impl Agent {
         while let Ok(event) = self.events.try_recv() {
             self.happen(event);
         }
-        for work in self.works.values() {
+        for work in &self.works {
             outgoing.send(work.report()).await?;
         }
         outgoing.send(Up::CaughtUp(wire::CaughtUp {})).await?;
@@ -143,14 +149,13 @@ impl Agent {
     }
 
     fn inventory(&self) -> Vec<Up> {
-        let works: Vec<_> = self.works.values().collect();
-        let piece = |works: &[&Work]| {
+        let piece = |works: &[Work]| {
             Up::Inventory(wire::Inventory {
                 last: works.is_empty(),
                 works: works.iter().map(|work| work.header.clone()).collect(),
             })
         };
-        works
+        self.works
             .chunks(INVENTORY_PIECE)
             .chain([&[][..]])
             .map(piece)
@@ -181,7 +186,9 @@ impl Agent {
 
     fn replace(&mut self, name: String, work: Option<Work>) {
         let mut census = self.census.lock();
-        if let Some(old) = self.works.remove(&name) {
+        let found = self.works.binary_search_by(|work| work.name().cmp(&name));
+        if let Ok(index) = found {
+            let old = self.works.remove(index);
             *census
                 .holders
                 .entry((name.clone(), old.generation()))
@@ -189,19 +196,16 @@ impl Agent {
             *census.states.entry(old.state).or_default() -= 1;
         }
         if let Some(new) = work {
-            *census
-                .holders
-                .entry((name.clone(), new.generation()))
-                .or_default() += 1;
+            *census.holders.entry((name, new.generation())).or_default() += 1;
             *census.states.entry(new.state).or_default() += 1;
-            self.works.insert(name, new);
+            self.works.insert(found.unwrap_or_else(|index| index), new);
         }
     }
 
     fn happen(&mut self, event: Event) -> Option<Up> {
         let mut census = self.census.lock();
         census.events -= 1;
-        let mut works = self.works.values_mut();
+        let mut works = self.works.iter_mut();
         let (work, state) = match event {
             Event::Mark => (works.next_back()?, HealthState::Progressing),
             Event::Change if fastrand::u32(..CHANGES_PER_CRASH) == 0 => {

@@ -11,6 +11,10 @@ mod usage;
 use clap::Parser;
 use roadstead_e2e::clean_up;
 
+/// The simulated agents share the hub's cores, and so should take little of them.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Measures Roadstead's real programs on this machine. All traffic stays on loopback.
 ///
 /// For figures worth quoting, name optimised builds in ROADSTEAD_BIN_DIR, as docs/performance.md does.

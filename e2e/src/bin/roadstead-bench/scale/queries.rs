@@ -105,10 +105,7 @@ impl Operator {
 
     fn unhealthy_table(&self) {
         let accept = [("accept", "application/json;as=Table;v=v1;g=meta.k8s.io")];
-        self.api
-            .try_send("GET", TABLE, &accept, &[])
-            .or_fail("list the unhealthy works")
-            .ok();
+        self.api.skim(TABLE, &accept);
     }
 
     /// The median time that a page of the dashboard takes to arrive, and its size.
