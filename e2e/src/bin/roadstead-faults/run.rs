@@ -1,19 +1,22 @@
 //! One run: clients and watchers on their threads, and the rounds of faults on this one.
 
 use std::{
+    collections::BTreeMap,
     thread,
     time::{Duration, Instant},
 };
 
 use fastrand::Rng;
-use roadstead_e2e::eventually;
+use roadstead_e2e::{eventually, manifests::*};
+use roadstead_model::manifest::items;
+use serde_json::Value;
 
 use crate::{
     ending,
     history::{History, Kind},
     inject,
     rig::Rig,
-    scene::{RESPITE, Scene, Switch},
+    scene::{RESPITE, Scene, Switch, WORKS},
     schedule::Round,
     watchers::{self, DELIVERED, Watcher},
     writers,
@@ -21,6 +24,7 @@ use crate::{
 
 /// Kubernetes' controllers wait up to a minute between tries at an API server that keeps dying.
 const CONTROLLERS_BACK_OFF: Duration = Duration::from_mins(1);
+const ACCOUNT_PERIOD: Duration = Duration::from_secs(20);
 const WRITERS_PER_CLUSTER: usize = 3;
 const WATCHERS: [Watcher; 2] = [Watcher::Sceptical, Watcher::Stalling];
 
@@ -120,10 +124,27 @@ fn await_delivery(rig: &Rig, scene: &Scene) {
         events.filter_map(|event| event.on_cluster).max()
     };
     let started = Instant::now();
+    let mut next_account = ACCOUNT_PERIOD;
     while latest_delivered() <= Some(recovered) && started.elapsed() < CONTROLLERS_BACK_OFF {
+        if started.elapsed() >= next_account {
+            next_account += ACCOUNT_PERIOD;
+            eprintln!("{:>9}waiting, with {:?}", "", works_by_reason(scene));
+        }
         thread::sleep(RESPITE);
     }
     eventually("a new write to turn healthy", latest_delivered, |serial| {
         *serial > Some(recovered)
     });
+}
+
+/// Tells a cluster whose controllers are slow from an agent that is.
+fn works_by_reason(scene: &Scene) -> BTreeMap<String, usize> {
+    let listed = scene.hubs[0].try_request("GET", WORKS, &Value::Null);
+    let list = listed.map(|response| response.body).unwrap_or_default();
+    let mut counts = BTreeMap::new();
+    for work in items(&list["items"]) {
+        let reason = work.text("/status/health/reason");
+        *counts.entry(reason.to_owned()).or_default() += 1;
+    }
+    counts
 }
