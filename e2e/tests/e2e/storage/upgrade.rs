@@ -1,29 +1,46 @@
 //! Every release must read what the first one stored. The files in `format-1` are never made again.
 //!
-//! The database and its backup are of one hub, whose keys protect nothing. `objects.json` is what
-//! its API showed.
+//! All but `ledger.json` are of one hub and its agent, whose keys protect nothing. `objects.json` is
+//! what its API showed. The agent's certificate lasts until December 2036.
 
 use std::{fs, path::PathBuf};
 
 use roadstead_e2e::{Postgres, prelude::*};
+use roadstead_model::manifest::items;
 
-use super::{command, new_path};
+use super::{back_up, command, new_path};
+
+const CLUSTER_SETS: &str = "cluster.open-cluster-management.io/v1beta2";
+/// Of a data directory.
+const FILES: [&str; 4] = [
+    "hub.db",
+    "encryption-key.json",
+    "ca.json",
+    "admin.kubeconfig",
+];
 
 fn stored(name: &str) -> String {
     repository(&format!("e2e/tests/e2e/storage/format-1/{name}"))
 }
 
+fn stored_json(name: &str) -> Value {
+    serde_json::from_slice(&fs::read(stored(name)).unwrap()).unwrap()
+}
+
+fn start_with_secrets(agent: &mut Agent, cluster: &ControlPlane, file: &str) {
+    for name in ["golden", &agent.namespace] {
+        cluster.create(&namespace(name));
+    }
+    for secret in items(&stored_json(file)) {
+        cluster.create(&secret.with("/metadata/namespace", agent.namespace.as_str()));
+    }
+    agent.start();
+}
+
 #[test]
 fn a_ledger_of_format_1_is_taken_up() {
     let mut t = World::builder().no_controllers().start_without_agent();
-    t.cluster.create(&namespace("golden"));
-    t.cluster.create(&namespace(&t.agent.namespace));
-    let secrets = fs::read(stored("ledger.json")).unwrap();
-    for secret in serde_json::from_slice::<Vec<Value>>(&secrets).unwrap() {
-        t.cluster
-            .create(&secret.with("/metadata/namespace", t.agent.namespace.as_str()));
-    }
-    t.agent.start();
+    start_with_secrets(&mut t.agent, &t.cluster, "ledger.json");
 
     let live = t.cluster.wait_exists(&config_map("golden", "settings", ""));
     assert_eq!(live["data"]["key"], "value");
@@ -36,13 +53,28 @@ fn a_ledger_of_format_1_is_taken_up() {
 
 /// Nothing is missing, and no planner or repeated apply makes a new generation of anything.
 fn assert_taken_up(hub: &Hub) {
-    let objects = fs::read(stored("objects.json")).unwrap();
-    let objects: Vec<Value> = serde_json::from_slice(&objects).unwrap();
+    let (objects, access) = (stored_json("objects.json"), stored_json("access.json"));
+    let objects = items(&objects);
+    assert_eq!(access["ca"], hub.ca);
+    assert_eq!(access["admin"], hub.token);
+    let viewer = hub.with_token(access.text("/viewerOfC1"));
+    for (cluster, code) in [("c1", 200), ("c2", 403)] {
+        let works = hub.collection_path(&work(cluster, "", []));
+        assert_eq!(viewer.get_path(&works).code, code);
+    }
+    // The planners are running once this has its condition.
+    let set = object(CLUSTER_SETS, "ManagedClusterSet", "", "new").with("/spec", json!({}));
+    hub.wait(&hub.create(&set), |set| {
+        set["status"]["conditions"].is_array()
+    });
+
     let essence = |object: &Value| {
         let parts = [
             "/metadata/uid",
             "/metadata/generation",
+            "/metadata/deletionTimestamp",
             "/spec",
+            "/status/state",
             "/status/resourceStatus",
         ];
         parts.map(|part| object.pointer(part).cloned())
@@ -64,12 +96,32 @@ fn assert_taken_up(hub: &Hub) {
 }
 
 #[test]
-fn a_database_of_format_1_is_taken_up() {
+fn a_data_directory_and_an_agent_of_format_1_carry_on() {
     let dir = scratch_dir("format-1");
-    for name in ["hub.db", "encryption-key.json"] {
+    for name in FILES {
         fs::copy(stored(name), dir.join(name)).unwrap();
     }
-    assert_taken_up(&Hub::start_in(dir, ""));
+    let hub = Hub::start_in(dir, "");
+    assert_taken_up(&hub);
+
+    let cluster = ControlPlane::private(Controllers::Absent);
+    let mut agent = Agent::new(&hub, &cluster, "c1");
+    agent.token = None;
+    start_with_secrets(&mut agent, &cluster, "agent.json");
+    let new = work("c1", "new", [&config_map("golden", "new", "a")]);
+    hub.wait_health(&hub.create(&new), "Healthy");
+    cluster.wait_exists(&config_map("golden", "kept", ""));
+    // Only the ledger knows that the one has run, and that the other has begun.
+    let writes = agent.wait_quiet();
+    assert!(writes.iter().all(|it| it.resource != "jobs"), "{writes:#?}");
+    hub.wait_health(&work("c1", "once", []), "Succeeded");
+}
+
+#[test]
+fn a_postgresql_database_of_format_1_is_taken_up() {
+    let database = Postgres::start();
+    database.sql(&fs::read_to_string(stored("postgres.sql")).unwrap());
+    assert_taken_up(&Hub::on(&database, "--replica-timeout 6s"));
 }
 
 #[test]
@@ -81,10 +133,11 @@ fn a_backup_of_format_1_is_restored() {
     assert_taken_up(&Hub::on(&database, ""));
 }
 
-#[test]
-#[ignore = "not a test: writes the files for a new format into target/stored-format"]
-fn store_this_format() {
-    let t = World::start();
+/// A little of everything, in each state that lasts.
+fn fill(t: &World) {
+    for name in ["golden", "team"] {
+        t.cluster.create(&namespace(name));
+    }
     for (name, flags) in [
         ("rollout", "--wait"),
         ("work-feedback", "--cluster c1 --wait"),
@@ -96,26 +149,96 @@ fn store_this_format() {
             .arg(example)
             .ok();
     }
-    let held = json!({"namespaces": ["team"], "hold": true});
-    t.hub.create(&queue("team").with("/spec", held));
+    let team = t
+        .hub
+        .create(&queue("team").with("/spec/namespaces", ["team"]));
+    let running = t.hub.create(&wrapper(&job("team", "running", image::RUNS)));
+    t.hub.wait_health(&running, "Progressing/Running");
+    t.hub.patch(&team, json!({"spec": {"hold": true}}));
     t.hub
         .create(&wrapper(&job("team", "waiting", image::COMPLETES)));
-    let gone = t.work("gone", [&config_map(&t.ns, "gone", "a")]);
-    t.deliver(&gone, "Healthy");
+
+    let once = t.work("once", [&job("golden", "once", image::COMPLETES)]);
+    t.deliver(&once, "Succeeded");
+    let [kept, going, gone] =
+        ["kept", "going", "gone"].map(|name| t.work(name, [&config_map("golden", name, "a")]));
+    let going = going.with("/metadata/finalizers", ["example.com/keep"]);
+    for work in [&kept, &going, &gone] {
+        t.deliver(work, "Healthy");
+    }
+    t.hub.delete(&going);
     t.remove(&gone);
     t.agent.wait_quiet();
+}
+
+fn agent_secrets(t: &World) -> Value {
+    let secrets = t.cluster.list("v1", "Secret", &t.agent.namespace);
+    let portable = secrets.into_iter().map(|mut secret| {
+        let metadata = secret["metadata"].as_object_mut().unwrap();
+        metadata.retain(|key, _| ["name", "labels", "annotations"].contains(&key.as_str()));
+        secret.with("/apiVersion", "v1").with("/kind", "Secret")
+    });
+    portable.collect()
+}
+
+/// As a script that makes the same database.
+fn dump(database: &Postgres) -> String {
+    let schema = repository("hub/src/store/migrations/postgres-1.sql");
+    let mut script = fs::read_to_string(schema).unwrap() + "DELETE FROM roadstead_counter;\n";
+    let tables = "SELECT string_agg(tablename, ' ') FROM pg_tables WHERE tablename ~ '^roadstead_'";
+    for table in database.sql(tables).split(' ') {
+        let rows = database.sql(&format!(
+            "SELECT quote_literal(json_agg({table})) FROM {table}"
+        ));
+        script += &format!(
+            "INSERT INTO {table} SELECT * FROM json_populate_recordset(NULL::{table}, {rows});\n"
+        );
+    }
+    script
+}
+
+#[test]
+#[ignore = "not a test: writes the files for a new format into target/stored-format"]
+fn store_this_format() {
+    let flags = "--agent-certificate-lifetime 87600h";
+    let mut t = World::builder().hub_flags(flags).start();
+    fill(&t);
+    let viewer = object("roadstead.dev/v1alpha1", "AccessToken", "", "viewer")
+        .with("/spec", json!({"role": "viewer", "clusters": ["c1"]}));
+    let viewer = t.hub.create(&viewer)["status"]["token"].clone();
 
     let dir = PathBuf::from(repository("target/stored-format"));
     fs::create_dir_all(&dir).unwrap();
     let kinds = "manifestworks,manifestworkreplicasets,rolloutrevisions,placements,\
                  managedclustersetbindings,managedclusters,healthprobes,queues,appwrappers";
     let all = t.hub.kubectl("get -A -o json").arg(kinds).json();
-    fs::write(dir.join("objects.json"), format!("{:#}\n", all["items"])).unwrap();
+    let access = json!({"ca": t.hub.ca, "admin": t.hub.token, "viewerOfC1": viewer});
+    for (name, content) in [
+        ("objects.json", &all["items"]),
+        ("access.json", &access),
+        ("agent.json", &agent_secrets(&t)),
+    ] {
+        fs::write(dir.join(name), format!("{content:#}\n")).unwrap();
+    }
     t.hub.process.terminate();
-    for name in ["hub.db", "encryption-key.json"] {
+    let backup = back_up(&t.hub, "");
+    fs::copy(&backup, dir.join("hub.backup")).unwrap();
+    for name in FILES {
         fs::copy(t.hub.data_dir.join(name), dir.join(name)).unwrap();
     }
-    command("backup", &t.hub.data_dir, "--output")
-        .arg(dir.join("hub.backup"))
-        .ok();
+    // The port may be another hub's when the file is next read.
+    let kubeconfig = fs::read_to_string(dir.join("admin.kubeconfig")).unwrap();
+    let kubeconfig = kubeconfig.replace(&t.hub.url, "https://127.0.0.1:0");
+    fs::write(dir.join("admin.kubeconfig"), kubeconfig).unwrap();
+
+    // Killed, so that the records of the replica and of the agent's seat stay.
+    let database = Postgres::start();
+    let words = format!("--database {} --input {backup}", database.url());
+    command("restore", &PathBuf::from(new_path("data")), &words).ok();
+    let replica = Hub::on(&database, flags);
+    t.agent.hub_url = replica.agent_url();
+    t.agent.start();
+    t.agent.wait_quiet();
+    replica.process.kill();
+    fs::write(dir.join("postgres.sql"), dump(&database)).unwrap();
 }
