@@ -75,7 +75,7 @@ impl Command {
         let [clusters, works] =
             [CLUSTERS, WORKS].map(|resource| store.view().all(resource).count());
         eprintln!(
-            "Restored the backup of {} (clusters: {clusters}, works: {works}).",
+            "Restored the backup of {} (clusters: {clusters}, works: {works}). The hub shows the health of that time until each agent reconnects, or --unreachable-after has passed.",
             taken.escape_debug()
         );
         if !held.is_empty() {

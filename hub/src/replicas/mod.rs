@@ -36,6 +36,8 @@ use crate::{
 pub const REPLICAS: &str = "replicas";
 pub const SEATS: &str = "seats";
 const FORMAT_VERSION: u32 = 1;
+/// Twice the time for which a replica that hangs as it writes keeps the database's lock.
+const SHORTEST_SAFE_TIMEOUT: Duration = Duration::from_secs(6);
 
 #[derive(Debug, Clone, clap::Args)]
 #[group(id = "replicas")]
@@ -119,6 +121,11 @@ impl Replicas {
         listening: SocketAddr,
     ) -> Option<Arc<Self>> {
         store.is_shared().then(|| {
+            if options.replica_timeout < SHORTEST_SAFE_TIMEOUT {
+                tracing::warn!(
+                    "--replica-timeout is under {SHORTEST_SAFE_TIMEOUT:?}, so one hung replica may make the others count as gone"
+                );
+            }
             Arc::new(Self {
                 store: store.clone(),
                 authority: authority.clone(),

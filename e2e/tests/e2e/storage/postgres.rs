@@ -67,6 +67,7 @@ fn the_key_can_be_moved_out_of_the_database_and_a_wrong_setting_is_named() {
             "",
             "certificate",
         ),
+        (format!("{url}.gone"), "", "cannot read its sslrootcert"),
         (url.replace('@', "x@"), "", "password authentication failed"),
         (url.replace("sslmode", "ssl_mode"), "", "other than sslmode"),
         (

@@ -87,6 +87,7 @@ impl KeptKey {
 impl Postgres {
     pub async fn open(url: &PostgresUrl) -> Result<Self, Error> {
         let options = url.options()?;
+        url.check_files()?;
         if url::is_exposed(&options) {
             tracing::warn!("the database's certificate is not checked; add sslmode=verify-full");
         }

@@ -1,6 +1,6 @@
 //! The URL of a PostgreSQL database. It may hold a password, so no message quotes it.
 
-use std::{env, fmt, net::IpAddr};
+use std::{env, fmt, fs::File, net::IpAddr};
 
 use sqlx::{
     ConnectOptions,
@@ -70,6 +70,19 @@ impl PostgresUrl {
             options = options.application_name("roadstead-hub");
         }
         Ok(options.disable_statement_logging())
+    }
+
+    /// The driver's own error does not say which file it cannot read.
+    pub(super) fn check_files(&self) -> Result<(), Error> {
+        let (_, query) = self.0.split_once('?').unwrap_or_default();
+        for (name, path) in form_urlencoded::parse(query.as_bytes()) {
+            if ["sslrootcert", "sslcert", "sslkey"].contains(&&*name)
+                && let Err(error) = File::open(&*path)
+            {
+                return Err(Error::BadUrl(format!("cannot read its {name}: {error}")));
+            }
+        }
+        Ok(())
     }
 }
 
