@@ -162,6 +162,21 @@ fn a_lost_cluster_shows_its_last_known_state_and_its_text_stays_text() {
 }
 
 #[test]
+fn a_log_that_was_read_outlasts_its_cluster() {
+    let t = World::builder().hub_flags("--unreachable-after 3s").start();
+    let crashing = deployment(&t.ns, "api", image::CRASH_LOOPS);
+    t.deliver(&t.work("app", [&crashing]), "Degraded/CrashLoopBackOff");
+    let dashboard = Dashboard::start(&t.hub);
+    let browser = Browser::on(&dashboard);
+    browser.click("#attention .subject");
+    browser.wait_text("#log", "Read up to");
+
+    t.link.cut();
+    let log = browser.wait_text("#log", "were read earlier");
+    assert!(log.contains("the setting DATABASE_URL is missing"), "{log}");
+}
+
+#[test]
 fn a_visitor_signs_in_filters_the_map_and_is_told_when_it_is_stale() {
     let mut hub = Hub::start("");
     let token = hub.roadstead("token create on-call --role viewer").ok();

@@ -83,6 +83,7 @@ fn pages_show_only_what_the_token_reaches() {
     assert!(page(&scoped, "/ui/").1.contains("1 work on 1 cluster"));
     let (_, filtered) = page(&hub, "/ui/?name=%22%3E%3Cb%3E&label=%3Cb%3E");
     assert!(filtered.contains("role=\"alert\">") && !filtered.contains("\"><b>\""));
+    assert!(filtered.contains("Correct the filter") && !filtered.contains("all reachable"));
     let policy = &hub.get_path("/ui/").headers["content-security-policy"];
     assert!(policy.to_str().unwrap().starts_with("default-src 'none'"));
 }

@@ -164,6 +164,8 @@ fn a_lost_cluster_is_deferred_and_catches_up_to_the_revision_that_stands() {
     t.expect("ok1 v3");
     t.judge("b", "failed");
     t.wait_phase("RolledBack");
+    let fleet_page = t.hub.get_path("/ui/").body;
+    assert!(fleet_page.as_str().unwrap().contains(">rolled back<"));
     t.agents.get_mut("a").unwrap().start();
     t.join("c");
     t.expect("ok2 ok2 ok2");

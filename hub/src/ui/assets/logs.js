@@ -43,16 +43,19 @@ class Pane {
 }
 
 class View {
-  constructor(section) {
+  /** With `keepsEarlier`, what was read before stays until there is more: the hub has no copy. */
+  constructor(section, keepsEarlier) {
     this.box = section.querySelector(".log");
     this.choices = section.querySelector("select");
     this.panes = [];
     this.status = element("p", "remark", "Asking the cluster…");
-    this.box.replaceChildren(this.status);
+    this.earlier = keepsEarlier ? [...this.box.querySelectorAll("details")] : [];
+    this.box.replaceChildren(...this.earlier, this.status);
   }
 
   /** Those in trouble come first. Each has a pane, so that a chatty one cannot bury another. */
   start(sources) {
+    this.earlier.splice(0).forEach((pane) => pane.remove());
     const names = sources.map(({ pod, container }) => `${pod}/${container}`);
     this.panes = names.map((name, index) => new Pane(name, index < OPEN_PANES));
     this.status.before(...this.panes.map((pane) => pane.root));
@@ -107,7 +110,7 @@ async function stream(url, view, controller) {
   }
 }
 
-async function read(section) {
+async function read(section, isUnasked = false) {
   reading?.abort();
   const controller = (reading = new AbortController());
   const { source, previous, follow } = section.querySelector("form").elements;
@@ -118,13 +121,14 @@ async function read(section) {
     query.set("container", container);
   }
   for (const box of [previous, follow]) if (box.checked) query.set(box.name, true);
-  const view = new View(section);
+  const view = new View(section, isUnasked);
   try {
     await stream(`${section.dataset.source}?${query}`, view, controller);
     if (!view.hasEnded) throw new Error("it was cut off");
     view.finish("remark", `Read up to ${new Date().toLocaleTimeString()}.`);
   } catch (error) {
-    view.finish("fault", `Cannot read the log: ${error.message}`);
+    const kept = view.earlier.length ? ". The lines above were read earlier." : "";
+    view.finish("fault", `Cannot read the log: ${error.message}${kept}`);
   }
 }
 
@@ -134,7 +138,7 @@ function readIfDue() {
   if (!section) reading?.abort();
   const isNew = occasion !== section?.dataset.occasion;
   occasion = section?.dataset.occasion;
-  if (isNew && section && "eager" in section.dataset) read(section);
+  if (isNew && section && "eager" in section.dataset) read(section, true);
 }
 
 for (const type of ["change", "submit"]) {

@@ -46,6 +46,11 @@ impl SetRow {
     pub fn is_settled(&self) -> bool {
         self.state.is_good() && self.phase == Phase::Complete.to_string()
     }
+
+    /// Then `succeeded` counts the earlier revision, and not the one that failed.
+    pub fn is_rolled_back(&self) -> bool {
+        self.phase == Phase::RolledBack.to_string()
+    }
 }
 
 /// The worst first.
