@@ -71,7 +71,8 @@ async fn greet(link: &Link<'_>, credentials: &Credentials) -> Result<Stream, Err
     link.hub.pulse.set_patience(welcome.patience_millis);
     link.engine
         .set_probes(welcome.probes.unwrap_or_default().try_into()?);
-    tracing::info!(hub_version = ?welcome.hub_version, "connected to the hub at {}", link.hub);
+    let hub_version = welcome.hub_version.as_str();
+    tracing::info!(hub_version, "connected to the hub at {}", link.hub);
     Ok(Stream {
         client,
         incoming,

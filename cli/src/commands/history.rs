@@ -15,10 +15,10 @@ The hub keeps an object's last 10 changes and last 20 health transitions, until 
 
 Examples:
   roadstead history shop --cluster edge-1
-  roadstead history mwrs/shop -n apps
-  roadstead history managedcluster/edge-1 -o json")]
+  roadstead history rollout/shop -n apps
+  roadstead history cluster/edge-1 -o json")]
 pub struct Args {
-    /// A work, or a cluster, set, placement, job or queue
+    /// A work, or a cluster, rollout, placement, appwrapper or queue
     #[arg(value_name = "[KIND/]NAME", required = true, num_args = 1..=2)]
     name: Vec<String>,
     #[command(flatten)]

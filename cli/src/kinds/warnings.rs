@@ -44,6 +44,10 @@ pub async fn describe_warnings(hub: &Hub, target: &Target<'_>, text: &mut Text) 
             warning.message.into(),
         ]);
     }
+    if table.is_empty() && found.notices.is_empty() {
+        text.blank();
+        return text.line(&format!("No recent warning events on {}.", found.cluster));
+    }
     text.section(&format!("Warning events on {}", found.cluster), &table);
     for notice in found.notices {
         text.blank();

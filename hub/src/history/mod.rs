@@ -15,6 +15,7 @@ use roadstead_model::history::{Entry, History, SUBRESOURCE};
 pub use self::changed::changed_fields;
 use crate::{
     api::{Api, Failure, View, ViewRequest},
+    clock,
     kinds::{Clusters, Placements, Queues, ReplicaSets, Works, Wrappers},
     store::{CLUSTERS, Error, Record, Store, WORKS},
 };
@@ -46,8 +47,13 @@ pub async fn entries(store: &Store, record: &Record) -> Result<Vec<Entry>, Error
     let own = store.history(record).await?;
     let key = record.key();
     let cluster = store.view().get(CLUSTERS, "", &key.namespace).cloned();
-    match cluster.filter(|_| key.resource == WORKS) {
-        Some(cluster) => Ok(outages::weave(own, &store.history(&cluster).await?)),
-        None => Ok(own),
+    let mut entries = match cluster.filter(|_| key.resource == WORKS) {
+        Some(cluster) => outages::weave(own, &store.history(&cluster).await?),
+        None => own,
+    };
+    // A spec change has no finer time, and would seem to come before a verdict that it followed.
+    for entry in &mut entries {
+        entry.time = clock::whole_seconds(entry.time);
     }
+    Ok(entries)
 }

@@ -59,7 +59,7 @@ fn works(page: &mut Page, store: &Store, now: Timestamp) -> bool {
         ["state"],
         HealthState::ALL.map(|state| ([state.to_string()], counts.get(state) as f64)),
     );
-    let mut named = Vec::new();
+    let (mut named, mut is_capped) = (Vec::new(), false);
     for state in [
         HealthState::Degraded,
         HealthState::Failed,
@@ -68,8 +68,8 @@ fn works(page: &mut Page, store: &Store, now: Timestamp) -> bool {
         let (view, start) = (store.view(), Key::new(WORKS, "", ""));
         // A lost cluster is named once, and not for each of its works.
         let is_reachable = |cluster: &str| view.reachability(cluster).is_reachable();
-        let works = view.works_in(StateSet::only(state), &start, is_reachable);
-        let works = works.take(MOST_VISITED);
+        let mut unvisited = view.works_in(StateSet::only(state), &start, is_reachable);
+        let works = unvisited.by_ref().take(MOST_VISITED);
         // A batch job's failure is news for whoever submitted it.
         let works = works.filter(|work| !work.meta().labels.contains_key(OWNER_LABEL));
         let problems = works.filter_map(|work| {
@@ -82,8 +82,9 @@ fn works(page: &mut Page, store: &Store, now: Timestamp) -> bool {
             Some(([cluster, name, state.to_string(), health.reason], 1.0))
         });
         named.extend(problems.take(MOST_NAMED + 1 - named.len()));
+        is_capped |= unvisited.next().is_some();
     }
-    let is_capped = cap(&mut named);
+    is_capped |= cap(&mut named);
     page.gauges(
         "roadstead_work_problem",
         "A work on a reachable cluster that is Degraded, Failed, or Unknown for over a minute",

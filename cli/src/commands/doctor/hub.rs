@@ -139,7 +139,7 @@ async fn check_rights(
     );
     let rights = [
         ("read works", "list", works, "", cluster),
-        ("read their logs", "get", works, inquiry::LOG, cluster),
+        ("read pods' logs", "get", works, inquiry::LOG, cluster),
         ("write works", "create", works, "", cluster),
         (roll_out.as_str(), "create", sets, "", tenant),
         (submit.as_str(), "create", jobs, "", tenant),

@@ -9,6 +9,8 @@ fn login(hub: &Hub, words: &str) -> Client {
 /// Each change with its author, and each settled state with its reason.
 fn story(client: &Client, words: &str) -> Vec<String> {
     let history = client.roadstead("history -o json").words(words).json();
+    let times = items(&history["entries"]).iter().map(|it| it.text("/time"));
+    assert!(times.is_sorted(), "{history:#}");
     let tell = |entry: &Value| match (entry.text("/state"), entry.text("/reason")) {
         ("", _) => Some(format!(
             "{} {}",

@@ -62,7 +62,7 @@ fn a_hub_is_checked_from_its_address_to_its_clusters() {
     let viewer = findings(login(hub, "viewer --role viewer").roadstead("doctor"));
     assert_has(
         &viewer,
-        "warning hub/rights: viewer may not read their logs, write works",
+        "warning hub/rights: viewer may not read pods' logs, write works",
     );
     assert_has(
         &findings(hub.roadstead("doctor --cluster c2")),

@@ -74,6 +74,10 @@ fn describe_shows_the_warnings_about_unhealthy_objects_and_what_they_own() {
     t.deliver(&observer_of(&t, &stuck), "Progressing");
     assert_has(&describe("observer"), "\"tls\" not found");
 
+    let quiet = t.work("quiet", [&job(&t.ns, "quiet", image::RUNS)]);
+    t.deliver(&quiet, "Progressing");
+    assert_has(&describe("quiet"), "No recent warning events on c1.");
+
     t.link.cut();
     let is_told =
         |it: &String| it.contains("Warning events are not available: cluster c1 is not connected");
