@@ -15,7 +15,7 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 pub use books::{Books, Claim, contains, is_container};
@@ -32,6 +32,11 @@ pub const FORMAT_VERSION: u32 = 1;
 
 /// How long changes that nobody waits for, such as UIDs, gather before they are stored.
 const GATHERING: Duration = Duration::from_millis(500);
+/// A commit of this many works is part of a burst.
+const BURST: usize = 8;
+/// Most of the orders that the engine has in hand at once.
+const CROWD: usize = 40;
+const LONGEST_REST: Duration = Duration::from_millis(200);
 /// Past this, compressing a spec would hold up the other tasks on its thread.
 const LARGE_SPEC_BYTES: usize = 128 * 1024;
 
@@ -65,6 +70,15 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Cluster(_) | Self::Moved { .. })
     }
+}
+
+/// A commit rewrites whole pages. Back to back in a burst, commits would take much of the API
+/// server's time from the works' own objects.
+fn rest_after(works: usize, took: Duration) -> Duration {
+    if works < BURST {
+        return Duration::ZERO;
+    }
+    (took * 5).min(LONGEST_REST)
 }
 
 #[derive(Clone, Default)]
@@ -126,8 +140,8 @@ impl Ledger {
     }
 
     async fn store_until(&self, time: u64) -> Result<(), Error> {
-        self.awaited.notify_one();
         let mut progress = self.progress.subscribe();
+        self.awaited.notify_one();
         let settled = progress
             .wait_for(|progress| progress.stored >= time || progress.error.is_some())
             .await;
@@ -164,9 +178,11 @@ impl Ledger {
     async fn commit_for_ever(self: Arc<Self>, mut pages: Pages) {
         let mut backoff = Backoff::up_to(Duration::from_secs(5));
         loop {
+            let (began, works) = (Instant::now(), self.read(|books| books.unstored.len()));
             match self.commit(&mut pages).await {
                 Ok(()) => {
                     backoff.reset();
+                    let rested = Instant::now() + rest_after(works, began.elapsed());
                     // Nothing depends on this: what is left over goes with the next commit.
                     if let Err(error) = pages.tidy().await {
                         tracing::debug!(%error, "unused ledger Secrets remain");
@@ -175,6 +191,9 @@ impl Ledger {
                     }
                     self.changed.notified().await;
                     let _ = timeout(GATHERING, self.awaited.notified()).await;
+                    if Instant::now() < rested {
+                        let _ = timeout_at(rested, self.crowd()).await;
+                    }
                 }
                 // The next attempt knows where the page stands, so nobody need hear of this one.
                 Err(Error::Moved { .. }) => sleep(backoff.next_delay()).await,
@@ -191,6 +210,13 @@ impl Ledger {
                     sleep(backoff.next_delay()).await;
                 }
             }
+        }
+    }
+
+    /// Resolves when so many wait that the cluster would soon have nothing else to do.
+    async fn crowd(&self) {
+        while self.progress.receiver_count() < CROWD {
+            self.awaited.notified().await;
         }
     }
 
@@ -232,5 +258,18 @@ impl Ledger {
             error: None,
         });
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_burst_is_slowed_and_never_for_long() {
+        for (works, took, rest) in [(1, 30, 0), (7, 30, 0), (8, 30, 150), (300, 35_000, 200)] {
+            let [took, rest] = [took, rest].map(Duration::from_millis);
+            assert_eq!(rest_after(works, took), rest, "{works} works");
+        }
     }
 }

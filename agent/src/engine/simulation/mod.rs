@@ -4,6 +4,7 @@
 //!
 //! `ROADSTEAD_SIMULATION_SEEDS=0..5000` runs other seeds.
 
+mod burst;
 mod cluster;
 mod objects;
 
