@@ -10,7 +10,13 @@ mod codec;
 mod pages;
 mod record;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -32,8 +38,8 @@ pub const FORMAT_VERSION: u32 = 1;
 
 /// How long changes that nobody waits for, such as UIDs, gather before they are stored.
 const GATHERING: Duration = Duration::from_millis(500);
-/// A commit of this many works is part of a burst.
-const BURST: usize = 8;
+/// A commit that so many waited for is part of a burst.
+const BURST: usize = 4;
 /// Most of the orders that the engine has in hand at once.
 const CROWD: usize = 40;
 const LONGEST_REST: Duration = Duration::from_millis(200);
@@ -74,8 +80,8 @@ impl Error {
 
 /// A commit rewrites whole pages. Back to back in a burst, commits would take much of the API
 /// server's time from the works' own objects.
-fn rest_after(works: usize, took: Duration) -> Duration {
-    if works < BURST {
+fn rest_after(waiters: usize, took: Duration) -> Duration {
+    if waiters < BURST {
         return Duration::ZERO;
     }
     (took * 5).min(LONGEST_REST)
@@ -93,6 +99,8 @@ pub struct Ledger {
     books: Mutex<Books>,
     changed: Notify,
     awaited: Notify,
+    /// How many have begun to wait since the last commit began.
+    waiters: AtomicUsize,
     progress: watch::Sender<Progress>,
 }
 
@@ -107,6 +115,7 @@ impl Ledger {
             books: Mutex::new(Books::from_stored(records)),
             changed: Notify::new(),
             awaited: Notify::new(),
+            waiters: AtomicUsize::new(0),
             progress: watch::Sender::default(),
         });
         Ok((ledger.clone(), ledger.commit_for_ever(pages)))
@@ -140,8 +149,9 @@ impl Ledger {
     }
 
     async fn store_until(&self, time: u64) -> Result<(), Error> {
-        let mut progress = self.progress.subscribe();
+        self.waiters.fetch_add(1, Relaxed);
         self.awaited.notify_one();
+        let mut progress = self.progress.subscribe();
         let settled = progress
             .wait_for(|progress| progress.stored >= time || progress.error.is_some())
             .await;
@@ -178,11 +188,11 @@ impl Ledger {
     async fn commit_for_ever(self: Arc<Self>, mut pages: Pages) {
         let mut backoff = Backoff::up_to(Duration::from_secs(5));
         loop {
-            let (began, works) = (Instant::now(), self.read(|books| books.unstored.len()));
+            let (began, waiters) = (Instant::now(), self.waiters.swap(0, Relaxed));
             match self.commit(&mut pages).await {
                 Ok(()) => {
                     backoff.reset();
-                    let rested = Instant::now() + rest_after(works, began.elapsed());
+                    let rested = Instant::now() + rest_after(waiters, began.elapsed());
                     // Nothing depends on this: what is left over goes with the next commit.
                     if let Err(error) = pages.tidy().await {
                         tracing::debug!(%error, "unused ledger Secrets remain");
@@ -215,7 +225,7 @@ impl Ledger {
 
     /// Resolves when so many wait that the cluster would soon have nothing else to do.
     async fn crowd(&self) {
-        while self.progress.receiver_count() < CROWD {
+        while self.waiters.load(Relaxed) < CROWD {
             self.awaited.notified().await;
         }
     }
@@ -267,9 +277,9 @@ mod tests {
 
     #[test]
     fn only_a_burst_is_slowed_and_never_for_long() {
-        for (works, took, rest) in [(1, 30, 0), (7, 30, 0), (8, 30, 150), (300, 35_000, 200)] {
+        for (waiters, took, rest) in [(0, 30, 0), (3, 30, 0), (4, 30, 150), (64, 35_000, 200)] {
             let [took, rest] = [took, rest].map(Duration::from_millis);
-            assert_eq!(rest_after(works, took), rest, "{works} works");
+            assert_eq!(rest_after(waiters, took), rest, "{waiters} waiters");
         }
     }
 }
