@@ -201,6 +201,7 @@ impl Ledger {
                     }
                     self.changed.notified().await;
                     let _ = timeout(GATHERING, self.awaited.notified()).await;
+                    // A timer rounds up to the next millisecond, which a lone work should not pay.
                     if Instant::now() < rested {
                         let _ = timeout_at(rested, self.crowd()).await;
                     }
