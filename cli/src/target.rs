@@ -13,13 +13,13 @@ use crate::{kinds, output};
 
 /// An object's address. A work's namespace is empty until its cluster is known.
 #[derive(Debug, Clone)]
-pub struct Target<'a> {
+pub struct CommandTarget<'a> {
     pub resource: &'a Resource,
     pub namespace: String,
     pub name: String,
 }
 
-impl<'a> Target<'a> {
+impl<'a> CommandTarget<'a> {
     /// Reads `NAME…`, `KIND/NAME…` or `KIND NAME…`. A bare name is a work's.
     pub fn parse_all(hub: &'a Hub, words: &[String], scope: Scope) -> anyhow::Result<Vec<Self>> {
         let (kind, words) = match words {
@@ -97,7 +97,7 @@ impl<'a> Target<'a> {
     }
 }
 
-impl fmt::Display for Target<'_> {
+impl fmt::Display for CommandTarget<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&label(&self.resource.kind, &self.namespace, &self.name))
     }

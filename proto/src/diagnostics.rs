@@ -12,8 +12,8 @@ use crate::{
 };
 
 impl Inquiry {
-    pub fn new(id: u64, inquiry: model::DiagnosticRequest) -> Self {
-        let question = match inquiry.question {
+    pub fn new(id: u64, request: model::DiagnosticRequest) -> Self {
+        let question = match request.question {
             model::DiagnosticQuery::Log(options) => Question::Log(LogQuestion {
                 pod: options.pod,
                 container: options.container,
@@ -48,8 +48,8 @@ impl Inquiry {
         };
         Self {
             id,
-            work: inquiry.work,
-            uid: inquiry.uid,
+            work: request.work,
+            uid: request.uid,
             question: Some(question),
         }
     }
@@ -58,8 +58,8 @@ impl Inquiry {
 impl TryFrom<Inquiry> for model::DiagnosticRequest {
     type Error = Error;
 
-    fn try_from(inquiry: Inquiry) -> Result<Self, Error> {
-        let question = match inquiry.question.ok_or(Error::Missing("the question"))? {
+    fn try_from(request: Inquiry) -> Result<Self, Error> {
+        let question = match request.question.ok_or(Error::Missing("the question"))? {
             Question::Log(options) => model::DiagnosticQuery::Log(model::LogOptions {
                 pod: options.pod,
                 container: options.container,
@@ -91,8 +91,8 @@ impl TryFrom<Inquiry> for model::DiagnosticRequest {
             }
         };
         Ok(Self {
-            work: inquiry.work,
-            uid: inquiry.uid,
+            work: request.work,
+            uid: request.uid,
             question,
         })
     }

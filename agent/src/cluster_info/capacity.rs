@@ -24,7 +24,7 @@ use crate::{
     backoff::Retry,
     kubernetes::{
         Query,
-        informer::{CachedObject, Criticality, SetWatch, Summary, SummaryWatch},
+        informer::{CachedObject, CachedSummary, Criticality, SetWatch, SummaryWatch},
     },
     reconcile::Engine,
 };
@@ -73,7 +73,7 @@ struct CapacityReporter {
     sent: Option<Capacity>,
 }
 
-impl Summary for PodUsage {
+impl CachedSummary for PodUsage {
     fn of(pod: &Value) -> Self {
         PodUsage::of(pod)
     }

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use crate::kubernetes::{
     Query,
-    informer::{Informer, Summary},
+    informer::{CachedSummary, Informer},
 };
 
 type Claims = BTreeMap<String, String>;
@@ -21,13 +21,13 @@ type Claims = BTreeMap<String, String>;
 #[derive(Debug, PartialEq)]
 struct Definition;
 
-impl Summary for Definition {
+impl CachedSummary for Definition {
     fn of(_: &Value) -> Self {
         Self
     }
 }
 
-impl Summary for ClusterClaim {
+impl CachedSummary for ClusterClaim {
     fn of(claim: &Value) -> Self {
         Self {
             name: text(&claim["metadata"]["name"]).into(),

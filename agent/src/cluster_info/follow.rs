@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 
 use crate::kubernetes::{
     MAX_RETRY_DELAY, Query,
-    informer::{BestEffort, Criticality, Informer, Summary},
+    informer::{BestEffort, CachedSummary, Criticality, Informer},
 };
 
 /// A missing permission is usually deliberate, so it is checked again only rarely.
@@ -26,7 +26,7 @@ const TIMING: BestEffort = BestEffort {
 /// Calls `publish` with every object's summary after each list, and after each change to one.
 /// If the agent may not list the resource, it publishes that there are none. After any other
 /// failure, what was last published stands.
-pub async fn follow<T: Summary>(
+pub async fn follow<T: CachedSummary>(
     informer: &Informer,
     query: Query,
     publish: impl Fn(&[Arc<T>]),

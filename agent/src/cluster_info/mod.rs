@@ -54,7 +54,7 @@ impl ClusterDescription {
 
 /// The result of the latest check of the API server.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Reachability {
+pub enum ApiServerState {
     Reachable,
     Unreachable(String),
 }
@@ -69,7 +69,7 @@ pub struct AgentProblems {
 pub struct ClusterMonitor {
     fixed_claims: Vec<ClusterClaim>,
     description: watch::Sender<ClusterDescription>,
-    reachability: watch::Sender<Reachability>,
+    reachability: watch::Sender<ApiServerState>,
     period: watch::Sender<Duration>,
     problems: watch::Sender<AgentProblems>,
     credentials_fault: Mutex<Option<Fault>>,
@@ -80,7 +80,7 @@ impl ClusterMonitor {
         Self {
             fixed_claims,
             description: watch::Sender::default(),
-            reachability: watch::Sender::new(Reachability::Unreachable(
+            reachability: watch::Sender::new(ApiServerState::Unreachable(
                 "the agent is starting".into(),
             )),
             period: watch::Sender::new(DEFAULT_CHECK_INTERVAL),
@@ -105,7 +105,7 @@ impl ClusterMonitor {
 
     /// Starts a check now. The receiver is then notified once each period, and each notification
     /// becomes a heartbeat.
-    pub fn check_every(&self, period: Duration) -> watch::Receiver<Reachability> {
+    pub fn check_every(&self, period: Duration) -> watch::Receiver<ApiServerState> {
         let reachability = self.reachability.subscribe();
         self.period.send_replace(period);
         reachability
@@ -185,22 +185,22 @@ impl ClusterMonitor {
                         engine.relist_all();
                     }
                     if engine.is_watching() {
-                        Reachability::Reachable
+                        ApiServerState::Reachable
                     } else {
-                        Reachability::Unreachable("the agent's watches have not caught up".into())
+                        ApiServerState::Unreachable("the agent's watches have not caught up".into())
                     }
                 }
                 Err(error) => {
                     version_due = started;
                     outage.warn(error.with_status_code());
-                    Reachability::Unreachable(error.with_status_code())
+                    ApiServerState::Unreachable(error.with_status_code())
                 }
             };
             let pause = match reachability {
-                Reachability::Reachable => period,
-                Reachability::Unreachable(_) => period.min(UNREACHABLE_CHECK_INTERVAL),
+                ApiServerState::Reachable => period,
+                ApiServerState::Unreachable(_) => period.min(UNREACHABLE_CHECK_INTERVAL),
             };
-            may_skip = !may_skip && reachability == Reachability::Reachable;
+            may_skip = !may_skip && reachability == ApiServerState::Reachable;
             self.reachability.send_replace(reachability);
             // Jittered, so that agents that connected together drift apart.
             let next = started + pause.mul_f64(0.9 + fastrand::f64() / 5.0);
@@ -217,7 +217,7 @@ impl ClusterMonitor {
         loop {
             sleep(period).await;
             self.reachability
-                .send_replace(Reachability::Unreachable(ApiError::TimedOut.to_string()));
+                .send_replace(ApiServerState::Unreachable(ApiError::TimedOut.to_string()));
         }
     }
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::kubernetes::{
     Query,
-    informer::{Informer, Summary},
+    informer::{CachedSummary, Informer},
 };
 
 type Amounts = BTreeMap<String, Quantity>;
@@ -29,7 +29,7 @@ pub struct NodeSummary {
     pub node: Node,
 }
 
-impl Summary for NodeSummary {
+impl CachedSummary for NodeSummary {
     fn of(node: &Value) -> Self {
         Self {
             resources: of_node(node),

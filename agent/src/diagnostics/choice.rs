@@ -87,12 +87,12 @@ impl Container {
 
 #[derive(Debug)]
 pub struct LogSelection {
-    pub sources: Vec<Source>,
+    pub sources: Vec<SelectedContainer>,
     pub notices: Vec<String>,
 }
 
 #[derive(Debug)]
-pub struct Source {
+pub struct SelectedContainer {
     pub name: LogSource,
     pub pod_uid: String,
     pub has_started: bool,
@@ -142,7 +142,7 @@ pub fn choose(
                     continue;
                 }
             }
-            sources.push(Source {
+            sources.push(SelectedContainer {
                 name,
                 pod_uid: pod.uid.clone(),
                 has_started: container.waiting_reason.is_none(),

@@ -13,7 +13,7 @@ use tokio::{
 
 use super::{
     Diagnostics,
-    choice::{LogSelection, Pod, Source},
+    choice::{LogSelection, Pod, SelectedContainer},
     lines::{Line, Lines},
     owner_chain,
     reply::Responder,
@@ -64,7 +64,7 @@ pub async fn send(
 struct Reader<'a> {
     cluster: &'a ApiClient,
     options: &'a LogOptions,
-    sources: Vec<Source>,
+    sources: Vec<SelectedContainer>,
     records: mpsc::Sender<LogRecord>,
 }
 
@@ -154,7 +154,7 @@ impl Reader<'_> {
         }
     }
 
-    async fn await_start(&self, source: &Source) -> Result<(), String> {
+    async fn await_start(&self, source: &SelectedContainer) -> Result<(), String> {
         loop {
             sleep(START_CHECK_INTERVAL).await;
             let pod = self.current(source).await?;
@@ -167,7 +167,7 @@ impl Reader<'_> {
         }
     }
 
-    async fn current(&self, source: &Source) -> Result<Pod, String> {
+    async fn current(&self, source: &SelectedContainer) -> Result<Pod, String> {
         let id = core_id("pods", &source.name.namespace, &source.name.pod);
         let pod = owner_chain::get(self.cluster, &id, "v1").await;
         let pod = pod.map_err(|refusal| refusal.message)?;

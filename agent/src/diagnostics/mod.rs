@@ -65,13 +65,13 @@ pub struct DiagnosticTasks {
 }
 
 impl DiagnosticTasks {
-    pub fn start(&mut self, inquiry: wire::Inquiry) {
+    pub fn start(&mut self, request: wire::Inquiry) {
         while self.tasks.try_join_next().is_some() {}
         if self.tasks.len() < MAX_TASKS {
             let (diagnostics, hub) = (self.diagnostics.clone(), self.hub.clone());
             self.tasks.spawn(async move {
-                let reply = Responder::new(hub, inquiry.id);
-                if let Err(refusal) = diagnostics.answer(inquiry, &reply).await {
+                let reply = Responder::new(hub, request.id);
+                if let Err(refusal) = diagnostics.answer(request, &reply).await {
                     reply.refuse(refusal).await;
                 }
             });
@@ -101,20 +101,20 @@ impl Diagnostics {
 
     async fn answer(
         &self,
-        inquiry: wire::Inquiry,
+        request: wire::Inquiry,
         reply: &Responder,
     ) -> Result<(), DiagnosticError> {
-        let inquiry = DiagnosticRequest::try_from(inquiry).map_err(DiagnosticError::unsupported)?;
+        let request = DiagnosticRequest::try_from(request).map_err(DiagnosticError::unsupported)?;
         let record = || {
-            let record = self.engine.record(&inquiry.work);
-            record.filter(|it| it.uid == inquiry.uid).ok_or_else(|| {
+            let record = self.engine.record(&request.work);
+            record.filter(|it| it.uid == request.uid).ok_or_else(|| {
                 DiagnosticError::not_found(format!(
                     "work {} has not reached its cluster",
-                    inquiry.work
+                    request.work
                 ))
             })
         };
-        match inquiry.question {
+        match request.question {
             DiagnosticQuery::Log(options) => self.answer_log(record()?, options, reply).await,
             DiagnosticQuery::Existing(lookup) => {
                 let found = self.search(existing::find(self, &lookup).map(Ok)).await?;

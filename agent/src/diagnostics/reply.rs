@@ -49,7 +49,7 @@ impl RateLimiter {
 
 pub struct Responder {
     hub: HubClient,
-    inquiry: u64,
+    request_id: u64,
 }
 
 struct Call {
@@ -60,8 +60,8 @@ struct Call {
 // Failures on this stream are not reported, since they mean that the requester has left or the link
 // has broken.
 impl Responder {
-    pub fn new(hub: HubClient, inquiry: u64) -> Self {
-        Self { hub, inquiry }
+    pub fn new(hub: HubClient, request_id: u64) -> Self {
+        Self { hub, request_id }
     }
 
     pub async fn refuse(&self, mut refusal: DiagnosticError) {
@@ -106,7 +106,7 @@ impl Responder {
     }
 
     async fn open(&self, mut first: AnswerPiece) -> Option<Call> {
-        first.inquiry = self.inquiry;
+        first.inquiry = self.request_id;
         let (pieces, queued) = mpsc::channel(1);
         let request = stream::iter([first]).chain(ReceiverStream::new(queued));
         let mut hub = self.hub.clone();

@@ -23,12 +23,12 @@ pub struct ErrorStatus {
     message: String,
     /// The object that the answer is about. Empty when the path itself is unknown.
     subject: String,
-    causes: Vec<Cause>,
+    causes: Vec<StatusCause>,
     retry_after: Duration,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-struct Cause {
+struct StatusCause {
     reason: String,
     field: String,
     message: String,
@@ -55,7 +55,7 @@ const ETCD_OUTAGES: [&str; 3] = [
 impl ApiError {
     /// `body` is a `Status`, or plain text from whatever stands in front of the API server.
     pub fn refused(code: u16, body: &Value) -> Self {
-        let cause = |cause: &Value| Cause {
+        let cause = |cause: &Value| StatusCause {
             reason: text(&cause["reason"]).into(),
             field: text(&cause["field"]).into(),
             message: text(&cause["message"]).into(),
@@ -157,12 +157,12 @@ impl ApiError {
         matches!(self.code(), Some(400 | 413 | 422)) || self.refusal().is_some_and(misfits)
     }
 
-    fn causes(&self) -> &[Cause] {
+    fn causes(&self) -> &[StatusCause] {
         self.refusal().map_or(&[], |refusal| &refusal.causes)
     }
 
     pub fn is_immutable_field(&self) -> bool {
-        let says_so = |cause: &Cause| {
+        let says_so = |cause: &StatusCause| {
             IMMUTABLE_PHRASES
                 .iter()
                 .any(|phrase| cause.message.contains(phrase))

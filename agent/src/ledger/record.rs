@@ -11,7 +11,7 @@ use roadstead_model::{
         work::{FeedbackValue, ResourceIdentifier},
     },
     canonical,
-    health::probes::Selection,
+    health::probes::PodSelection,
     kubernetes::meta::{Condition, Labels, is_default},
 };
 use serde::{Deserialize, Serialize};
@@ -119,7 +119,7 @@ pub struct ObjectEntry {
     pub outcome: Option<RunOutcome>,
     /// What a Service selected when it last had pods.
     #[serde(skip_serializing_if = "is_default")]
-    pub selection: Option<Box<Selection>>,
+    pub selection: Option<Box<PodSelection>>,
 }
 
 /// The last successful write. With it, a restarted agent writes nothing to a settled object.

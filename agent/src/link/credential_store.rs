@@ -12,7 +12,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::credentials::{Credentials, Key};
+use super::credentials::{Credentials, PrivateKey};
 use crate::{
     kubernetes::{ApiClient, ApiError, Verb, core_id, retry_transient},
     names::CREDENTIALS_SECRET,
@@ -74,7 +74,7 @@ impl Error {
 pub struct Contents {
     pub credentials: Option<Credentials>,
     /// Saved before a join, so that the hub recognises a repeated join as the same agent's.
-    pub joining_key: Option<Key>,
+    pub joining_key: Option<PrivateKey>,
 }
 
 type Data = BTreeMap<String, ByteString>;
@@ -114,7 +114,7 @@ impl CredentialStore {
     pub async fn save(
         &self,
         credentials: Option<&Credentials>,
-        joining_key: Option<&Key>,
+        joining_key: Option<&PrivateKey>,
     ) -> Result<(), Error> {
         let (mut stored, data) = (self.stored.lock().await, encode(credentials, joining_key));
         self.write(data.clone()).await?;
@@ -197,7 +197,7 @@ fn takeover(secret: &Value) -> Option<&str> {
     annotation(secret, TAKEOVER_ANNOTATION)
 }
 
-fn encode(credentials: Option<&Credentials>, joining_key: Option<&Key>) -> Data {
+fn encode(credentials: Option<&Credentials>, joining_key: Option<&PrivateKey>) -> Data {
     let mut fields = vec![(field::FORMAT_VERSION, FORMAT_VERSION.to_string())];
     fields.extend(joining_key.map(|key| (field::JOINING_KEY, key.to_pem())));
     if let Some(credentials) = credentials {
@@ -222,7 +222,7 @@ fn decode(data: &Data) -> Result<Contents, Error> {
             .and_then(|value| str::from_utf8(&value.0).ok());
         text.ok_or(Error::Damaged(name))
     };
-    let key = |name| Key::from_pem(text(name)?).map_err(|_| Error::Damaged(name));
+    let key = |name| PrivateKey::from_pem(text(name)?).map_err(|_| Error::Damaged(name));
     match text(field::FORMAT_VERSION)?.parse() {
         Ok(FORMAT_VERSION) => {}
         Ok(newer) if newer > FORMAT_VERSION => return Err(Error::Newer(newer)),
@@ -257,8 +257,15 @@ mod tests {
             certificate_pem: pem.clone(),
             ca_pem: pem,
         };
-        let credentials = Credentials::new(Key::generate().unwrap(), issued, Timestamp::UNIX_EPOCH);
-        encode(Some(&credentials.unwrap()), Some(&Key::generate().unwrap()))
+        let credentials = Credentials::new(
+            PrivateKey::generate().unwrap(),
+            issued,
+            Timestamp::UNIX_EPOCH,
+        );
+        encode(
+            Some(&credentials.unwrap()),
+            Some(&PrivateKey::generate().unwrap()),
+        )
     }
 
     #[test]

@@ -18,9 +18,9 @@ pub enum Error {
 
 /// Made by the agent. It never leaves the cluster.
 #[derive(Clone)]
-pub struct Key(Arc<KeyPair>);
+pub struct PrivateKey(Arc<KeyPair>);
 
-impl Key {
+impl PrivateKey {
     pub fn generate() -> Result<Self, Error> {
         Ok(Self(
             KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?.into(),
@@ -43,7 +43,7 @@ impl Key {
 }
 
 pub struct Credentials {
-    pub key: Key,
+    pub key: PrivateKey,
     pub issued: wire::Credentials,
     /// By the agent's clock. The certificate's own start is backdated.
     pub received: Timestamp,
@@ -56,7 +56,11 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub fn new(key: Key, issued: wire::Credentials, received: Timestamp) -> Result<Self, Error> {
+    pub fn new(
+        key: PrivateKey,
+        issued: wire::Credentials,
+        received: Timestamp,
+    ) -> Result<Self, Error> {
         let certificate = CertificateDer::from_pem_slice(issued.certificate_pem.as_bytes());
         let certificate = certificate.map_err(|_| Error::Certificate("certificate"))?;
         let authorities = CertificateDer::pem_slice_iter(issued.ca_pem.as_bytes());

@@ -11,7 +11,7 @@ use tokio::{sync::Notify, time::timeout};
 use super::{
     Error, HANDSHAKE_TIMEOUT,
     credential_store::{Contents, CredentialStore},
-    credentials::{Credentials, Key},
+    credentials::{Credentials, PrivateKey},
     dial::{Hub, HubClient},
 };
 use crate::{backoff::Backoff, deduped_warning::DedupedWarning, kubernetes::ApiClient};
@@ -110,7 +110,7 @@ impl Registration {
     }
 
     async fn renew(&mut self, client: &mut HubClient) -> Result<(), Error> {
-        let key = Key::generate()?;
+        let key = PrivateKey::generate()?;
         let request = RenewRequest {
             certificate_request: key.request()?,
             trusts_all_cas: true,
@@ -124,11 +124,11 @@ impl Registration {
         Ok(())
     }
 
-    async fn joining_key(&mut self) -> Result<Key, Error> {
+    async fn joining_key(&mut self) -> Result<PrivateKey, Error> {
         if let Some(key) = &self.saved.joining_key {
             return Ok(key.clone());
         }
-        let key = Key::generate()?;
+        let key = PrivateKey::generate()?;
         let credentials = self.saved.credentials.as_ref();
         self.store.save(credentials, Some(&key)).await?;
         Ok(self.saved.joining_key.insert(key).clone())

@@ -26,7 +26,7 @@ use tonic::Streaming;
 
 use super::{Credentials, Error, HANDSHAKE_TIMEOUT, Link, dial::HubClient, kept_data};
 use crate::{
-    cluster_info::{AgentProblems, Reachability, capacity},
+    cluster_info::{AgentProblems, ApiServerState, capacity},
     diagnostics::{self, DiagnosticTasks},
     reconcile::{Update, Updates},
 };
@@ -192,7 +192,7 @@ async fn receive_messages(
                 send(queue, Up::Fetched(fetched)).await;
             }
             Some(Down::WatchCapacity(request)) => _ = capacity.send_replace(request.into()),
-            Some(Down::Inquiry(inquiry)) => answers.start(inquiry),
+            Some(Down::Inquiry(request)) => answers.start(request),
             Some(Down::DeleteKeptData(deletion)) => {
                 let request = deletion.request;
                 if deletions.try_send(deletion).is_err() {
@@ -244,16 +244,16 @@ async fn send(queue: &Queue, message: Up) {
 }
 
 fn heartbeat(
-    reachability: &mut watch::Receiver<Reachability>,
+    reachability: &mut watch::Receiver<ApiServerState>,
     problems: &mut watch::Receiver<AgentProblems>,
 ) -> Up {
     let AgentProblems { stalled, fault } = problems.borrow_and_update().clone();
     Up::Heartbeat(wire::Heartbeat {
         sent: Some(to_timestamp(Timestamp::now())),
         cluster_error: match reachability.borrow_and_update().clone() {
-            Reachability::Reachable if stalled => "a watch has stalled".into(),
-            Reachability::Reachable => String::new(),
-            Reachability::Unreachable(why) => why,
+            ApiServerState::Reachable if stalled => "a watch has stalled".into(),
+            ApiServerState::Reachable => String::new(),
+            ApiServerState::Unreachable(why) => why,
         },
         stalled,
         fault: fault.map(|fault| wire::Fault {

@@ -12,7 +12,7 @@ use roadstead_model::{
 };
 use serde_json::{Value, json};
 
-use super::{DesiredObject, Source, exported, require_name};
+use super::{BuiltFrom, DesiredObject, exported, require_name};
 use crate::args::Usage;
 use crate::input::Object;
 use crate::kinds;
@@ -49,7 +49,7 @@ impl Bundle<'_> {
         object["spec"]["workload"]["manifests"] = manifests.into();
         Ok(DesiredObject {
             object,
-            source: Source::Manifests(origins),
+            source: BuiltFrom::Manifests(origins),
         })
     }
 }
@@ -59,7 +59,7 @@ impl DesiredObject {
     /// so it could not be applied. Worse, forgetting `--target-namespace` for an existing work
     /// would prune every object that the flag had placed.
     pub(super) fn require_namespaces(&self) -> Result<(), Usage> {
-        let Source::Manifests(origins) = &self.source else {
+        let BuiltFrom::Manifests(origins) = &self.source else {
             return Ok(());
         };
         let spec = &self.object["spec"];

@@ -12,11 +12,11 @@ use roadstead_model::{
 };
 use serde_json::{Value, json};
 
-use super::{DesiredObject, Source};
+use super::{BuiltFrom, DesiredObject};
 use crate::args::Usage;
 use crate::hub::{Hub, Query};
 use crate::kinds::{BINDING, CLUSTER_SET, PLACEMENT};
-use crate::target::Target;
+use crate::target::CommandTarget;
 use crate::{output, typed};
 
 const CANARY_GROUP: &str = "canary";
@@ -123,7 +123,7 @@ impl FleetArgs {
         Ok([
             DesiredObject {
                 object: placement,
-                source: Source::Flags,
+                source: BuiltFrom::Flags,
             },
             DesiredObject {
                 object: set,
@@ -215,11 +215,11 @@ pub async fn prepare_placement(
         .any(|desired| desired.object["kind"] == BINDING);
     let Some(made) = desired_objects
         .iter_mut()
-        .find(|desired| matches!(desired.source, Source::Flags))
+        .find(|desired| matches!(desired.source, BuiltFrom::Flags))
     else {
         return Ok(());
     };
-    let target = Target::of(made.address(hub)?, &made.object);
+    let target = CommandTarget::of(made.address(hub)?, &made.object);
     let placements = Query::all(target.resource, &target.namespace);
     let placements = hub.try_list(placements, typed::metadata).await?;
     let (same, others): (Vec<_>, Vec<_>) =
@@ -259,7 +259,7 @@ pub async fn prepare_placement(
         0,
         DesiredObject {
             object,
-            source: Source::Flags,
+            source: BuiltFrom::Flags,
         },
     );
     Ok(())

@@ -10,7 +10,7 @@ use roadstead_model::kubernetes::manifest::{Identity, annotation, items};
 use serde_json::{Map, Value};
 
 use super::fleet::{keep_strategy, keep_unstated};
-use super::{DesiredObject, Source, TEMPLATE};
+use super::{BuiltFrom, DesiredObject, TEMPLATE};
 use crate::kinds;
 
 /// Lists the label and annotation keys of the last apply. It holds no values.
@@ -23,13 +23,13 @@ pub(super) fn merge(desired: &DesiredObject, live: Option<&Value>) -> Value {
     let mut next = desired.object.clone();
     if let Some(live) = live {
         let Identity { group, kind, .. } = Identity::of(live);
-        if let Source::Manifests(_) = desired.source {
+        if let BuiltFrom::Manifests(_) = desired.source {
             match live["spec"].get(TEMPLATE) {
                 Some(_) => keep_set_settings(&live["spec"], &mut next["spec"]),
                 None => keep_work_settings(&live["spec"], &mut next["spec"]),
             }
         }
-        if matches!(desired.source, Source::Flags) {
+        if matches!(desired.source, BuiltFrom::Flags) {
             keep_unstated(&live["spec"], &mut next["spec"]);
         }
         if next["spec"].is_null() && live["spec"].is_object() {

@@ -29,10 +29,10 @@ const MAX_SHOWN: usize = 20;
 
 pub struct DesiredObject {
     pub object: Value,
-    source: Source,
+    source: BuiltFrom,
 }
 
-enum Source {
+enum BuiltFrom {
     /// The user wrote the whole object, at this place.
     Whole(Origin),
     /// The object is a work or a replica set around plain manifests, which came from these places.
@@ -76,7 +76,7 @@ impl DesiredObject {
         }
         Ok(Self {
             object: value,
-            source: Source::Whole(origin),
+            source: BuiltFrom::Whole(origin),
         })
     }
 
@@ -100,9 +100,9 @@ impl DesiredObject {
             .filter(|field| !field.contains(' '))
             .unwrap_or_default();
         let origins = match &self.source {
-            Source::Whole(origin) => return format!("{}: {message}", origin.field(field)),
-            Source::Manifests(origins) => origins,
-            Source::Flags => return format!("{}: {message}", self.label()),
+            BuiltFrom::Whole(origin) => return format!("{}: {message}", origin.field(field)),
+            BuiltFrom::Manifests(origins) => origins,
+            BuiltFrom::Flags => return format!("{}: {message}", self.label()),
         };
         let spec = &self.object["spec"];
         let spec = spec.get(TEMPLATE).unwrap_or(spec);

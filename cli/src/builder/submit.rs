@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::merge::merge;
 use super::{DesiredObject, refuse_duplicates};
 use crate::hub::{self, ApiResponse, ApiStatus, Hub, Resource};
-use crate::target::Target;
+use crate::target::CommandTarget;
 use crate::{kinds, output, typed};
 
 const MAX_CONCURRENT_DRY_RUNS: usize = 8;
@@ -35,7 +35,7 @@ impl fmt::Display for WriteOutcome {
 }
 
 pub struct Submitted<'a> {
-    pub target: Target<'a>,
+    pub target: CommandTarget<'a>,
     pub outcome: WriteOutcome,
     /// As the hub has it now, or would have after a dry run.
     pub object: Value,
@@ -185,7 +185,7 @@ impl DesiredObject {
         resource: &'a Resource,
         dry_run: bool,
     ) -> Result<(Submitted<'a>, Vec<String>), hub::Error> {
-        let target = Target::of(resource, &self.object);
+        let target = CommandTarget::of(resource, &self.object);
         hub::retry_conflicts(async || {
             let live = match target.name.as_str() {
                 "" => None,
@@ -201,7 +201,7 @@ impl DesiredObject {
             let outcome =
                 (live.as_ref()).map_or(WriteOutcome::Created, |live| compare(live, &object));
             let submitted = Submitted {
-                target: Target::of(resource, &object),
+                target: CommandTarget::of(resource, &object),
                 outcome,
                 object,
                 before: live.filter(|_| outcome == WriteOutcome::Configured),

@@ -22,7 +22,7 @@ use crate::{
     confirm::Terminal,
     hub::{self, ApiResponse, Hub},
     input, kinds, output,
-    target::Target,
+    target::CommandTarget,
     typed,
     waiting::{self, Deadline},
 };
@@ -132,9 +132,9 @@ impl Args {
         Ok(())
     }
 
-    fn targets<'a>(&self, hub: &'a Hub, scope: Scope) -> anyhow::Result<Vec<Target<'a>>> {
+    fn targets<'a>(&self, hub: &'a Hub, scope: Scope) -> anyhow::Result<Vec<CommandTarget<'a>>> {
         if self.paths.is_empty() {
-            return Target::parse_all(hub, &self.names, scope);
+            return CommandTarget::parse_all(hub, &self.names, scope);
         }
         let files = Files {
             paths: self.paths.clone(),
@@ -153,15 +153,16 @@ impl Args {
                     bail!("{origin}: the object has no metadata.name");
                 }
                 let mut desired = DesiredObject::whole(object, scope)?;
-                Ok(Target::of(desired.address(hub)?, &desired.object))
+                Ok(CommandTarget::of(desired.address(hub)?, &desired.object))
             })
             .collect()
     }
 
     /// Deleting a replica set removes it from the whole fleet, so on a terminal this lists its
     /// clusters and asks first.
-    async fn confirm(&self, hub: &Hub, found: &[(Target<'_>, Value)]) -> anyhow::Result<()> {
-        let is_set = |(target, _): &&(Target, Value)| target.resource.kind == replica_set::KIND;
+    async fn confirm(&self, hub: &Hub, found: &[(CommandTarget<'_>, Value)]) -> anyhow::Result<()> {
+        let is_set =
+            |(target, _): &&(CommandTarget, Value)| target.resource.kind == replica_set::KIND;
         let sets: Vec<_> = found.iter().filter(is_set).collect();
         if self.yes || self.orphan || sets.is_empty() {
             return Ok(());
@@ -188,7 +189,7 @@ impl Args {
         terminal.confirm()
     }
 
-    async fn check(&self, hub: &Hub, target: &Target<'_>) -> anyhow::Result<()> {
+    async fn check(&self, hub: &Hub, target: &CommandTarget<'_>) -> anyhow::Result<()> {
         if self.orphan && !target.resource.is_work() && target.resource.kind != replica_set::KIND {
             bail!(Usage(format!(
                 "--orphan is for works and replica sets, not for {target}"
@@ -215,7 +216,7 @@ impl Args {
     async fn delete(
         &self,
         hub: &Hub,
-        target: &Target<'_>,
+        target: &CommandTarget<'_>,
         object: &Value,
     ) -> Result<(), hub::Error> {
         let (path, uid) = (target.path(), &object["metadata"]["uid"]);
@@ -256,7 +257,7 @@ impl Args {
 /// Names what the manifests of a work or a set show to be data. The agent may keep more.
 ///
 /// The deletion has happened by now, so an unreadable spec is only a warning.
-fn note_kept_data(target: &Target, object: &Value) {
+fn note_kept_data(target: &CommandTarget, object: &Value) {
     let spec: anyhow::Result<WorkSpec> = match target.resource.kind.as_str() {
         kinds::WORK => typed::spec(object),
         replica_set::KIND => {

@@ -19,7 +19,7 @@ use crate::{
     kinds::{self, WORK},
     output::{self, Format, Screen, Text},
     review::{self, PLACEMENT_INPUT_KINDS, Review},
-    target::Target,
+    target::CommandTarget,
     typed,
 };
 
@@ -94,7 +94,7 @@ impl Args {
 
 /// How the object itself changes. A set's manifests are shown with the clusters that get them.
 fn own_differences(
-    target: &Target,
+    target: &CommandTarget,
     live: Option<&Value>,
     next: &Value,
 ) -> anyhow::Result<Vec<Difference>> {
@@ -135,7 +135,7 @@ fn own_differences(
     Ok(all)
 }
 
-fn show_preview(target: &Target, preview: &Preview, text: &mut Text) -> anyhow::Result<()> {
+fn show_preview(target: &CommandTarget, preview: &Preview, text: &mut Text) -> anyhow::Result<()> {
     for change in &preview.changes {
         let (count, names) = (
             output::count(change.clusters.len(), "cluster"),

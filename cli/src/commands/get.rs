@@ -7,7 +7,7 @@ use crate::args::{Cluster, Global, Usage};
 use crate::hub::{Event, Hub, Query, Watch};
 use crate::kinds;
 use crate::output::{self, Cell, Format, Screen, Table, Text};
-use crate::target::{self, Target};
+use crate::target::{self, CommandTarget};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -101,7 +101,7 @@ impl Args {
     }
 
     /// A target with no name stands for all objects of its kind.
-    fn targets<'a>(&self, hub: &'a Hub, global: &Global) -> anyhow::Result<Vec<Target<'a>>> {
+    fn targets<'a>(&self, hub: &'a Hub, global: &Global) -> anyhow::Result<Vec<CommandTarget<'a>>> {
         let scope = self.cluster.scope(global);
         let mut targets = match &self.words[..] {
             [] | [_] if !self.words.iter().any(|word| word.contains('/')) => {
@@ -109,7 +109,7 @@ impl Args {
                 let all_of = |kind| {
                     let resource = hub.resource(kind)?;
                     let namespace = target::namespace(hub, resource, scope)?;
-                    anyhow::Ok(Target {
+                    anyhow::Ok(CommandTarget {
                         resource,
                         namespace,
                         name: String::new(),
@@ -121,13 +121,13 @@ impl Args {
                 if let Some(kind) = words.first().filter(|word| !word.contains('/')) {
                     hub.resource(kind)?;
                 }
-                Target::parse_all(hub, words, scope)?
+                CommandTarget::parse_all(hub, words, scope)?
             }
         };
         if self.all_namespaces && scope.cluster.is_none() {
             targets
                 .iter_mut()
-                .for_each(|target: &mut Target| target.namespace.clear());
+                .for_each(|target: &mut CommandTarget| target.namespace.clear());
         }
         Ok(targets)
     }
@@ -140,7 +140,7 @@ impl Args {
         }
     }
 
-    fn query<'a>(&'a self, target: &'a Target) -> Query<'a> {
+    fn query<'a>(&'a self, target: &'a CommandTarget) -> Query<'a> {
         Query {
             labels: self.selector.as_deref().unwrap_or_default(),
             fields: self.field_selector.as_deref().unwrap_or_default(),
@@ -149,7 +149,7 @@ impl Args {
         }
     }
 
-    fn layout(&self, target: &Target, columns: &Value) -> Layout {
+    fn layout(&self, target: &CommandTarget, columns: &Value) -> Layout {
         if self.output == Some(Output::Name) {
             return Layout::Names(target.resource.kind.to_lowercase());
         }
@@ -165,7 +165,7 @@ impl Args {
         }
     }
 
-    async fn follow(&self, hub: &Hub, target: &Target<'_>) -> anyhow::Result<()> {
+    async fn follow(&self, hub: &Hub, target: &CommandTarget<'_>) -> anyhow::Result<()> {
         let query = self.query(target);
         let columns = match self.format() {
             Some(_) => Value::Null,
@@ -184,7 +184,10 @@ impl Args {
                     } else {
                         &entry
                     };
-                    output::note(&format!("{} is gone", Target::of(target.resource, object)));
+                    output::note(&format!(
+                        "{} is gone",
+                        CommandTarget::of(target.resource, object)
+                    ));
                     continue;
                 }
                 Event::Interrupted(error) => {

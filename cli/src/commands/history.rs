@@ -7,7 +7,7 @@ use roadstead_model::api::history::{Entry, EntryType, History, SUBRESOURCE};
 use crate::args::{Cluster, Global, Usage};
 use crate::hub::Hub;
 use crate::output::{self, Cell, Format, Table};
-use crate::target::Target;
+use crate::target::CommandTarget;
 use crate::typed;
 
 #[derive(Debug, clap::Args)]
@@ -32,7 +32,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         let hub = Hub::connect(global).await?;
-        let targets = Target::parse_all(&hub, &self.name, self.cluster.scope(global))?;
+        let targets = CommandTarget::parse_all(&hub, &self.name, self.cluster.scope(global))?;
         let Ok([target]) = <[_; 1]>::try_from(targets) else {
             bail!(Usage("name one object".into()));
         };

@@ -15,7 +15,7 @@ use crate::{
     input, kinds,
     ocm::{self, Conversion, ImportNote, ImportPolicy},
     output::{self, Format},
-    target::{self, Target},
+    target::{self, CommandTarget},
 };
 
 #[derive(Debug, clap::Args)]
@@ -68,7 +68,7 @@ impl Args {
         let hub = Hub::connect(global).await?;
         let mut new = Vec::new();
         for mut desired in desired_objects {
-            let target = Target::of(desired.address(&hub)?, &desired.object);
+            let target = CommandTarget::of(desired.address(&hub)?, &desired.object);
             // Importing an old export again must not roll back what has been applied since.
             if !self.overwrite && hub.get(&target.path()).await?.is_some() {
                 output::note(&format!(

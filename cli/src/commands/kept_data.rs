@@ -17,7 +17,7 @@ use crate::confirm::Terminal;
 use crate::hub::{Hub, Query};
 use crate::kinds;
 use crate::output::{self, Format, Screen, Table, Text};
-use crate::target::Target;
+use crate::target::CommandTarget;
 use crate::waiting::{self, Deadline};
 
 #[derive(Debug, clap::Subcommand)]
@@ -186,7 +186,7 @@ impl Delete {
             bail!(Usage("deleting kept data needs --cluster".to_owned()));
         };
         let hub = Hub::connect(global).await?;
-        let target = Target {
+        let target = CommandTarget {
             resource: hub.resource(kinds::CLUSTER)?,
             namespace: String::new(),
             name: name_of_cluster.to_owned(),

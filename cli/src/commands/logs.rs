@@ -6,7 +6,7 @@ use roadstead_model::api::diagnostics::{LOG, LogRecord};
 use crate::args::{self, Cluster, Global, Scope, Usage};
 use crate::hub::{Hub, Log};
 use crate::output::{self, LogLines, Screen};
-use crate::target::Target;
+use crate::target::CommandTarget;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -59,11 +59,12 @@ impl Args {
         outcome
     }
 
-    fn target<'a>(&self, hub: &'a Hub, global: &Global) -> anyhow::Result<Target<'a>> {
-        let one = |scope| match <[_; 1]>::try_from(Target::parse_all(hub, &self.name, scope)?) {
-            Ok([target]) => anyhow::Ok(target),
-            Err(_) => bail!(Usage("name one work, rollout or job".into())),
-        };
+    fn target<'a>(&self, hub: &'a Hub, global: &Global) -> anyhow::Result<CommandTarget<'a>> {
+        let one =
+            |scope| match <[_; 1]>::try_from(CommandTarget::parse_all(hub, &self.name, scope)?) {
+                Ok([target]) => anyhow::Ok(target),
+                Err(_) => bail!(Usage("name one work, rollout or job".into())),
+            };
         // `--cluster` is part of the address only for a work. For other kinds it is a query
         // parameter.
         let scope = self.cluster.scope(global);
@@ -83,7 +84,7 @@ impl Args {
         }
     }
 
-    fn url(&self, target: &Target) -> String {
+    fn url(&self, target: &CommandTarget) -> String {
         let flag = |set: bool| set.then(|| "true".to_owned());
         let parameters = [
             ("cluster", self.cluster.cluster.clone()),

@@ -11,7 +11,7 @@ use crate::args::{self, Global};
 use crate::hub::{ApiResponse, Hub, Query};
 use crate::kinds::job_status;
 use crate::output;
-use crate::target::Target;
+use crate::target::CommandTarget;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -36,7 +36,7 @@ impl Args {
         let hub = Hub::connect(global).await?;
         let (resource, namespace) = (hub.resource(batch::KIND)?, global.namespace.as_deref());
         let Some(cluster) = &self.from else {
-            let target = Target {
+            let target = CommandTarget {
                 resource,
                 namespace: namespace.unwrap_or(hub.default_namespace()).into(),
                 name: self.name.clone().unwrap_or_default(),
@@ -46,7 +46,7 @@ impl Args {
         };
         let read = |wrapper: &Value| {
             let identity = Identity::of(wrapper);
-            let target = Target {
+            let target = CommandTarget {
                 resource,
                 namespace: identity.namespace.into(),
                 name: identity.name.into(),
@@ -68,7 +68,7 @@ impl Args {
     async fn request_move(
         &self,
         hub: &Hub,
-        target: &Target<'_>,
+        target: &CommandTarget<'_>,
         status: &WrapperStatus,
     ) -> anyhow::Result<()> {
         let Some(cluster) = status.depends_on() else {

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::wait::announce;
 use crate::args::{self, Files, Global};
 use crate::hub::Hub;
-use crate::target::Target;
+use crate::target::CommandTarget;
 use crate::waiting::{self, Deadline, Generation};
 use crate::{input, kinds, output};
 
@@ -67,7 +67,7 @@ impl Args {
         let mut submitted = Vec::new();
         for wrapper in &wrappers {
             let created = create(&hub, wrapper, false).await?.print_warnings();
-            let target = Target::of(hub.resource_for(&Identity::of(wrapper))?, &created);
+            let target = CommandTarget::of(hub.resource_for(&Identity::of(wrapper))?, &created);
             match kinds::job_status(&created)?.queue.as_str() {
                 "" => output::line(&format!("{target} submitted"))?,
                 queue => output::line(&format!("{target} submitted to queue {queue}"))?,

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::args::{Cluster, Global, Usage};
 use crate::hub::{ApiResponse, Hub};
 use crate::output;
-use crate::target::Target;
+use crate::target::CommandTarget;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -29,7 +29,7 @@ impl Args {
     pub async fn run(self, global: &Global, suspend: bool) -> anyhow::Result<()> {
         let hub = Hub::connect(global).await?;
         let mut targets = Vec::new();
-        for target in Target::parse_all(&hub, &self.names, self.cluster.scope(global))? {
+        for target in CommandTarget::parse_all(&hub, &self.names, self.cluster.scope(global))? {
             if !target.resource.is_work() {
                 bail!(Usage(format!(
                     "only a work can be suspended, not a {}",

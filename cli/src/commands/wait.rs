@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::args::{self, Cluster, Global, Usage};
 use crate::hub::Hub;
-use crate::target::Target;
+use crate::target::CommandTarget;
 use crate::waiting::{self, Deadline, Generation};
 use crate::{kinds, output};
 
@@ -35,7 +35,7 @@ impl Args {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         let deadline = Deadline::after(self.timeout);
         let hub = Hub::connect(global).await?;
-        for target in Target::parse_all(&hub, &self.names, self.cluster.scope(global))? {
+        for target in CommandTarget::parse_all(&hub, &self.names, self.cluster.scope(global))? {
             let target = target.locate(&hub).await?;
             // A cluster exists only once its agent has joined, which is what is being waited for.
             let object = if target.resource.kind == kinds::CLUSTER {
@@ -58,7 +58,7 @@ impl Args {
     }
 }
 
-pub(super) fn announce(target: &Target, object: &Value) -> anyhow::Result<()> {
+pub(super) fn announce(target: &CommandTarget, object: &Value) -> anyhow::Result<()> {
     if let Some((first, rest)) = target
         .resource
         .handler()

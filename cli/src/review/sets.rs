@@ -22,7 +22,7 @@ use crate::{
     builder::{Submitted, WriteOutcome},
     hub::{self, Hub, Query},
     kinds::{self, BINDING, CLUSTER, CLUSTER_SET, PLACEMENT},
-    target::Target,
+    target::CommandTarget,
     typed,
 };
 
@@ -32,7 +32,7 @@ const MAX_CONCURRENT_PREVIEWS: usize = 8;
 
 pub struct SetPreview<'a> {
     /// With no name, it stands for sets that the caller may not list.
-    pub target: Target<'a>,
+    pub target: CommandTarget<'a>,
     /// The set, if it is among what is written.
     proposed: Option<&'a Submitted<'a>>,
     /// An existing object that decides its clusters is changed.
@@ -43,7 +43,7 @@ pub struct SetPreview<'a> {
 
 /// A set that a write may change.
 struct Affected<'a> {
-    target: Target<'a>,
+    target: CommandTarget<'a>,
     proposed: Option<&'a Submitted<'a>>,
     /// The changed objects that decide its clusters.
     inputs: Vec<&'a Submitted<'a>>,
@@ -101,7 +101,7 @@ async fn affected<'a>(
         match allowed(listed.await)? {
             Ok(found) => sets.extend(found),
             Err(refusal) => refused.push(SetPreview {
-                target: Target {
+                target: CommandTarget {
                     resource,
                     namespace: namespace.clone(),
                     name: String::new(),
@@ -129,7 +129,7 @@ async fn affected<'a>(
         affected.push(Affected {
             inputs: inputs.iter().copied().filter(is_input).collect(),
             proposed,
-            target: Target {
+            target: CommandTarget {
                 resource: hub.resource(replica_set::KIND)?,
                 namespace,
                 name,
@@ -170,7 +170,11 @@ impl<'a> Affected<'a> {
     }
 }
 
-async fn preview(hub: &Hub, set: &Target<'_>, request: &PreviewRequest) -> anyhow::Result<Preview> {
+async fn preview(
+    hub: &Hub,
+    set: &CommandTarget<'_>,
+    request: &PreviewRequest,
+) -> anyhow::Result<Preview> {
     let path = format!("{}/preview", set.path());
     match hub.send(Method::POST, &path, &json!(request)).await {
         // Nothing happens to a set that is neither there nor proposed.
@@ -246,7 +250,7 @@ impl Review {
     async fn check_changes(
         &mut self,
         hub: &Hub,
-        set: &Target<'_>,
+        set: &CommandTarget<'_>,
         changes: &[PreviewChange],
     ) -> anyhow::Result<()> {
         let is_harmless = |it: &PreviewChange| {

@@ -6,18 +6,22 @@ use roadstead_model::api::diagnostics::{LOG, LogRecord};
 
 use crate::hub::{self, Hub};
 use crate::output::LogLines;
-use crate::target::Target;
+use crate::target::CommandTarget;
 
 /// Adds the lines to the error about a failed set. They are an extra: if the hub has none, or the
 /// caller may not read logs, the error stays as it is, and `logs --failure` says why.
-pub async fn with_failure_log(hub: &Hub, set: &Target<'_>, error: anyhow::Error) -> anyhow::Error {
+pub async fn with_failure_log(
+    hub: &Hub,
+    set: &CommandTarget<'_>,
+    error: anyhow::Error,
+) -> anyhow::Error {
     match read(hub, set).await {
         Ok(log) => anyhow!("{error:#}\n{}", log.trim_end()),
         Err(_) => error,
     }
 }
 
-async fn read(hub: &Hub, set: &Target<'_>) -> Result<String, hub::Error> {
+async fn read(hub: &Hub, set: &CommandTarget<'_>) -> Result<String, hub::Error> {
     let mut log = hub
         .log(&format!("{}/{LOG}?failure=true", set.path()))
         .await?;

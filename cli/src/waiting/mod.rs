@@ -16,7 +16,7 @@ use placements::PlacementGenerations;
 use crate::hub::{self, Event, Hub, Watch};
 use crate::kinds::{self, KindHandler, WaitState};
 use crate::output::{self, Screen, Table, Text};
-use crate::target::Target;
+use crate::target::CommandTarget;
 use crate::typed;
 
 /// An error lists this many of the objects that are not healthy.
@@ -50,7 +50,7 @@ pub enum Generation {
 /// Waits until `object` is healthy, and returns it as it is then.
 pub async fn until_healthy(
     hub: &Hub,
-    target: &Target<'_>,
+    target: &CommandTarget<'_>,
     object: &Value,
     generation: Generation,
     deadline: Deadline,
@@ -92,7 +92,7 @@ pub async fn until_healthy(
 
 pub async fn until_exists(
     hub: &Hub,
-    target: &Target<'_>,
+    target: &CommandTarget<'_>,
     deadline: Deadline,
 ) -> anyhow::Result<Value> {
     let exists = |current: Option<&Value>| Ok(current.is_some_and(Value::is_object));
@@ -104,7 +104,7 @@ pub async fn until_exists(
 /// Waits until a replica set's status follows its spec and its Placements, and passes `test`.
 pub async fn until_planned(
     hub: &Hub,
-    target: &Target<'_>,
+    target: &CommandTarget<'_>,
     set: &Value,
     test: impl Fn(&Value) -> anyhow::Result<bool>,
     deadline: Deadline,
@@ -122,7 +122,7 @@ pub async fn until_planned(
 /// Waits until `object`, whose deletion was asked for, is gone.
 pub async fn until_gone(
     hub: &Hub,
-    target: &Target<'_>,
+    target: &CommandTarget<'_>,
     object: &Value,
     deadline: Deadline,
 ) -> anyhow::Result<()> {
@@ -152,7 +152,7 @@ pub async fn until_gone(
 /// Calls `is_over` with each state of an object until it returns true, and returns that state.
 pub async fn follow(
     hub: &Hub,
-    target: &Target<'_>,
+    target: &CommandTarget<'_>,
     first: &Value,
     deadline: Deadline,
     mut is_over: impl FnMut(Option<&Value>) -> anyhow::Result<bool>,
@@ -249,7 +249,7 @@ fn diagnosis(kind: &dyn KindHandler, object: &Value) -> anyhow::Result<String> {
 
 /// On a terminal, a line for each change.
 fn show_progress(
-    target: &Target,
+    target: &CommandTarget,
     object: &Value,
     deadline: Deadline,
     shown: &mut Option<String>,

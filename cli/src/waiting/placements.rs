@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::hub::Hub;
 use crate::kinds::{PLACEMENT, rollout_of};
-use crate::target::Target;
+use crate::target::CommandTarget;
 use crate::typed;
 
 /// The generations of a set's Placements. A new selector leaves the set's own generation as it is,
@@ -17,7 +17,11 @@ pub struct PlacementGenerations(BTreeMap<String, i64>);
 
 impl PlacementGenerations {
     /// Empty for any other kind.
-    pub async fn fetch(hub: &Hub, target: &Target<'_>, object: &Value) -> anyhow::Result<Self> {
+    pub async fn fetch(
+        hub: &Hub,
+        target: &CommandTarget<'_>,
+        object: &Value,
+    ) -> anyhow::Result<Self> {
         let mut generations = Self::default();
         if target.resource.kind != replica_set::KIND {
             return Ok(generations);

@@ -13,13 +13,13 @@ pub async fn ask(
     work: &Record,
     question: DiagnosticQuery,
 ) -> Result<DiagnosticsStream, DiagnosticError> {
-    let inquiry = DiagnosticRequest {
+    let request = DiagnosticRequest {
         work: work.key().name.clone(),
         uid: work.meta().uid.clone(),
         question,
     };
     agents
-        .request_diagnostics(&work.key().namespace, inquiry)
+        .request_diagnostics(&work.key().namespace, request)
         .await
 }
 

@@ -48,7 +48,7 @@ pub use self::{
 };
 use self::{
     query::QueryParameters,
-    route::{Route, Target},
+    route::{RequestTarget, Route},
 };
 use crate::{
     auth::{Access, Authenticator, Caller, Grant, PerCallerLimit, Verb},
@@ -214,7 +214,7 @@ async fn dispatch(api: Arc<Api>, parts: Parts, body: &mut Body) -> Result<Respon
             let query_text = parts.uri.query().unwrap_or_default();
             let query = QueryParameters::parse(query_text)?;
             let verb = target.verb(&method, query.watch)?;
-            let Target {
+            let RequestTarget {
                 endpoint,
                 namespace,
                 name,

@@ -21,11 +21,11 @@ pub(super) enum Route<'a> {
     WhoAmI,
     CanI,
     WhatCanI,
-    Objects(Target<'a>),
+    Objects(RequestTarget<'a>),
 }
 
 /// Parts that the path lacks are empty.
-pub(super) struct Target<'a> {
+pub(super) struct RequestTarget<'a> {
     pub endpoint: &'a Endpoint,
     pub namespace: &'a str,
     pub name: &'a str,
@@ -72,17 +72,17 @@ impl<'a> Route<'a> {
                 "selfsubjectrulesreviews",
             ] => Self::WhatCanI,
             ["api", version, ref rest @ ..] => {
-                Self::Objects(Target::of(endpoints, "", version, rest)?)
+                Self::Objects(RequestTarget::of(endpoints, "", version, rest)?)
             }
             ["apis", group, version, ref rest @ ..] => {
-                Self::Objects(Target::of(endpoints, group, version, rest)?)
+                Self::Objects(RequestTarget::of(endpoints, group, version, rest)?)
             }
             _ => return None,
         })
     }
 }
 
-impl<'a> Target<'a> {
+impl<'a> RequestTarget<'a> {
     fn of(endpoints: &'a [Endpoint], group: &str, version: &str, path: &[&'a str]) -> Option<Self> {
         let (namespace, path) = match path {
             ["namespaces", namespace, rest @ ..] => (*namespace, rest),

@@ -59,7 +59,7 @@ pub(super) struct Selection {
 }
 
 /// Objects in order of namespace and name.
-pub(super) struct Page {
+pub(super) struct ListPage {
     pub items: Vec<ListItem>,
     pub more: bool,
 }
@@ -133,7 +133,7 @@ impl Selection {
         revision: Revision,
         mut cursor: Key,
         limit: usize,
-    ) -> Result<Page, ApiError> {
+    ) -> Result<ListPage, ApiError> {
         let mut items = Vec::new();
         // The first scan reads just enough to fill the page if every record matches.
         let mut length = MAX_RECORDS_PER_LOCK.min(limit.saturating_add(1));
@@ -143,13 +143,13 @@ impl Selection {
             let (found, end) = scan.map_err(|Expired| ApiError::expired(revision))?;
             for item in found.into_iter().filter(|item| self.matches(&item.row())) {
                 if items.len() == limit {
-                    return Ok(Page { items, more: true });
+                    return Ok(ListPage { items, more: true });
                 }
                 items.push(item);
             }
             match end {
                 Some(end) => cursor = end,
-                None => return Ok(Page { items, more: false }),
+                None => return Ok(ListPage { items, more: false }),
             }
             tokio::task::yield_now().await;
         }

@@ -20,7 +20,7 @@ use super::{
     audit::{AuditLog, Entry, Outcome},
     authentication::{
         oidc::{self, Provider},
-        session::Session,
+        session::BrowserSession,
         throttle::{Throttle, network_of},
         token::{Token, bearer_in},
     },
@@ -159,7 +159,7 @@ impl Authenticator {
     pub async fn begin_session(&self, caller: &Caller) -> Result<Option<String>, store::Error> {
         let store = &self.shared.store;
         retry_on_conflict(store::Error::is_conflict, || async {
-            let begun = Session::begin(&caller.credential, &store.view(), Timestamp::now());
+            let begun = BrowserSession::begin(&caller.credential, &store.view(), Timestamp::now());
             match begun {
                 Some((secret, writes)) => store.commit(writes).await.map(|_| Some(secret)),
                 None => Ok(None),
@@ -171,7 +171,7 @@ impl Authenticator {
     /// The caller behind a dashboard's session, if both the session and its token are still valid.
     pub fn resume_session(&self, request: &Parts, secret: &str) -> Option<Caller> {
         let (session, credential) =
-            Session::resume(secret, &self.shared.store.view(), Timestamp::now())?;
+            BrowserSession::resume(secret, &self.shared.store.view(), Timestamp::now())?;
         Some(Caller {
             session: Some(session.into()),
             ..self.caller_for(credential, request)
@@ -179,7 +179,7 @@ impl Authenticator {
     }
 
     pub async fn end_session(&self, secret: &str) -> Result<(), store::Error> {
-        let Some(removal) = Session::end(secret, &self.shared.store.view()) else {
+        let Some(removal) = BrowserSession::end(secret, &self.shared.store.view()) else {
             return Ok(());
         };
         match self.shared.store.commit(vec![removal]).await {

@@ -10,10 +10,10 @@ use super::{
     aggregation::Aggregation,
     audit::{AuditLog, Entry, Outcome},
     authentication::{
-        front_proxy::User, oidc::Person, session::Session, throttle::Throttle, token::Token,
+        front_proxy::User, oidc::Person, session::BrowserSession, throttle::Throttle, token::Token,
     },
     authorization::{Decision, RoleGrantIndex, decide},
-    management_cluster::CallError,
+    management_cluster::ManagementClusterError,
 };
 use crate::store::Store;
 
@@ -24,7 +24,7 @@ pub struct Caller {
     pub(super) address: Option<IpAddr>,
     pub(super) credential: Credential,
     /// Set if the request came with the dashboard's cookie.
-    pub(super) session: Option<Arc<Session>>,
+    pub(super) session: Option<Arc<BrowserSession>>,
     pub(super) shared: Arc<Shared>,
 }
 
@@ -57,7 +57,7 @@ pub enum Denied {
         why: String,
     },
     #[error("cannot ask the management cluster what the caller may do: {0}")]
-    Undecided(#[from] CallError),
+    Undecided(#[from] ManagementClusterError),
 }
 
 impl Caller {

@@ -13,7 +13,7 @@ const JSON: &str = "application/json";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
 #[derive(Debug, thiserror::Error)]
-pub enum CallError {
+pub enum ManagementClusterError {
     #[error("{message}")]
     Refused { code: u16, message: String },
     #[error("{0}")]
@@ -47,25 +47,34 @@ impl Client {
     }
 
     /// One object of a collection, or `None` if it does not exist.
-    pub async fn find(&self, collection: &str, name: &str) -> Result<Option<Value>, CallError> {
+    pub async fn find(
+        &self,
+        collection: &str,
+        name: &str,
+    ) -> Result<Option<Value>, ManagementClusterError> {
         let path = format!(
             "{collection}/{}",
             utf8_percent_encode(name, NON_ALPHANUMERIC)
         );
         match self.call(Method::GET, &path, JSON, Vec::new()).await {
-            Err(CallError::Refused { code: 404, .. }) => Ok(None),
+            Err(ManagementClusterError::Refused { code: 404, .. }) => Ok(None),
             answer => answer.map(Some),
         }
     }
 
     /// Reads from the API server's cache, so the list may be slightly stale.
-    pub async fn list_metadata(&self, collection: &str) -> Result<Value, CallError> {
+    pub async fn list_metadata(&self, collection: &str) -> Result<Value, ManagementClusterError> {
         let path = format!("{collection}?resourceVersion=0");
         self.call(Method::GET, &path, METADATA_LIST, Vec::new())
             .await
     }
 
-    pub async fn send(&self, method: Method, path: &str, body: &Value) -> Result<Value, CallError> {
+    pub async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: &Value,
+    ) -> Result<Value, ManagementClusterError> {
         self.call(method, path, JSON, body.to_string().into_bytes())
             .await
     }
@@ -76,24 +85,24 @@ impl Client {
         path: &str,
         accept: &str,
         body: Vec<u8>,
-    ) -> Result<Value, CallError> {
+    ) -> Result<Value, ManagementClusterError> {
         let request = Request::builder().method(method).uri(path);
         let request = request
             .header(header::ACCEPT, accept)
             .header(header::CONTENT_TYPE, JSON);
         let request = request
             .body(body)
-            .map_err(|error| CallError::Failed(error.to_string()))?;
+            .map_err(|error| ManagementClusterError::Failed(error.to_string()))?;
         match tokio::time::timeout(CALL_TIMEOUT, self.0.request(request)).await {
             Ok(Ok(answer)) => Ok(answer),
-            Ok(Err(kube::Error::Api(status))) => Err(CallError::Refused {
+            Ok(Err(kube::Error::Api(status))) => Err(ManagementClusterError::Refused {
                 code: status.code,
                 message: status.message,
             }),
-            Ok(Err(error)) => Err(CallError::Failed(
+            Ok(Err(error)) => Err(ManagementClusterError::Failed(
                 anyhow::Error::from(error).root_cause().to_string(),
             )),
-            Err(_) => Err(CallError::Timeout),
+            Err(_) => Err(ManagementClusterError::Timeout),
         }
     }
 }

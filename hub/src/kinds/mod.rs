@@ -72,18 +72,18 @@ pub type Object<K> = Resource<<K as Kind>::Spec, <K as Kind>::Status>;
 pub type CachedObject<K> = Resource<<K as Kind>::CachedSpec, <K as Kind>::CachedStatus>;
 
 /// The bounds on a kind's spec and status types.
-pub trait Part:
+pub trait SpecOrStatus:
     Serialize + DeserializeOwned + JsonSchema + Default + Clone + PartialEq + Send + Sync
 {
 }
-impl<T: Serialize + DeserializeOwned + JsonSchema + Default + Clone + PartialEq + Send + Sync> Part
-    for T
+impl<T: Serialize + DeserializeOwned + JsonSchema + Default + Clone + PartialEq + Send + Sync>
+    SpecOrStatus for T
 {
 }
 
 pub trait Kind: Send + Sync + Sized + 'static {
-    type Spec: Part;
-    type Status: Part;
+    type Spec: SpecOrStatus;
+    type Status: SpecOrStatus;
     /// The type of what [`Self::cached_spec`] keeps. It is usually [`Self::Spec`], in which the
     /// fields that were left out have their defaults.
     type CachedSpec: DeserializeOwned + Default;

@@ -65,34 +65,40 @@ fn named(name: &str, value: Option<FieldValue>) -> Option<FeedbackValue> {
 }
 
 /// Where in `status` a well-known value is.
-enum Source {
+enum WellKnownField {
     Count(&'static str),
     Condition(&'static str),
     Phase,
 }
 
-fn well_known_sources(group: &str, kind: &str) -> Option<&'static [(&'static str, Source)]> {
+fn well_known_sources(
+    group: &str,
+    kind: &str,
+) -> Option<&'static [(&'static str, WellKnownField)]> {
     Some(match (group, kind) {
         ("apps", "Deployment" | "StatefulSet") => &[
-            ("ReadyReplicas", Source::Count("readyReplicas")),
-            ("Replicas", Source::Count("replicas")),
-            ("AvailableReplicas", Source::Count("availableReplicas")),
+            ("ReadyReplicas", WellKnownField::Count("readyReplicas")),
+            ("Replicas", WellKnownField::Count("replicas")),
+            (
+                "AvailableReplicas",
+                WellKnownField::Count("availableReplicas"),
+            ),
         ],
         ("apps", "DaemonSet") => &[
-            ("NumberReady", Source::Count("numberReady")),
+            ("NumberReady", WellKnownField::Count("numberReady")),
             (
                 "DesiredNumberScheduled",
-                Source::Count("desiredNumberScheduled"),
+                WellKnownField::Count("desiredNumberScheduled"),
             ),
-            ("NumberAvailable", Source::Count("numberAvailable")),
+            ("NumberAvailable", WellKnownField::Count("numberAvailable")),
         ],
         ("batch", "Job") => &[
-            ("JobComplete", Source::Condition("Complete")),
-            ("JobSucceeded", Source::Count("succeeded")),
+            ("JobComplete", WellKnownField::Condition("Complete")),
+            ("JobSucceeded", WellKnownField::Count("succeeded")),
         ],
         ("", "Pod") => &[
-            ("PodReady", Source::Condition("Ready")),
-            ("PodPhase", Source::Phase),
+            ("PodReady", WellKnownField::Condition("Ready")),
+            ("PodPhase", WellKnownField::Phase),
         ],
         _ => return None,
     })
@@ -116,16 +122,16 @@ fn well_known(object: &Value) -> Result<Vec<FeedbackValue>, Error> {
     let values = sources.iter().filter_map(|(name, source)| {
         let value = match source {
             // Until a controller has written the status, a zero is only the server's default.
-            Source::Count(field) => Some(status[field].as_i64().unwrap_or(0))
+            WellKnownField::Count(field) => Some(status[field].as_i64().unwrap_or(0))
                 .filter(|&count| has_evidence || count != 0)
                 .map(|integer| FieldValue::Integer { integer }),
-            Source::Condition(r#type) => {
+            WellKnownField::Condition(r#type) => {
                 let found = items(&status["conditions"])
                     .iter()
                     .find(|c| c["type"] == *r#type);
                 string(&found?["status"])
             }
-            Source::Phase => string(&status["phase"]),
+            WellKnownField::Phase => string(&status["phase"]),
         };
         named(name, value)
     });

@@ -23,11 +23,11 @@ pub struct Error {
     /// `jsonPaths`, `jsonPointers` or `jqPathExpressions`.
     pub notation: &'static str,
     pub index: usize,
-    pub cause: Cause,
+    pub cause: ErrorKind,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Cause {
+pub enum ErrorKind {
     #[error(transparent)]
     JsonPath(#[from] jsonpath::Error),
     #[error("a JSON pointer starts with `/`, and `~` is followed by 0 or 1")]
@@ -86,7 +86,7 @@ fn entries(fields: &IgnoreFields) -> impl Iterator<Item = Entry<'_>> {
 }
 
 impl Entry<'_> {
-    fn error(&self, cause: Cause) -> Error {
+    fn error(&self, cause: ErrorKind) -> Error {
         let notation = match self.notation {
             Notation::JsonPath => "jsonPaths",
             Notation::Pointer => "jsonPointers",
@@ -99,7 +99,7 @@ impl Entry<'_> {
         }
     }
 
-    fn check(&self) -> Result<(), Cause> {
+    fn check(&self) -> Result<(), ErrorKind> {
         match self.notation {
             Notation::JsonPath => drop(JsonPath::parse(self.text)?),
             Notation::Pointer => drop(pointer_tokens(self.text)?),
@@ -108,7 +108,7 @@ impl Entry<'_> {
         Ok(())
     }
 
-    fn locate(&self, manifest: &Value, budget: &mut Budget) -> Result<Vec<Path>, Cause> {
+    fn locate(&self, manifest: &Value, budget: &mut Budget) -> Result<Vec<Path>, ErrorKind> {
         let paths = match self.notation {
             Notation::JsonPath => {
                 let path = JsonPath::parse(self.text)?;
@@ -120,7 +120,7 @@ impl Entry<'_> {
             Notation::Jq => jq::paths(self.text, manifest, budget)?,
         };
         if paths.iter().any(|path| holds_identity(path)) {
-            return Err(Cause::Identity);
+            return Err(ErrorKind::Identity);
         }
         Ok(paths)
     }
@@ -174,14 +174,14 @@ fn paths_to(targets: &[&Value], root: &Value) -> Vec<Path> {
     found
 }
 
-fn pointer_tokens(pointer: &str) -> Result<Vec<String>, Cause> {
-    let tokens = pointer.strip_prefix('/').ok_or(Cause::Pointer)?;
+fn pointer_tokens(pointer: &str) -> Result<Vec<String>, ErrorKind> {
+    let tokens = pointer.strip_prefix('/').ok_or(ErrorKind::Pointer)?;
     if !tokens
         .split('~')
         .skip(1)
         .all(|escaped| escaped.starts_with(['0', '1']))
     {
-        return Err(Cause::Pointer);
+        return Err(ErrorKind::Pointer);
     }
     Ok(tokens
         .split('/')

@@ -5,7 +5,7 @@ use super::{
     validation::{FieldErrorType, ValidationResult},
 };
 
-pub type Checked = Result<(), &'static str>;
+pub type NameCheck = Result<(), &'static str>;
 
 pub fn kind_name(text: &str) -> Result<(), &'static str> {
     dns_label(&text.to_ascii_lowercase())
@@ -13,21 +13,21 @@ pub fn kind_name(text: &str) -> Result<(), &'static str> {
 }
 
 /// A namespace's name, and so a cluster's.
-pub fn dns_label(text: &str) -> Checked {
+pub fn dns_label(text: &str) -> NameCheck {
     (text.len() <= 63 && is_dns_part(text)).then_some(()).ok_or(
         "must be at most 63 lower-case letters, digits or '-', and start and end with a letter or digit",
     )
 }
 
 /// The name of most objects.
-pub fn dns_subdomain(text: &str) -> Checked {
+pub fn dns_subdomain(text: &str) -> NameCheck {
     (text.len() <= 253 && text.split('.').all(is_dns_part)).then_some(()).ok_or(
         "must be at most 253 lower-case letters, digits, '-' or '.', and start and end with a letter or digit",
     )
 }
 
 /// The key of a label or taint, or a finalizer.
-pub fn qualified_name(text: &str) -> Checked {
+pub fn qualified_name(text: &str) -> NameCheck {
     let valid = match text.split_once('/') {
         Some((prefix, name)) => dns_subdomain(prefix).is_ok() && is_label_word(name),
         None => is_label_word(text),
@@ -37,7 +37,7 @@ pub fn qualified_name(text: &str) -> Checked {
     )
 }
 
-pub fn label_value(text: &str) -> Checked {
+pub fn label_value(text: &str) -> NameCheck {
     (text.is_empty() || is_label_word(text)).then_some(()).ok_or(
         "must be at most 63 letters, digits, '-', '_' or '.', and start and end with a letter or digit",
     )
@@ -45,7 +45,7 @@ pub fn label_value(text: &str) -> Checked {
 
 /// Records an error at `field` if `text` breaks `rule`.
 pub fn check(
-    rule: fn(&str) -> Checked,
+    rule: fn(&str) -> NameCheck,
     text: &str,
     field: &str,
     validation: &mut ValidationResult,

@@ -17,7 +17,7 @@ use crate::{
     limits::{MAX_WORK_MANIFESTS, MAX_WORK_SPEC_BYTES},
 };
 use roadstead_expr::text::json_length;
-use targets::Targets;
+use targets::RuleTargets;
 
 /// As in Open Cluster Management, so that a work can move there and back.
 pub const MAX_NAME_LENGTH: usize = 188;
@@ -40,7 +40,7 @@ pub fn validate(meta: &ObjectMeta, spec: &WorkSpec) -> ValidationResult {
         return validation;
     }
     manifests::check(&spec.workload.manifests, &mut validation);
-    let targets = Targets::new(&spec.workload.manifests);
+    let targets = RuleTargets::new(&spec.workload.manifests);
     rules::check(spec, &targets, &mut validation);
     if let Some(option) = &spec.delete_option {
         check_delete_option(option, spec, &targets, &mut validation);
@@ -104,7 +104,7 @@ const ORPHANING_RULES: &str = "spec.deleteOption.selectivelyOrphans.orphaningRul
 fn check_delete_option(
     option: &DeleteOption,
     spec: &WorkSpec,
-    targets: &Targets,
+    targets: &RuleTargets,
     validation: &mut ValidationResult,
 ) {
     let rules = option

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Targets, expressions::check_condition_rules, within_rule_limit};
+use super::{RuleTargets, expressions::check_condition_rules, within_rule_limit};
 use crate::{
     api::work::{
         FeedbackRule, FeedbackType, ManifestConfig, ResourceIdentifier, StrategyType,
@@ -17,7 +17,7 @@ use roadstead_expr::jsonpath::JsonPath;
 /// The API server's limit.
 const MAX_FIELD_MANAGER_BYTES: usize = 128;
 
-pub(super) fn check(spec: &WorkSpec, targets: &Targets, validation: &mut ValidationResult) {
+pub(super) fn check(spec: &WorkSpec, targets: &RuleTargets, validation: &mut ValidationResult) {
     for (index, config) in spec.manifest_configs.iter().enumerate() {
         let field = format!("spec.manifestConfigs[{index}]");
         check_identifier(&config.resource_identifier, &field, targets, validation);
@@ -49,7 +49,7 @@ pub(super) fn check(spec: &WorkSpec, targets: &Targets, validation: &mut Validat
 fn check_identifier(
     identifier: &ResourceIdentifier,
     entry: &str,
-    targets: &Targets,
+    targets: &RuleTargets,
     validation: &mut ValidationResult,
 ) {
     let field = format!("{entry}.resourceIdentifier");
@@ -132,7 +132,7 @@ fn check_feedback(rules: &[FeedbackRule], field: &str, validation: &mut Validati
 fn warn_of_unknown_status(
     config: &ManifestConfig,
     field: &str,
-    targets: &Targets,
+    targets: &RuleTargets,
     validation: &mut ValidationResult,
 ) {
     if !config

@@ -14,19 +14,19 @@ use crate::{
     },
 };
 
-pub(super) struct Target<'a> {
+pub(super) struct RuleTarget<'a> {
     pub identity: Identity<'a>,
     plural: String,
     /// `None` when the kind is neither built in nor defined in the work, and `plural` is a guess.
     cluster_scoped: Option<bool>,
 }
 
-pub(super) struct Targets<'a> {
-    all: Vec<Target<'a>>,
+pub(super) struct RuleTargets<'a> {
+    all: Vec<RuleTarget<'a>>,
     plurals: HashSet<(&'a str, String)>,
 }
 
-impl<'a> Targets<'a> {
+impl<'a> RuleTargets<'a> {
     pub fn new(manifests: &'a [Value]) -> Self {
         let definitions: HashMap<_, _> = manifests
             .iter()
@@ -38,12 +38,12 @@ impl<'a> Targets<'a> {
             .collect();
         let target =
             |identity: Identity<'a>| match definitions.get(&(identity.group, identity.kind)) {
-                Some(spec) => Target {
+                Some(spec) => RuleTarget {
                     identity,
                     plural: text(&spec["names"]["plural"]).to_owned(),
                     cluster_scoped: Some(spec["scope"] == "Cluster"),
                 },
-                None => Target {
+                None => RuleTarget {
                     identity,
                     plural: builtin::usual_plural(identity.kind),
                     cluster_scoped: builtin::is_group(identity.group)
@@ -58,7 +58,7 @@ impl<'a> Targets<'a> {
         Self { all, plurals }
     }
 
-    pub fn matching(&self, pattern: &ResourceIdentifier) -> impl Iterator<Item = &Target<'a>> {
+    pub fn matching(&self, pattern: &ResourceIdentifier) -> impl Iterator<Item = &RuleTarget<'a>> {
         let is_usual = self
             .plurals
             .contains(&(pattern.group.as_str(), pattern.resource.clone()));
@@ -94,7 +94,7 @@ impl<'a> Targets<'a> {
                     .iter()
                     .any(|word| word.eq_ignore_ascii_case(&pattern.resource))
         });
-        let Some(Target {
+        let Some(RuleTarget {
             identity,
             plural,
             cluster_scoped,

@@ -10,9 +10,9 @@ use roadstead_model::{canonical, kubernetes::manifest::text};
 use serde_json::Value;
 
 /// Namespace and name.
-pub type Key = (String, String);
+pub type ObjectKey = (String, String);
 
-pub fn key_of(object: &Value) -> Key {
+pub fn key_of(object: &Value) -> ObjectKey {
     let metadata = &object["metadata"];
     (
         text(&metadata["namespace"]).into(),
@@ -20,7 +20,7 @@ pub fn key_of(object: &Value) -> Key {
     )
 }
 
-/// A [`Summary`](super::Summary) of any type.
+/// A [`CachedSummary`](super::CachedSummary) of any type.
 pub trait AnySummary: Any + Debug + Send + Sync {
     fn equals(&self, other: &dyn Any) -> bool;
 }
@@ -101,13 +101,13 @@ struct Stored {
 
 #[derive(Default)]
 pub struct Cache {
-    objects: HashMap<Key, Stored>,
+    objects: HashMap<ObjectKey, Stored>,
     listed: bool,
     pub refusal: Option<String>,
 }
 
 impl Cache {
-    pub fn get(&self, key: &Key) -> CacheEntry {
+    pub fn get(&self, key: &ObjectKey) -> CacheEntry {
         match (&self.refusal, self.objects.get(key)) {
             (Some(refusal), _) => CacheEntry::Refused(refusal.clone()),
             (
@@ -141,7 +141,7 @@ impl Cache {
     }
 
     /// Returns whether anything changed.
-    pub fn put(&mut self, key: Key, live: Arc<CachedObject>, gone: bool) -> bool {
+    pub fn put(&mut self, key: ObjectKey, live: Arc<CachedObject>, gone: bool) -> bool {
         let cached = self.objects.get(&key);
         let present = cached
             .filter(|stored| !stored.gone)
@@ -167,7 +167,7 @@ impl Cache {
     }
 
     /// Drops the tombstone of a deleted object.
-    pub fn forget_if_gone(&mut self, key: &Key) {
+    pub fn forget_if_gone(&mut self, key: &ObjectKey) {
         if self.objects.get(key).is_some_and(|stored| stored.gone) {
             self.objects.remove(key);
         }
@@ -184,9 +184,9 @@ impl Cache {
     /// from a lower revision.
     pub fn finish_listing<'a>(
         &mut self,
-        mut listed: HashMap<Key, Arc<CachedObject>>,
+        mut listed: HashMap<ObjectKey, Arc<CachedObject>>,
         revision: u64,
-        followed: impl Iterator<Item = &'a Key>,
+        followed: impl Iterator<Item = &'a ObjectKey>,
     ) {
         let mut before = std::mem::take(&mut self.objects);
         for key in followed {
@@ -228,7 +228,7 @@ mod tests {
 
     use super::*;
 
-    fn key() -> Key {
+    fn key() -> ObjectKey {
         ("shop".into(), "web".into())
     }
 

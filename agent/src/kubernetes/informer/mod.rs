@@ -20,7 +20,7 @@ use serde_json::Value;
 use tokio::sync::{Notify, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
-use cache::Key;
+use cache::ObjectKey;
 pub use cache::{CacheEntry, CachedObject};
 use watch::{Transform, Watch};
 
@@ -31,7 +31,7 @@ use crate::backoff::Backoff;
 pub type Trim = fn(&Value) -> Value;
 
 /// What a watch keeps in place of each object. A change that leaves it equal wakes nobody.
-pub trait Summary: Any + Debug + PartialEq + Send + Sync {
+pub trait CachedSummary: Any + Debug + PartialEq + Send + Sync {
     fn of(object: &Value) -> Self;
 }
 
@@ -109,7 +109,7 @@ impl Informer {
     }
 
     /// Wakes `wake` whenever the summary of any object of the query changes.
-    pub fn follow_summaries<T: Summary>(
+    pub fn follow_summaries<T: CachedSummary>(
         &self,
         query: Query,
         criticality: Criticality,
@@ -145,7 +145,7 @@ impl Informer {
         &self,
         query: Query,
         transform: Transform,
-        key: Option<Key>,
+        key: Option<ObjectKey>,
         criticality: Criticality,
         wake: &Arc<Notify>,
     ) -> Subscription {
@@ -211,7 +211,7 @@ impl Informer {
 
 struct Subscription {
     running: Arc<Running>,
-    key: Option<Key>,
+    key: Option<ObjectKey>,
     is_required: bool,
     wake: Arc<Notify>,
 }
@@ -226,7 +226,7 @@ impl Drop for Subscription {
 
 pub struct ObjectWatch {
     subscription: Subscription,
-    key: Key,
+    key: ObjectKey,
 }
 
 impl ObjectWatch {
@@ -256,7 +256,7 @@ impl SetWatch {
         self.0
             .running
             .watch
-            .read(|cache| match cache.get(&Key::default()) {
+            .read(|cache| match cache.get(&ObjectKey::default()) {
                 CacheEntry::NotListed => None,
                 CacheEntry::Refused(why) => Some(Err(why)),
                 _ => Some(Ok(cache.all())),
@@ -270,7 +270,7 @@ impl SetWatch {
 
 pub struct SummaryWatch<T>(SetWatch, PhantomData<T>);
 
-impl<T: Summary> SummaryWatch<T> {
+impl<T: CachedSummary> SummaryWatch<T> {
     /// `None` before the first list, and an error while the watch is refused.
     pub fn listed(&self) -> Option<Result<Vec<Arc<T>>, String>> {
         let summaries =

@@ -11,7 +11,7 @@ use crate::kubernetes::ApiClient;
 #[derive(Debug, PartialEq)]
 struct Exists;
 
-impl Summary for Exists {
+impl CachedSummary for Exists {
     fn of(_: &Value) -> Self {
         Self
     }

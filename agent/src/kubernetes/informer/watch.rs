@@ -21,7 +21,7 @@ use tokio::{
 
 use super::{
     BestEffort, Criticality, Trim, WatchEvent,
-    cache::{AnySummary, Cache, CachedObject, Key, key_of},
+    cache::{AnySummary, Cache, CachedObject, ObjectKey, key_of},
 };
 use crate::{
     backoff::Backoff,
@@ -65,7 +65,7 @@ impl Transform {
 struct State {
     cache: Cache,
     /// `None` follows every object.
-    subscribers: HashMap<Option<Key>, Vec<Arc<Notify>>>,
+    subscribers: HashMap<Option<ObjectKey>, Vec<Arc<Notify>>>,
     required_subscribers: usize,
     best_effort: Option<BestEffort>,
     behind: bool,
@@ -163,7 +163,7 @@ impl Watch {
         self.relist.notify_one();
     }
 
-    pub fn subscribe(&self, key: Option<Key>, criticality: Criticality, wake: Arc<Notify>) {
+    pub fn subscribe(&self, key: Option<ObjectKey>, criticality: Criticality, wake: Arc<Notify>) {
         let mut state = self.state.lock();
         match criticality {
             Criticality::BestEffort(timing) => state.best_effort = Some(timing),
@@ -178,7 +178,7 @@ impl Watch {
         state.subscribers.entry(key).or_default().push(wake);
     }
 
-    pub fn unsubscribe(&self, key: &Option<Key>, is_required: bool, wake: &Arc<Notify>) {
+    pub fn unsubscribe(&self, key: &Option<ObjectKey>, is_required: bool, wake: &Arc<Notify>) {
         let mut state = self.state.lock();
         state.required_subscribers -= usize::from(is_required);
         let Some(wakes) = state.subscribers.get_mut(key) else {
@@ -225,7 +225,7 @@ impl Watch {
         }
     }
 
-    fn to_cached(&self, mut object: Value) -> (Key, Arc<CachedObject>) {
+    fn to_cached(&self, mut object: Value) -> (ObjectKey, Arc<CachedObject>) {
         if let Some(fields) = object.as_object_mut() {
             fields.insert("apiVersion".into(), self.query.api_version().into());
             fields.insert("kind".into(), self.query.kind.as_str().into());
@@ -315,7 +315,7 @@ impl Watch {
         }
     }
 
-    fn finish_listing(&self, listed: HashMap<Key, Arc<CachedObject>>, revision: &str) {
+    fn finish_listing(&self, listed: HashMap<ObjectKey, Arc<CachedObject>>, revision: &str) {
         let state = &mut *self.state.lock();
         let followed = state.subscribers.keys().flatten();
         state
@@ -379,7 +379,7 @@ impl Watch {
     async fn list(
         &self,
         cluster: &dyn Cluster,
-    ) -> Result<(HashMap<Key, Arc<CachedObject>>, String), ApiError> {
+    ) -> Result<(HashMap<ObjectKey, Arc<CachedObject>>, String), ApiError> {
         self.state.lock().cache.begin_listing();
         let (mut listed, mut continue_from) = (HashMap::new(), String::new());
         loop {

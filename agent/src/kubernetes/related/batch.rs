@@ -11,7 +11,7 @@ use std::{
 
 use tokio::sync::Notify;
 
-use super::topic::{RelatedObject, Source, Topic};
+use super::topic::{RelatedObject, Topic, TopicSource};
 use crate::kubernetes::{
     Query,
     informer::{Informer, SetWatch, Trim},
@@ -25,7 +25,7 @@ const SEPARATOR_BYTES: usize = 3;
 /// What a batch watches.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Scope {
-    source: Source,
+    source: TopicSource,
     /// Empty for the whole cluster.
     namespace: String,
     /// The topics that the watch was opened for.
@@ -47,7 +47,7 @@ pub struct Batch {
 }
 
 impl Scope {
-    fn new(source: Source, topics: BTreeSet<Topic>) -> Self {
+    fn new(source: TopicSource, topics: BTreeSet<Topic>) -> Self {
         let mut namespaces = topics.iter().map(|topic| &topic.namespace);
         let first = namespaces.next().cloned();
         let shared = first.filter(|first| namespaces.all(|other| other == first));
@@ -60,7 +60,7 @@ impl Scope {
 
     pub fn query(&self) -> (Query, Trim) {
         let (mut query, trim) = self.source.query(&self.namespace);
-        if let Source::PodsByLabel(key) = &self.source {
+        if let TopicSource::PodsByLabel(key) = &self.source {
             let values: BTreeSet<_> = self.topics.iter().map(|it| it.value.as_str()).collect();
             query.label_selector = format!("{key} in ({})", Vec::from_iter(values).join(","));
         }
@@ -81,7 +81,7 @@ impl Scope {
 impl Batch {
     pub fn covers(&self, topic: &Topic) -> bool {
         match self.scope.source {
-            Source::PodsByLabel(_) => self.scope.topics.contains(topic),
+            TopicSource::PodsByLabel(_) => self.scope.topics.contains(topic),
             _ => topic.source == self.scope.source && topic.namespace == self.scope.namespace,
         }
     }
@@ -118,8 +118,9 @@ impl Batch {
 }
 
 /// Topics may share a watch if this is the same for them.
-fn group(topic: &Topic, is_namespace_scoped: bool) -> (Source, String) {
-    let spans_namespaces = matches!(topic.source, Source::PodsByLabel(_)) && !is_namespace_scoped;
+fn group(topic: &Topic, is_namespace_scoped: bool) -> (TopicSource, String) {
+    let spans_namespaces =
+        matches!(topic.source, TopicSource::PodsByLabel(_)) && !is_namespace_scoped;
     let namespace = if spans_namespaces {
         ""
     } else {
@@ -172,8 +173,8 @@ pub fn plan(
     scopes
 }
 
-fn split(source: Source, topics: BTreeSet<Topic>) -> Vec<Scope> {
-    if !matches!(source, Source::PodsByLabel(_)) {
+fn split(source: TopicSource, topics: BTreeSet<Topic>) -> Vec<Scope> {
+    if !matches!(source, TopicSource::PodsByLabel(_)) {
         return vec![Scope::new(source, topics)];
     }
     let (mut parts, mut bytes) = (vec![BTreeSet::new()], 0);

@@ -22,7 +22,7 @@ const USUAL_LABEL_KEYS: [&str; 4] = [
 
 /// A type of object, and the field that assigns each such object to a topic.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Source {
+pub enum TopicSource {
     /// By the value of the label with this key.
     PodsByLabel(String),
     /// For a workload whose pods have no label at all.
@@ -35,7 +35,7 @@ pub enum Source {
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Topic {
-    pub(super) source: Source,
+    pub(super) source: TopicSource,
     pub(super) namespace: String,
     pub(super) value: String,
 }
@@ -46,20 +46,22 @@ impl Topic {
         let mut usual = USUAL_LABEL_KEYS.iter();
         let label = usual.find_map(|key| labels.get_key_value(*key));
         match label.or(labels.iter().next()) {
-            Some((key, value)) => Self::new(Source::PodsByLabel(key.clone()), namespace, value),
-            None => Self::new(Source::AllPods, namespace, ""),
+            Some((key, value)) => {
+                Self::new(TopicSource::PodsByLabel(key.clone()), namespace, value)
+            }
+            None => Self::new(TopicSource::AllPods, namespace, ""),
         }
     }
 
     pub fn jobs(namespace: &str, owner_uid: &str) -> Self {
-        Self::new(Source::Jobs, namespace, owner_uid)
+        Self::new(TopicSource::Jobs, namespace, owner_uid)
     }
 
     pub fn warnings(namespace: &str, uid: &str) -> Self {
-        Self::new(Source::Warnings, namespace, uid)
+        Self::new(TopicSource::Warnings, namespace, uid)
     }
 
-    fn new(source: Source, namespace: &str, value: &str) -> Self {
+    fn new(source: TopicSource, namespace: &str, value: &str) -> Self {
         Self {
             source,
             namespace: namespace.into(),
@@ -68,7 +70,7 @@ impl Topic {
     }
 }
 
-impl Source {
+impl TopicSource {
     /// Every such object of a namespace, or of the cluster if that is empty.
     pub fn query(&self, namespace: &str) -> (Query, Trim) {
         match self {
@@ -103,14 +105,14 @@ pub struct RelatedObject {
 }
 
 impl RelatedObject {
-    pub(super) fn new(source: &Source, live: Arc<CachedObject>) -> Self {
+    pub(super) fn new(source: &TopicSource, live: Arc<CachedObject>) -> Self {
         let object = live.parse();
         let metadata = &object["metadata"];
         let value = match source {
-            Source::PodsByLabel(key) => text(&metadata["labels"][key]),
-            Source::AllPods => "",
-            Source::Jobs => text(&probes::controller_of(&object)["uid"]),
-            Source::Warnings => text(&object["involvedObject"]["uid"]),
+            TopicSource::PodsByLabel(key) => text(&metadata["labels"][key]),
+            TopicSource::AllPods => "",
+            TopicSource::Jobs => text(&probes::controller_of(&object)["uid"]),
+            TopicSource::Warnings => text(&object["involvedObject"]["uid"]),
         };
         Self {
             topic: Topic::new(source.clone(), text(&metadata["namespace"]), value),

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::args::{Cluster, Global};
 use crate::hub::{Hub, Resource};
 use crate::output::{self, Cell, Screen, Table, Text};
-use crate::target::Target;
+use crate::target::CommandTarget;
 use crate::{kinds, typed};
 
 /// Never shown, because it holds a copy of the whole work, Secrets included.
@@ -32,7 +32,7 @@ impl Args {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         let hub = Hub::connect(global).await?;
         let mut text = Text::new(Screen::stdout());
-        for target in Target::parse_all(&hub, &self.names, self.cluster.scope(global))? {
+        for target in CommandTarget::parse_all(&hub, &self.names, self.cluster.scope(global))? {
             let target = target.locate(&hub).await?;
             let object = target.fetch(&hub).await?;
             text.blank();

@@ -6,13 +6,13 @@ use serde_json::json;
 
 use crate::hub::Hub;
 use crate::output::{Table, Text};
-use crate::target::Target;
+use crate::target::CommandTarget;
 use crate::typed;
 
 /// Why each cluster was or was not chosen, the chosen first.
 pub async fn explain_placement(
     hub: &Hub,
-    target: &Target<'_>,
+    target: &CommandTarget<'_>,
     text: &mut Text,
 ) -> anyhow::Result<()> {
     let path = format!("{}/explanation", target.path());

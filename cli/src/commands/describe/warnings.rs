@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use crate::hub::Hub;
 use crate::output::{self, Table, Text};
-use crate::target::Target;
+use crate::target::CommandTarget;
 use crate::typed;
 
 /// Short, so that a cluster which does not answer hardly delays the rest of the description.
@@ -22,7 +22,7 @@ async fn read(hub: &Hub, path: &str) -> anyhow::Result<Option<Warnings>> {
     answer?.as_ref().map(typed::read).transpose()
 }
 
-pub async fn describe_warnings(hub: &Hub, target: &Target<'_>, text: &mut Text) {
+pub async fn describe_warnings(hub: &Hub, target: &CommandTarget<'_>, text: &mut Text) {
     let path = format!("{}/{WARNINGS}", target.path());
     let found = match read(hub, &path).await {
         Ok(Some(found)) => found,

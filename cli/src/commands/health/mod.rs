@@ -13,7 +13,7 @@ use crate::args::{Cluster, Global, Usage};
 use crate::hub::{self, Event, Hub, Query, Watch};
 use crate::kinds;
 use crate::output::{self, Format, Screen, Table, Text};
-use crate::target::{self, Target};
+use crate::target::{self, CommandTarget};
 use report::{Changes, HealthReport};
 
 #[derive(Debug, clap::Args)]
@@ -98,9 +98,9 @@ impl Args {
     }
 
     /// A target with no name stands for all works.
-    fn target<'a>(&self, hub: &'a Hub, global: &Global) -> anyhow::Result<Target<'a>> {
+    fn target<'a>(&self, hub: &'a Hub, global: &Global) -> anyhow::Result<CommandTarget<'a>> {
         let scope = self.cluster.scope(global);
-        let mut named = Target::parse_all(hub, &self.name, scope)?;
+        let mut named = CommandTarget::parse_all(hub, &self.name, scope)?;
         if named.len() > 1 {
             bail!(Usage(
                 "health takes one name, or none for all works".to_owned()
@@ -109,7 +109,7 @@ impl Args {
         let resource = hub.works()?;
         named.pop().map_or_else(
             || {
-                Ok(Target {
+                Ok(CommandTarget {
                     resource,
                     namespace: target::namespace(hub, resource, scope)?,
                     name: String::new(),
@@ -123,7 +123,7 @@ impl Args {
     async fn complete(
         &self,
         hub: &Hub,
-        target: &Target<'_>,
+        target: &CommandTarget<'_>,
         listed: Vec<anyhow::Result<Option<HealthReport>>>,
     ) -> anyhow::Result<(Vec<HealthReport>, KeptData)> {
         let listed = listed.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
@@ -170,7 +170,7 @@ impl Args {
     async fn follow(
         &self,
         hub: &Hub,
-        target: &Target<'_>,
+        target: &CommandTarget<'_>,
         mut watch: Watch<'_, anyhow::Result<Option<HealthReport>>>,
     ) -> anyhow::Result<()> {
         let mut known: Option<Changes> = None;
@@ -228,7 +228,7 @@ fn show_kept(kept: &KeptData) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn show(target: &Target, reports: &[HealthReport]) -> anyhow::Result<()> {
+fn show(target: &CommandTarget, reports: &[HealthReport]) -> anyhow::Result<()> {
     let mut text = Text::new(Screen::stdout());
     match reports {
         [] if target.name.is_empty() => output::note(&format!(

@@ -10,11 +10,11 @@ use crate::{
     args::Global,
     hub::{Hub, Query, Resource, Watch},
     output::{self, Screen, Text},
-    target::Target,
+    target::CommandTarget,
 };
 
 /// Whether the caller may list the namespace's replica sets and not its works.
-pub async fn is_tenant(hub: &Hub, works: &Target<'_>) -> anyhow::Result<bool> {
+pub async fn is_tenant(hub: &Hub, works: &CommandTarget<'_>) -> anyhow::Result<bool> {
     let may_list = async |resource: &Resource| {
         let attributes = json!({
             "verb": "list", "group": resource.group, "resource": resource.plural, "namespace": works.namespace,
@@ -34,13 +34,13 @@ pub async fn show(args: &Args, hub: &Hub, global: &Global) -> anyhow::Result<()>
     let namespace = global.namespace.clone().unwrap_or_default();
     let labels = args.selector.as_deref().unwrap_or_default();
     let [sets, jobs] = [replica_set::KIND, batch::KIND].map(|kind| hub.resource(kind));
-    let targets = [sets?, jobs?].map(|resource| Target {
+    let targets = [sets?, jobs?].map(|resource| CommandTarget {
         resource,
         namespace: namespace.clone(),
         name: String::new(),
     });
     if args.watch {
-        let follow = async |target: &Target<'_>| {
+        let follow = async |target: &CommandTarget<'_>| {
             let query = Query {
                 labels,
                 ..target.query()

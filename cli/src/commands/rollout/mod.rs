@@ -14,7 +14,7 @@ use crate::hub::{self, ApiResponse, Hub};
 use crate::kinds::{is_paused, rollout_of};
 use crate::output::{self, Cell, Format, Table};
 use crate::review::Review;
-use crate::target::Target;
+use crate::target::CommandTarget;
 use crate::waiting::{self, Deadline};
 
 #[derive(Debug, clap::Subcommand)]
@@ -25,7 +25,7 @@ pub enum Command {
     #[command(after_help = "Examples:\n  roadstead rollout history web")]
     History {
         #[command(flatten)]
-        set: Set,
+        set: SetArgs,
         /// Instead of the table
         #[arg(long, short, value_name = "FORMAT")]
         output: Option<Format>,
@@ -34,17 +34,17 @@ pub enum Command {
     #[command(
         after_help = "Applying the set again does not resume it.\n\nExamples:\n  roadstead rollout pause web"
     )]
-    Pause(Set),
+    Pause(SetArgs),
     /// End a pause or the wait after a restore, or else try a failed revision again
     #[command(after_help = "Examples:\n  roadstead rollout resume web")]
-    Resume(Set),
+    Resume(SetArgs),
     /// Put an earlier revision back into the spec. It rolls out as a new one, under the same gate
     #[command(
         after_help = "Examples:\n  roadstead rollout undo web\n  roadstead rollout undo web --to-revision 3"
     )]
     Undo {
         #[command(flatten)]
-        set: Set,
+        set: SetArgs,
         /// The revision [default: the latest earlier one that completed]
         #[arg(long, value_name = "NUMBER")]
         to_revision: Option<u64>,
@@ -58,7 +58,7 @@ pub enum Command {
     )]
     Confirm {
         #[command(flatten)]
-        set: Set,
+        set: SetArgs,
         /// Only if it is still the removal that `rollout status` showed with this ID
         #[arg(long, value_name = "ID")]
         id: Option<String>,
@@ -66,15 +66,19 @@ pub enum Command {
 }
 
 #[derive(Debug, clap::Args)]
-pub struct Set {
+pub struct SetArgs {
     /// The ManifestWorkReplicaSet
     #[arg(value_name = "NAME", value_parser = args::name)]
     name: String,
 }
 
-impl Set {
+impl SetArgs {
     /// Fetches the set, and waits until its status reflects its current spec.
-    async fn find<'a>(&self, hub: &'a Hub, global: &Global) -> anyhow::Result<(Target<'a>, Value)> {
+    async fn find<'a>(
+        &self,
+        hub: &'a Hub,
+        global: &Global,
+    ) -> anyhow::Result<(CommandTarget<'a>, Value)> {
         let word = match self.name.contains('/') {
             true => self.name.clone(),
             false => format!("{}/{}", replica_set::KIND, self.name),
@@ -83,7 +87,7 @@ impl Set {
             cluster: None,
             namespace: global.namespace.as_deref(),
         };
-        let target = Target::parse_all(hub, &[word], scope)?
+        let target = CommandTarget::parse_all(hub, &[word], scope)?
             .pop()
             .filter(|t| t.resource.kind == replica_set::KIND);
         let target =
@@ -158,7 +162,7 @@ fn history(set: &Value, format: Option<Format>) -> anyhow::Result<()> {
 /// A change to one set. Each method returns the words that describe the outcome.
 struct Request<'a> {
     hub: &'a Hub,
-    target: &'a Target<'a>,
+    target: &'a CommandTarget<'a>,
     set: &'a Value,
     deadline: Deadline,
 }

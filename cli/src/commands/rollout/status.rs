@@ -10,7 +10,7 @@ use crate::args;
 use crate::hub::Hub;
 use crate::kinds::{self, WaitState, rollout_of};
 use crate::output::{Format, Screen, Text};
-use crate::target::Target;
+use crate::target::CommandTarget;
 use crate::waiting::{self, Deadline};
 
 #[derive(Debug, clap::Args)]
@@ -23,7 +23,7 @@ Examples:
   roadstead rollout status web -n shop -o json")]
 pub struct Args {
     #[command(flatten)]
-    pub(super) set: super::Set,
+    pub(super) set: super::SetArgs,
     /// Go on until the rollout comes to rest
     #[arg(long, short, value_name = "BOOL", default_value_t = true, num_args = 0..=1, require_equals = true,
           default_missing_value = "true", action = clap::ArgAction::Set)]
@@ -37,7 +37,12 @@ pub struct Args {
 }
 
 impl Args {
-    pub async fn run(self, hub: &Hub, target: &Target<'_>, set: Value) -> anyhow::Result<()> {
+    pub async fn run(
+        self,
+        hub: &Hub,
+        target: &CommandTarget<'_>,
+        set: Value,
+    ) -> anyhow::Result<()> {
         if let Some(format) = self.output {
             return format.print(&rollout_of(&set)?);
         } else if !self.watch {

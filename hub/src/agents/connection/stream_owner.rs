@@ -47,7 +47,7 @@ pub fn stream_owner_of<'a>(view: &'a Cache, cluster: &str) -> Option<&'a str> {
 
 /// What one view of the store says about the owner of one cluster's stream.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Ownership {
+pub struct StreamOwnership {
     /// This replica's name, unless it has lost its lease.
     pub this_replica: Option<String>,
     pub is_leader: bool,
@@ -77,7 +77,7 @@ pub enum GraceChange<'a> {
     StartedAtLossOf(&'a str),
 }
 
-impl Ownership {
+impl StreamOwnership {
     pub fn is_local(&self) -> bool {
         self.this_replica.is_some() && self.this_replica == self.owner
     }
@@ -117,10 +117,10 @@ impl Ownership {
     }
 }
 
-/// An [`Ownership`], with the records that a write based on it needs.
+/// A [`StreamOwnership`], with the records that a write based on it needs.
 #[derive(Default)]
 pub struct OwnershipView {
-    pub ownership: Ownership,
+    pub ownership: StreamOwnership,
     pub membership: Option<Arc<Membership>>,
     record: Option<Arc<Record>>,
 }
@@ -136,7 +136,7 @@ impl OwnershipView {
             stream_owner_of(view, cluster),
             view.reachability_stamp(cluster),
         );
-        let ownership = Ownership {
+        let ownership = StreamOwnership {
             is_leader: this_replica.is_some() && this_replica.as_deref() == replicas::leader(view),
             this_replica,
             owner: owner.map(str::to_owned),
@@ -186,8 +186,8 @@ pub async fn delete(store: &Store, cluster: &str) {
 mod tests {
     use super::*;
 
-    fn seen_from_a(owner: Option<&str>, revision: Revision, synced: bool) -> Ownership {
-        Ownership {
+    fn seen_from_a(owner: Option<&str>, revision: Revision, synced: bool) -> StreamOwnership {
+        StreamOwnership {
             this_replica: Some("a".into()),
             is_leader: true,
             owner: owner.map(Into::into),
@@ -200,11 +200,11 @@ mod tests {
     #[test]
     fn only_a_synced_agent_starts_a_new_grace_period() {
         let (a, b) = (Some("a"), Some("b"));
-        let recovered = Ownership {
+        let recovered = StreamOwnership {
             reachable_epoch: Some(3),
             ..seen_from_a(b, 1, false)
         };
-        let expired = Ownership {
+        let expired = StreamOwnership {
             this_replica: None,
             ..seen_from_a(a, 1, true)
         };
@@ -255,7 +255,7 @@ mod tests {
     fn exactly_one_replica_writes_each_status() {
         for owner in [None, Some("a"), Some("b")] {
             let leader = seen_from_a(owner, 1, false);
-            let follower = Ownership {
+            let follower = StreamOwnership {
                 this_replica: Some("b".into()),
                 is_leader: false,
                 ..leader.clone()
@@ -266,6 +266,6 @@ mod tests {
                 "{owner:?}"
             );
         }
-        assert!(!Ownership::default().writes_status());
+        assert!(!StreamOwnership::default().writes_status());
     }
 }

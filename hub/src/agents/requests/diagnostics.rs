@@ -37,12 +37,12 @@ pub struct PendingDiagnostics(Mutex<HashMap<(String, u64), Responder>>);
 pub async fn request(
     agents: &Agents,
     cluster: &str,
-    inquiry: DiagnosticRequest,
+    request: DiagnosticRequest,
 ) -> Result<DiagnosticsStream, DiagnosticError> {
     let not_connected =
         || DiagnosticError::unavailable(format!("cluster {cluster} is not connected"));
     let session = agents.session(cluster).ok_or_else(not_connected)?;
-    let needed = inquiry.question.capability();
+    let needed = request.question.capability();
     if !session.has_capability(needed) {
         return Err(DiagnosticError::unsupported(format!(
             "the agent of cluster {cluster}, version {}, lacks the capability {needed}; upgrade it",
@@ -56,7 +56,7 @@ pub async fn request(
         pending.insert((cluster.to_owned(), id), responder);
     }
     let exchange = async {
-        let message = Down::Inquiry(wire::Inquiry::new(id, inquiry));
+        let message = Down::Inquiry(wire::Inquiry::new(id, request));
         session.send(message).await.map_err(|_| not_connected())?;
         response.await.map_err(|_| not_connected())?
     };

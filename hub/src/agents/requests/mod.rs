@@ -61,14 +61,14 @@ impl Agents {
     pub async fn request_diagnostics(
         &self,
         cluster: &str,
-        inquiry: DiagnosticRequest,
+        request: DiagnosticRequest,
     ) -> Result<DiagnosticsStream, DiagnosticError> {
         let Some(owner) = RemoteOwner::of(self, cluster) else {
-            return diagnostics::request(self, cluster, inquiry).await;
+            return diagnostics::request(self, cluster, request).await;
         };
         let request = DiagnoseRequest {
             cluster: cluster.to_owned(),
-            inquiry: Some(wire::Inquiry::new(0, inquiry)),
+            inquiry: Some(wire::Inquiry::new(0, request)),
         };
         let pieces = owner
             .call(|mut peer| async move { peer.diagnose(request).await })

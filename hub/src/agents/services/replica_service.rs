@@ -65,10 +65,10 @@ impl ReplicaService for ReplicaServer {
         &self,
         request: Request<DiagnoseRequest>,
     ) -> Result<Response<Self::DiagnoseStream>, Status> {
-        let DiagnoseRequest { cluster, inquiry } = request.into_inner();
-        let inquiry = inquiry.unwrap_or_default().try_into()?;
+        let forwarded = request.into_inner();
+        let request = forwarded.inquiry.unwrap_or_default().try_into()?;
         let pieces = self
-            .run(diagnostics::request(&self.0, &cluster, inquiry))
+            .run(diagnostics::request(&self.0, &forwarded.cluster, request))
             .await?;
         let pieces = pieces
             .map(|records_json| Ok(DiagnoseResponse { records_json }))

@@ -41,12 +41,12 @@ fn read(record: &Record) -> Option<Stored> {
     Stored::deserialize(&record.desired.cached_spec).ok()
 }
 
-pub struct Session {
+pub struct BrowserSession {
     record: Arc<Record>,
     expires: Timestamp,
 }
 
-impl Session {
+impl BrowserSession {
     /// The secret for the cookie, and the writes that store the session and remove ended ones. `None`
     /// for a management cluster's user.
     pub(in crate::auth) fn begin(

@@ -12,7 +12,7 @@ use super::{Access, BINDINGS, Decision, Grant, SETS, Verb, grant::Coverage};
 use crate::{
     auth::{
         authentication::front_proxy::User,
-        management_cluster::{CallError, Client},
+        management_cluster::{Client, ManagementClusterError},
     },
     kinds::Names,
 };
@@ -70,7 +70,11 @@ impl Reviewer {
         }
     }
 
-    pub async fn decide(&self, user: &User, access: &Access<'_>) -> Result<Decision, CallError> {
+    pub async fn decide(
+        &self,
+        user: &User,
+        access: &Access<'_>,
+    ) -> Result<Decision, ManagementClusterError> {
         if !self.allows(user, access).await? {
             return Ok(Decision::Deny(
                 "the management cluster does not allow it".into(),
@@ -109,7 +113,11 @@ impl Reviewer {
     }
 
     /// A kind that is served in several groups is one kind, so a right in any of them counts.
-    async fn allows(&self, user: &User, access: &Access<'_>) -> Result<bool, CallError> {
+    async fn allows(
+        &self,
+        user: &User,
+        access: &Access<'_>,
+    ) -> Result<bool, ManagementClusterError> {
         for (resource, names) in &self.served_versions {
             if *resource != access.resource {
                 continue;
@@ -132,7 +140,7 @@ impl Reviewer {
         Ok(false)
     }
 
-    async fn review(&self, user: &User, attributes: Value) -> Result<bool, CallError> {
+    async fn review(&self, user: &User, attributes: Value) -> Result<bool, ManagementClusterError> {
         let question = json!({
             "apiVersion": "authorization.k8s.io/v1",
             "kind": "SubjectAccessReview",
@@ -150,7 +158,7 @@ impl Reviewer {
         Ok(allowed)
     }
 
-    async fn is_terminating(&self, namespace: &str) -> Result<bool, CallError> {
+    async fn is_terminating(&self, namespace: &str) -> Result<bool, ManagementClusterError> {
         if namespace.is_empty() {
             return Ok(false);
         }

@@ -38,12 +38,12 @@ pub(super) struct Header {
     pub taken: String,
 }
 
-pub(super) struct Writer<W> {
+pub(super) struct BackupWriter<W> {
     output: W,
     digest: Context,
 }
 
-impl<W: Write> Writer<W> {
+impl<W: Write> BackupWriter<W> {
     pub fn start(mut output: W, header: &Header) -> Result<Self, Error> {
         writeln!(output, "{MAGIC}{VERSION}").map_err(Error::Write)?;
         let digest = Context::new(&SHA256);
@@ -76,12 +76,12 @@ impl<W: Write> Writer<W> {
     }
 }
 
-pub(super) struct Reader<R> {
+pub(super) struct BackupReader<R> {
     input: R,
     digest: Context,
 }
 
-impl<R: BufRead> Reader<R> {
+impl<R: BufRead> BackupReader<R> {
     pub fn start(mut input: R) -> Result<(Self, Header), Error> {
         let mut line = Vec::new();
         let mut start = input.by_ref().take(MAX_FIRST_LINE_BYTES);
@@ -146,7 +146,7 @@ mod tests {
     use crate::store::database::export::Row;
 
     fn read(bytes: &[u8]) -> Result<Vec<Page>, Error> {
-        let (mut reader, _) = Reader::start(bytes)?;
+        let (mut reader, _) = BackupReader::start(bytes)?;
         std::iter::from_fn(|| reader.page().transpose()).collect()
     }
 
@@ -161,7 +161,7 @@ mod tests {
             rows: vec![row],
         };
         let mut bytes = Vec::new();
-        let mut writer = Writer::start(&mut bytes, &Header::default()).unwrap();
+        let mut writer = BackupWriter::start(&mut bytes, &Header::default()).unwrap();
         writer.page(&page).unwrap();
         writer.page(&page).unwrap();
         writer.finish().unwrap();

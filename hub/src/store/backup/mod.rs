@@ -8,7 +8,7 @@ mod restore;
 
 use std::{io, path::PathBuf};
 
-use self::format::{Header, VERSION, Writer};
+use self::format::{BackupWriter, Header, VERSION};
 pub use self::{
     format::MAGIC,
     present::is_sealed_by,
@@ -16,7 +16,7 @@ pub use self::{
 };
 use super::{
     KeyError, Location, Revision,
-    database::export::{self, Source},
+    database::export::{self, ExportSource},
     encryption::key::EncryptionKey,
     postgres, sqlite,
 };
@@ -94,7 +94,7 @@ pub async fn take(
 }
 
 async fn write(
-    source: &mut dyn Source,
+    source: &mut dyn ExportSource,
     keys: &[EncryptionKey],
     output: impl io::Write,
 ) -> Result<BackupInfo, Error> {
@@ -106,7 +106,7 @@ async fn write(
         key: key.map(EncryptionKey::text),
         taken: clock::now().to_string(),
     };
-    let mut writer = Writer::start(output, &header)?;
+    let mut writer = BackupWriter::start(output, &header)?;
     let mut has_two_keys = false;
     export::copy(source, async |page| {
         has_two_keys |=

@@ -13,7 +13,7 @@ use crate::store::{
     EncryptionKey, Location, Record,
     database::{
         codec,
-        export::{Row, Source, Table},
+        export::{ExportSource, Row, Table},
     },
     encryption::{keyring::Keyring, row_id},
     postgres::BulkConnection,
@@ -22,7 +22,7 @@ use crate::store::{
 
 /// Whether every row of the database has this key.
 pub async fn is_sealed_by(location: &Location, key: &EncryptionKey) -> Result<bool, Error> {
-    let check = async |source: &mut dyn Source| {
+    let check = async |source: &mut dyn ExportSource| {
         for table in Table::ALL {
             let mut rows = source.sealed_by_others(table, key.id_bytes());
             if rows.try_next().await?.is_some() {
@@ -49,7 +49,7 @@ pub async fn is_sealed_by(location: &Location, key: &EncryptionKey) -> Result<bo
 
 /// The objects of these resources, as the database last had them.
 pub(super) async fn records(
-    source: &mut dyn Source,
+    source: &mut dyn ExportSource,
     keyring: &Keyring,
     resources: &[&str],
 ) -> Result<Vec<Arc<Record>>, Error> {

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 
 use super::{
     Error,
-    format::Reader,
+    format::BackupReader,
     keys::{KeyPlace, RestoreKeys},
     present,
 };
@@ -23,7 +23,7 @@ use crate::{
         EncryptionKey, KeyError, Location, Record, Revision, Settings, Store,
         cache::ObsoleteVersion,
         compaction,
-        database::{Database, Garbage, export::Source},
+        database::{Database, Garbage, export::ExportSource},
         encryption::{Encrypted, keyring::Keyring},
         postgres::{BulkConnection, KeyRow},
         sqlite::{self, Export, Sqlite},
@@ -52,7 +52,7 @@ impl StagedRestore {
         input: impl BufRead,
         backup_key: Option<EncryptionKey>,
     ) -> Result<Self, Error> {
-        let (mut reader, header) = Reader::start(input)?;
+        let (mut reader, header) = BackupReader::start(input)?;
         let (mut postgres, mut key_in_database) = (None, None);
         if let Some(url) = &location.database {
             let connection = postgres.insert(BulkConnection::exclusive(url).await?);
@@ -110,7 +110,7 @@ impl StagedRestore {
         resources: &[&str],
     ) -> Result<Option<Vec<Arc<Record>>>, Error> {
         let (keys, key_file) = (&self.keys, self.location.key_file());
-        let read = async |source: &mut dyn Source| {
+        let read = async |source: &mut dyn ExportSource| {
             let keyring =
                 Keyring::new(keys.target.clone(), keys.all.clone(), Some(source.sample()));
             let keyring = keyring.ok_or(KeyError::Wrong(key_file.clone()))?;
@@ -176,7 +176,7 @@ impl StagedRestore {
         };
         self.place_key()?;
         let source = Export::open(&self.scratch.file()).await?;
-        let source: &mut dyn Source = &mut source.ok_or(Error::Nothing)?;
+        let source: &mut dyn ExportSource = &mut source.ok_or(Error::Nothing)?;
         connection.replace(source, &key).await?;
         // Otherwise a hub or a backup that is run without --database would use the stale SQLite
         // file.

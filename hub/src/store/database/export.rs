@@ -62,7 +62,7 @@ impl From<Columns> for Row {
 }
 
 /// A database at one moment.
-pub(in crate::store) trait Source {
+pub(in crate::store) trait ExportSource {
     fn counter(&self) -> Counter;
 
     fn rows(&mut self, table: Table) -> BoxStream<'_, Result<Columns, Error>>;
@@ -135,7 +135,7 @@ impl Table {
 
 /// Passes every row to `sink`, holding one page in memory at a time.
 pub(in crate::store) async fn copy<E: From<Error>>(
-    source: &mut dyn Source,
+    source: &mut dyn ExportSource,
     mut sink: impl AsyncFnMut(Page) -> Result<(), E>,
 ) -> Result<(), E> {
     for table in Table::ALL {

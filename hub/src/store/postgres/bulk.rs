@@ -18,7 +18,7 @@ use crate::store::{
     Error,
     database::{
         Counter,
-        export::{self, Columns, Source, Table},
+        export::{self, Columns, ExportSource, Table},
     },
     encryption::key::EncryptionKey,
 };
@@ -99,7 +99,11 @@ impl BulkConnection {
     }
 
     /// Replaces everything in the database, in one transaction.
-    pub async fn replace(mut self, source: &mut dyn Source, key: &KeyRow) -> Result<(), Error> {
+    pub async fn replace(
+        mut self,
+        source: &mut dyn ExportSource,
+        key: &KeyRow,
+    ) -> Result<(), Error> {
         let (connection, counter) = (&mut self.0, source.counter());
         within(BULK_TIMEOUT, async {
             // An export may have left its transaction open.
@@ -136,7 +140,7 @@ pub(in crate::store) struct Export<'a> {
     pub key: Option<EncryptionKey>,
 }
 
-impl Source for Export<'_> {
+impl ExportSource for Export<'_> {
     fn counter(&self) -> Counter {
         self.counter
     }

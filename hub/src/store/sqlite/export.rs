@@ -10,7 +10,7 @@ use crate::store::{
     Error,
     database::{
         Counter,
-        export::{Columns, Source, Table},
+        export::{Columns, ExportSource, Table},
     },
 };
 
@@ -42,7 +42,7 @@ impl Export {
     }
 }
 
-impl Source for Export {
+impl ExportSource for Export {
     fn counter(&self) -> Counter {
         self.counter
     }

@@ -70,7 +70,7 @@ pub async fn adoptions(agents: &Agents, lookups: &[(&str, &Lookup)], others: usi
 
 async fn ask(agents: &Agents, cluster: &str, lookup: &Lookup) -> Result<Existing, String> {
     let objects = lookup.objects.iter().take(MAX_LOOKUP_OBJECTS);
-    let inquiry = DiagnosticRequest {
+    let request = DiagnosticRequest {
         work: String::new(),
         uid: String::new(),
         question: DiagnosticQuery::Existing(Lookup {
@@ -79,7 +79,7 @@ async fn ask(agents: &Agents, cluster: &str, lookup: &Lookup) -> Result<Existing
         }),
     };
     let asked = async {
-        let chunks = agents.request_diagnostics(cluster, inquiry).await;
+        let chunks = agents.request_diagnostics(cluster, request).await;
         let chunk = chunks.map_err(|refusal| refusal.message)?.next().await;
         serde_json::from_slice(&chunk.unwrap_or_default())
             .map_err(|_| format!("the answer of cluster {cluster} cannot be read"))

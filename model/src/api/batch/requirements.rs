@@ -69,7 +69,7 @@ impl KindName {
 }
 
 /// One parsed item of a wrapper.
-pub(crate) struct Content {
+pub(crate) struct ParsedItem {
     /// The object, with its `podSetInfos` applied.
     pub object: Value,
     /// Only the templates that are present in the object.
@@ -136,8 +136,8 @@ impl Needs {
 /// Takes `ttlSecondsAfterFinished` out of the objects, for the hub to enforce. If the cluster
 /// removed a finished Job while the agent was down, its outcome would be lost. The hub can only
 /// remove a whole job, so this applies only if every object has the field.
-pub(crate) fn take_time_to_live(contents: &mut [Content]) -> Option<u32> {
-    let find = |content: &Content| {
+pub(crate) fn take_time_to_live(contents: &mut [ParsedItem]) -> Option<u32> {
+    let find = |content: &ParsedItem| {
         let holder = match Identity::of(&content.object).group {
             "batch" | "jobset.x-k8s.io" => "/spec",
             "kubeflow.org" => "/spec/runPolicy",
@@ -157,7 +157,7 @@ pub(crate) fn take_time_to_live(contents: &mut [Content]) -> Option<u32> {
 
 /// The objects that make pods or decide the outcome. `first` is the position of the first item in
 /// the work.
-pub(crate) fn parts(spec: &WrapperSpec, contents: &[Content], first: usize) -> Vec<Part> {
+pub(crate) fn parts(spec: &WrapperSpec, contents: &[ParsedItem], first: usize) -> Vec<Part> {
     let conditions: Vec<_> = spec
         .items()
         .iter()
@@ -183,14 +183,14 @@ pub(crate) fn parts(spec: &WrapperSpec, contents: &[Content], first: usize) -> V
     .collect()
 }
 
-pub(crate) fn contents(spec: &WrapperSpec) -> Result<Vec<Content>, FieldError> {
+pub(crate) fn contents(spec: &WrapperSpec) -> Result<Vec<ParsedItem>, FieldError> {
     let items = spec.items().iter().enumerate();
     items
         .map(|(index, item)| read(item, || spec.fields_of(index)))
         .collect()
 }
 
-fn read(item: &Item, fields: impl Fn() -> (String, String)) -> Result<Content, FieldError> {
+fn read(item: &Item, fields: impl Fn() -> (String, String)) -> Result<ParsedItem, FieldError> {
     let invalid = |field, detail: &str| FieldError {
         field,
         fault: FieldErrorType::Invalid,
@@ -245,7 +245,7 @@ fn read(item: &Item, fields: impl Fn() -> (String, String)) -> Result<Content, F
         sets = declared::raise(&sets, &item.custompodresources);
     }
     sets.retain(|(set, _)| set.count > 0);
-    Ok(Content {
+    Ok(ParsedItem {
         object,
         templates,
         sets,

@@ -23,7 +23,7 @@ pub struct ReplicaSetStatus {
         deserialize_with = "null_as_default"
     )]
     pub conditions: Vec<Condition>,
-    pub summary: Summary,
+    pub summary: WorkCounts,
     #[serde(
         skip_serializing_if = "is_default",
         deserialize_with = "null_as_default"
@@ -36,7 +36,7 @@ pub struct ReplicaSetStatus {
 /// Counts the works that are on the current template.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Summary {
+pub struct WorkCounts {
     pub total: usize,
     pub applied: usize,
     pub available: usize,
@@ -53,7 +53,7 @@ pub struct Summary {
 pub struct PlacementSummary {
     pub name: String,
     pub available_decision_groups: String,
-    pub summary: Summary,
+    pub summary: WorkCounts,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    Selection, Subject,
+    PodSelection, Subject,
     deployment::resembles,
     read::{ReplicaCounts, count, degraded, healthy, unobserved},
     related::label,
@@ -53,7 +53,7 @@ pub fn evaluate(subject: &Subject) -> Health {
 }
 
 /// The node selection to remember for a DaemonSet, while it matches some node.
-pub fn selection(subject: &Subject) -> Option<Selection> {
+pub fn selection(subject: &Subject) -> Option<PodSelection> {
     let set = subject.object;
     let has_nodes = Identity::of(set).is("apps", "DaemonSet")
         && unobserved(set).is_none()
@@ -61,7 +61,7 @@ pub fn selection(subject: &Subject) -> Option<Selection> {
     has_nodes.then(|| node_selection(set))
 }
 
-fn node_selection(set: &Value) -> Selection {
+fn node_selection(set: &Value) -> PodSelection {
     let pod = &set["spec"]["template"]["spec"];
     let digests = ["nodeSelector", "nodeName", "affinity", "tolerations"].map(|field| {
         (
@@ -69,7 +69,7 @@ fn node_selection(set: &Value) -> Selection {
             canonical::digest_of(&pod[field])[..16].to_owned(),
         )
     });
-    Selection {
+    PodSelection {
         selector: digests.into(),
         workload: None,
     }

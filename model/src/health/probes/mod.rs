@@ -33,7 +33,7 @@ pub use cron_job::config_references;
 pub use deadline::Deadline;
 pub use query::{RelatedQuery, related_query, trim_event, trim_job, trim_pod};
 pub use related::{Related, controller_of, labels_in};
-pub use service::{Selection, ServiceContext};
+pub use service::{PodSelection, ServiceContext};
 pub use stateful_set::stuck_pod;
 pub(crate) use validate::check_probe;
 pub use validate::validate;
@@ -105,7 +105,7 @@ pub fn evaluate(subject: &Subject) -> Health {
 }
 
 /// What to remember in place of `last_selection`, if the object selects pods or nodes now.
-pub fn selection(subject: &Subject) -> Option<Selection> {
+pub fn selection(subject: &Subject) -> Option<PodSelection> {
     service::selection(subject).or_else(|| daemon_set::selection(subject))
 }
 

@@ -20,7 +20,7 @@ use crate::{
 
 /// What a Service or a DaemonSet selected when it last had pods. The agent keeps it in its ledger.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Selection {
+pub struct PodSelection {
     pub(super) selector: Labels,
     /// The workload of the same work that made those pods, as `Kind/name`.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -32,7 +32,7 @@ pub struct Selection {
 pub struct ServiceContext<'a> {
     /// The manifests of its work.
     pub manifests: &'a [Value],
-    pub last_selection: Option<&'a Selection>,
+    pub last_selection: Option<&'a PodSelection>,
 }
 
 pub fn evaluate(subject: &Subject) -> Health {
@@ -69,7 +69,7 @@ pub fn evaluate(subject: &Subject) -> Health {
 }
 
 /// What to remember in place of `last_selection`, if the Service has pods now.
-pub fn selection(subject: &Subject) -> Option<Selection> {
+pub fn selection(subject: &Subject) -> Option<PodSelection> {
     let (context, selector) = subject.related.service.zip(selector(subject.object))?;
     if !selects_pods(subject, &selector) {
         return None;
@@ -78,7 +78,7 @@ pub fn selection(subject: &Subject) -> Option<Selection> {
     let last = context.last_selection.filter(|it| it.selector == selector);
     let workload =
         selected_workload(context, subject.object, &selector).or_else(|| last?.workload.clone());
-    Some(Selection { selector, workload })
+    Some(PodSelection { selector, workload })
 }
 
 /// `None` if the endpoints do not come from a selector.

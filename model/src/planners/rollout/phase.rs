@@ -53,8 +53,9 @@ pub fn phase(
     } else if is_complete && rollout_state.target.is_known_good() {
         (Phase::Complete, counted)
     } else if is_complete {
-        let message =
-            format!("{counted}, and stays on trial until a cluster that it changes succeeds");
+        let message = format!(
+            "{counted}, but is not the last good revision until a cluster that it changes succeeds"
+        );
         (Phase::Complete, message)
     } else if rollout_state.is_rolled_out() || total == 0 {
         (

@@ -17,7 +17,7 @@ use crate::{
         health::{HealthState, unknown},
         replica_set::{
             Clusters, GroupProgress, HealthCause, NO_CLUSTER_CHOSEN, Phase, PlacementSummary,
-            Progress, ReplicaSetStatus, Rollout, SetHealth, Summary, condition,
+            Progress, ReplicaSetStatus, Rollout, SetHealth, WorkCounts, condition,
         },
         work,
     },
@@ -246,8 +246,8 @@ fn health(rollout: Rollout, causes: Vec<HealthCause>) -> SetHealth {
     }
 }
 
-fn summary<'a>(members: impl Iterator<Item = &'a Member<'a>>) -> Summary {
-    let mut summary = Summary::default();
+fn summary<'a>(members: impl Iterator<Item = &'a Member<'a>>) -> WorkCounts {
+    let mut summary = WorkCounts::default();
     for member in members {
         summary.desired_total += 1;
         let Some(work) = member.work.filter(|_| member.current) else {
@@ -287,7 +287,7 @@ fn placement_summary(placement_rollout: &PlacementRollout) -> PlacementSummary {
 
 fn conditions(
     health: &SetHealth,
-    summary: &Summary,
+    summary: &WorkCounts,
     rollout_state: &RolloutState,
 ) -> Vec<Condition> {
     let rollout = &health.rollout;
@@ -302,11 +302,11 @@ fn conditions(
     };
     let expected = summary.desired_total - rollout.progress.deferred;
     let applied = match summary {
-        Summary {
+        WorkCounts {
             desired_total: 0, ..
         } => NO_CLUSTER_CHOSEN,
-        Summary { degraded: 1.., .. } => "NotAsExpected",
-        Summary {
+        WorkCounts { degraded: 1.., .. } => "NotAsExpected",
+        WorkCounts {
             progressing: 0,
             available: 1..,
             ..

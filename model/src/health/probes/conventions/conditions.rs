@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{
     evidence::Evidence,
     generation,
-    parse::{Condition, parse},
+    parse::{ReportedCondition, parse},
     rules::{Rule, RuleEffect},
     words::{Meaning, Words, awaits_dependency, is_in},
 };
@@ -97,7 +97,7 @@ pub fn read_nested(
     }
 }
 
-impl Condition<'_> {
+impl ReportedCondition<'_> {
     fn generation(&self) -> Option<i64> {
         generation(&self.written["observedGeneration"])
     }

@@ -15,7 +15,7 @@ const SUMMARIES: [&str; 5] = ["Ready", "Available", "Healthy", "Programmed", "Su
 const DEFAULTED_TIME: &str = "1970-01-01T00:00:00Z";
 
 #[derive(Debug, Clone, Copy)]
-pub struct Condition<'a> {
+pub struct ReportedCondition<'a> {
     /// Without a prefix such as `example.com/`.
     pub r#type: &'a str,
     pub status: &'a str,
@@ -28,10 +28,10 @@ pub fn is_defaulted(condition: &Value) -> bool {
 }
 
 /// The latest condition of each type in a list or a map, summaries first.
-pub fn parse(conditions: &Value) -> Vec<Condition<'_>> {
+pub fn parse(conditions: &Value) -> Vec<ReportedCondition<'_>> {
     let listed = items(conditions).iter().map(|written| ("", written));
     let mapped = conditions.as_object().into_iter().flatten();
-    let mut latest = BTreeMap::<&str, Condition>::new();
+    let mut latest = BTreeMap::<&str, ReportedCondition>::new();
     for (key, written) in listed.chain(mapped.map(|(key, written)| (key.as_str(), written))) {
         let full_type = written["type"].as_str().unwrap_or(key);
         let status = match &written["status"] {
@@ -48,7 +48,7 @@ pub fn parse(conditions: &Value) -> Vec<Condition<'_>> {
         if full_type.is_empty() || is_defaulted(written) || superseded {
             continue;
         }
-        let condition = Condition {
+        let condition = ReportedCondition {
             r#type: full_type.rsplit('/').next().unwrap_or(full_type),
             status,
             reason: text(&written["reason"]),
@@ -61,7 +61,7 @@ pub fn parse(conditions: &Value) -> Vec<Condition<'_>> {
     all
 }
 
-impl Condition<'_> {
+impl ReportedCondition<'_> {
     pub fn summary_rank(&self) -> Option<usize> {
         SUMMARIES
             .iter()

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     evidence::Evidence,
     generation,
-    parse::{Condition, parse},
+    parse::{ReportedCondition, parse},
 };
 use crate::{
     api::health::{Health, HealthState},
@@ -39,12 +39,12 @@ pub struct Rule {
     healthy: Vec<String>,
     ignored: Vec<String>,
     ignored_fields: Vec<String>,
-    pub tests: Vec<Test>,
+    pub tests: Vec<RuleCase>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Test {
+pub struct RuleCase {
     when: String,
     state: HealthState,
     reason: String,
@@ -76,7 +76,7 @@ fn matches(pattern: &str, name: &str) -> bool {
 }
 
 impl Rule {
-    pub fn effect(&self, condition: &Condition) -> Option<RuleEffect> {
+    pub fn effect(&self, condition: &ReportedCondition) -> Option<RuleEffect> {
         let lists = [
             (&self.ignored, RuleEffect::Ignored),
             (&self.healthy, RuleEffect::State(HealthState::Healthy)),
@@ -134,7 +134,7 @@ impl Rule {
     }
 }
 
-impl Test {
+impl RuleCase {
     /// The expressions `when` and `message`.
     pub fn compiled(&self) -> Result<&(Expression, Expression), cel::Error> {
         let compile = || Ok((compile_test(&self.when)?, compile_test(&self.message)?));

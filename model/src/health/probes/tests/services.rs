@@ -78,8 +78,8 @@ fn a_service_is_degraded_only_when_an_edit_has_lost_its_pods() {
 fn evaluate_with(
     object: &Value,
     pods: &[&Value],
-    last_selection: Option<&Selection>,
-) -> (String, Option<Selection>) {
+    last_selection: Option<&PodSelection>,
+) -> (String, Option<PodSelection>) {
     let context = ServiceContext {
         manifests: &[],
         last_selection,
