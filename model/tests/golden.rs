@@ -129,9 +129,7 @@ fn the_names_of_a_jobs_objects_are_frozen() {
     let mut work = WorkSpec::default();
     render::start(&mut work, &wrapper, &spec).unwrap();
     let manifests = work.workload.manifests.iter();
-    let names: Vec<_> = manifests
-        .map(|object| &object["metadata"]["name"])
-        .collect();
+    let names: Vec<_> = manifests.map(|object| object.identity().name).collect();
     let shortened = format!("{}-48a4a00165", "j".repeat(52));
     assert_eq!(names, ["train", "train-1", &shortened]);
 }

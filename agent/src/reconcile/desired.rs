@@ -44,6 +44,7 @@ pub enum InvalidSpec {
 pub struct DesiredWork {
     pub version: WorkVersion,
     pub spec: WorkSpec,
+    manifests: Vec<Value>,
     pub executor: Option<String>,
     /// The value of [`replica_set::label::ROLLBACK`].
     pub rollback: Option<String>,
@@ -97,6 +98,7 @@ impl DesiredWork {
                 unprivileged: (delivery.header.labels)
                     .contains_key(replica_set::label::UNPRIVILEGED),
                 past_runs: PastRuns::default(),
+                manifests: spec.workload.parsed().collect(),
                 spec,
             }),
         }
@@ -112,7 +114,7 @@ impl DesiredWork {
     }
 
     pub fn manifests(&self) -> &[Value] {
-        &self.spec.workload.manifests
+        &self.manifests
     }
 
     /// Whether the work's objects are its alone: created at most once, and never updated, adopted

@@ -269,12 +269,12 @@ fn note_kept_data(target: &CommandTarget, object: &Value) {
         Ok(spec) => spec,
         Err(error) => return output::warning(&format!("cannot tell which data is kept: {error}")),
     };
-    let kept = spec.workload.manifests.iter().filter(|it| {
+    let kept = spec.workload.parsed().filter(|it| {
         let Identity { group, kind, .. } = Identity::of(it);
         let has_claims = !items(&it["spec"]["volumeClaimTemplates"]).is_empty();
         (data::is_data(group, kind) || has_claims) && !data::is_kept(it, data::RemovalCause::Delete)
     });
-    let kept: Vec<_> = kept.map(|it| Identity::of(it).to_string()).collect();
+    let kept: Vec<_> = kept.map(|it| Identity::of(&it).to_string()).collect();
     if !kept.is_empty() && !spec.roadstead.delete_data {
         let kept = output::first_few(kept, 5, ", ");
         output::note(&format!(

@@ -122,8 +122,8 @@ fn own_differences(
     let (before, after) = (live.map(own).unwrap_or_default(), own(next));
     let mut all = Vec::from_iter((before != after).then(|| Difference {
         object: target.to_string(),
-        before,
-        after,
+        before: before.into(),
+        after: after.into(),
     }));
     if kind == WORK {
         let before = live.map(typed::spec::<WorkSpec>).transpose()?;
@@ -187,7 +187,7 @@ fn show_differences(differences: &[Difference], text: &mut Text) -> anyhow::Resu
                 Format::Yaml.render(value)
             }
         };
-        let (before, after) = (yaml(before)?, yaml(after)?);
+        let (before, after) = (yaml(&before.parse())?, yaml(&after.parse())?);
         // After the timeout the diff is still correct, but may not be minimal.
         let lines = TextDiff::configure()
             .timeout(std::time::Duration::from_secs(2))

@@ -115,7 +115,7 @@ impl KindHandler for ReplicaSet {
         let template = typed::spec::<ReplicaSetSpec>(set)?.manifest_work_template;
         let mut objects = Table::default();
         for manifest in &template.workload.manifests {
-            objects.row([Identity::of(manifest).to_string().into()]);
+            objects.row([manifest.identity().to_string().into()]);
         }
         text.section("Manifests", &objects);
         text.yaml_section("Settings", &set_settings(&set["spec"]))

@@ -7,7 +7,7 @@ use roadstead_model::{
         work::{self, FieldValue, ManifestStatus, ManifestWork, WorkSpec, WorkStatus, condition},
     },
     kubernetes::{
-        manifest::{Identity, items},
+        manifest::items,
         meta::{Condition, find_condition},
         validation::ValidationResult,
     },
@@ -121,8 +121,10 @@ impl KindHandler for Work {
         if reported.is_empty() {
             let waiting = Health::new(HealthState::Unknown, unknown::NOT_APPLIED, "");
             let manifests = typed::spec::<WorkSpec>(object)?.workload.manifests;
-            let part = |manifest| HealthPart::new(Identity::of(manifest), waiting.clone());
-            return Ok(manifests.iter().map(part).collect());
+            let identities = manifests.iter().map(|it| it.identity());
+            return Ok(identities
+                .map(|it| HealthPart::new(it, waiting.clone()))
+                .collect());
         }
         let part =
             |entry: ManifestStatus| HealthPart::new(entry.resource_meta.identity(), entry.health);

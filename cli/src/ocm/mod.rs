@@ -171,7 +171,8 @@ fn convert_work(work: &mut Value, policy: ImportPolicy) -> Vec<ImportNote> {
         .unwrap_or_default();
     let mut configs = items(&work["spec"]["roadstead"]["objects"]).to_vec();
     let before = configs.len();
-    for manifest in &spec.workload.manifests {
+    for manifest in spec.workload.parsed() {
+        let manifest = &manifest;
         let identity = Identity::of(manifest);
         let entry = status_entry(work, identity);
         let identifier = identifier(identity, entry);

@@ -4,10 +4,7 @@
 use roadstead_model::{
     api::work::{self, CLEANUP_FINALIZER, ManifestWork, WorkSpec, WorkStatus, condition},
     health::work_status::{self, Reachability},
-    kubernetes::{
-        manifest::Identity,
-        meta::{ConditionStatus, find_condition, is_default},
-    },
+    kubernetes::meta::{ConditionStatus, find_condition, is_default},
     planners::rollout::RuleResults,
 };
 use serde_json::{Value, json};
@@ -175,7 +172,7 @@ impl Kind for Works {
         let manifests = &work.spec.workload.manifests;
         let named = manifests.iter().take(MAX_OBJECTS_IN_WARNING);
         let mut objects: Vec<_> = named
-            .map(|manifest| Identity::of(manifest).to_string())
+            .map(|manifest| manifest.identity().to_string())
             .collect();
         if manifests.len() > objects.len() {
             objects.push(format!("and {} more", manifests.len() - objects.len()));

@@ -61,6 +61,6 @@ async fn commit(store: &Store, writes: Vec<Write>) -> Result<(), Error> {
 
 /// Whether the work has a Job, a hook or another object that must not run twice.
 async fn runs_to_completion(store: &Store, work: &Record) -> Result<bool, Error> {
-    let manifests = store.spec::<Works>(work).await?.workload.manifests;
-    Ok((manifests.iter()).any(|it| workloads::runs_once(it) || Hook::of(it).is_some()))
+    let workload = store.spec::<Works>(work).await?.workload;
+    Ok((workload.parsed()).any(|it| workloads::runs_once(&it) || Hook::of(&it).is_some()))
 }

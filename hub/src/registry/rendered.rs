@@ -24,7 +24,7 @@ pub struct RenderedWork {
 impl RenderedWork {
     pub fn new(valid: &WorkSpec) -> Self {
         Self {
-            content: Content::of(&roadstead_model::canonical::to_value(valid)),
+            content: Content::new(valid.canonical_text()),
             cached_spec: Works::cached_spec(valid),
         }
     }

@@ -15,6 +15,7 @@ use crate::kubernetes::{
     helm::{self, Hook},
     manifest::{Identity, annotation, items},
     meta::is_default,
+    raw_manifest::RawManifest,
 };
 
 /// An agent that has this keeps data, and lists and deletes what it has kept.
@@ -163,7 +164,7 @@ pub fn at_risk<'a>(change: WorkChange<'a>) -> Option<Identity<'a>> {
     } = change;
     let wanted = &after.workload.manifests;
     let is_orphaned = |manifest: &Value, spec: &WorkSpec| {
-        let id = usual_id(manifest);
+        let id = usual_id(Identity::of(manifest));
         helm::is_kept(manifest)
             || spec.orphans(&id)
             || after.orphans(&id)
@@ -172,20 +173,20 @@ pub fn at_risk<'a>(change: WorkChange<'a>) -> Option<Identity<'a>> {
     let would_lose = |manifest: &Value, spec: &WorkSpec, removal: RemovalCause| {
         (may_hold_data(manifest) || is_kept(manifest, removal)) && !is_orphaned(manifest, spec)
     };
-    let wanted_ids: HashSet<_> = wanted.iter().map(usual_id).collect();
+    let wanted_ids: HashSet<_> = wanted.iter().map(|it| usual_id(it.identity())).collect();
     let pruned = before.and_then(|before| {
         before.workload.manifests.iter().find(|manifest| {
-            !wanted_ids.contains(&usual_id(manifest))
-                && would_lose(manifest, before, RemovalCause::Prune)
+            !wanted_ids.contains(&usual_id(manifest.identity()))
+                && would_lose(&manifest.parse(), before, RemovalCause::Prune)
         })
     });
-    let is_lost = |manifest: &&Value| match is_deletion {
-        true => would_lose(manifest, after, RemovalCause::Delete),
-        false => may_be_replaced(manifest, after),
+    let is_lost = |manifest: &&RawManifest| match is_deletion {
+        true => would_lose(&manifest.parse(), after, RemovalCause::Delete),
+        false => may_be_replaced(&manifest.parse(), after),
     };
     pruned
         .or_else(|| wanted.iter().find(is_lost))
-        .map(Identity::of)
+        .map(RawManifest::identity)
 }
 
 fn may_hold_data(manifest: &Value) -> bool {
@@ -201,11 +202,13 @@ fn may_be_replaced(manifest: &Value, spec: &WorkSpec) -> bool {
     let is_hook = Hook::of(manifest).is_some_and(|hook| hook.ever_runs());
     may_hold_data(manifest)
         && !Identity::of(manifest).is("", "Namespace")
-        && (is_hook || spec.settings_for(&usual_id(manifest)).recreate)
+        && (is_hook
+            || spec
+                .settings_for(&usual_id(Identity::of(manifest)))
+                .recreate)
 }
 
-pub(crate) fn usual_id(manifest: &Value) -> ResourceIdentifier {
-    let identity = Identity::of(manifest);
+pub(crate) fn usual_id(identity: Identity) -> ResourceIdentifier {
     let namespace = match builtin::is_cluster_scoped(identity.group, identity.kind) {
         true => "",
         false => identity.namespace,

@@ -140,8 +140,8 @@ impl Policy<'_> {
                 &allowance,
             )?;
         }
-        let mut manifests = spec.workload.manifests.iter();
-        manifests.try_for_each(|manifest| check_object(manifest, self.tenant, &allowance))
+        let mut manifests = spec.workload.parsed();
+        manifests.try_for_each(|manifest| check_object(&manifest, self.tenant, &allowance))
     }
 }
 

@@ -10,6 +10,7 @@ pub mod meta;
 pub mod names;
 pub mod pod_security;
 pub mod quantity;
+pub mod raw_manifest;
 pub mod secrets;
 pub mod selector;
 pub mod text_map;

@@ -12,7 +12,10 @@ use crate::{
         data::{self, RemovalCause},
         work::{StrategyType, WorkSpec},
     },
-    kubernetes::{builtin, helm::Hook, manifest::Identity, meta::is_default, workloads},
+    kubernetes::{
+        builtin, helm::Hook, manifest::Identity, meta::is_default, raw_manifest::RawManifest,
+        workloads,
+    },
 };
 
 /// The objects that leave a work.
@@ -48,36 +51,47 @@ enum Fate {
     Spared(&'static str),
 }
 
+/// What a change does to one of the objects that the work had.
+struct Outcome<'a> {
+    identity: Identity<'a>,
+    is_hook: bool,
+    is_workload: bool,
+    /// `None` if it stays in the work.
+    fate: Option<Fate>,
+}
+
 impl Effects {
     /// With no `after`, the work is deleted.
     pub fn between(before: &WorkSpec, after: Option<&WorkSpec>) -> Self {
         let staying = Listed::of(after);
-        let all: Vec<_> = created(before).collect();
-        let leaving: Vec<_> = (all.iter().copied())
-            .filter(|manifest| !staying.has(manifest))
-            .map(|manifest| (manifest, fate(manifest, before, after)))
-            .collect();
-        let describe = |(manifest, fate): &(&Value, Fate)| {
-            let (kept, note) = match *fate {
+        let outcome = |(identity, manifest)| Outcome {
+            identity,
+            is_hook: Hook::of(&manifest).is_some(),
+            is_workload: is_workload(&manifest),
+            fate: (!staying.has(identity)).then(|| fate(&manifest, before, after)),
+        };
+        let all: Vec<_> = created(&before.workload.manifests).map(outcome).collect();
+        let describe = |object: &Outcome| {
+            let (kept, note) = match object.fate? {
                 Fate::Removed(note) => (false, note),
                 Fate::Data => (true, "it holds data"),
                 Fate::Spared(note) => (true, note),
             };
-            Dropped {
-                object: Identity::of(manifest).to_string(),
+            Some(Dropped {
+                object: object.identity.to_string(),
                 kept,
                 note: note.into(),
-            }
+            })
         };
         let scaled = after.map_or_else(Vec::new, |after| claims_lost_by_scaling(before, after));
         let unasked = (scaled.first())
             .filter(|_| after.is_some_and(|after| !after.roadstead.delete_data))
             .map(|claims| format!("deletes {}", claims.object));
-        let mut dropped: Vec<_> = leaving.iter().map(describe).chain(scaled).collect();
+        let mut dropped: Vec<_> = all.iter().filter_map(describe).chain(scaled).collect();
         dropped.sort_by_key(|object| object.kept);
         Self {
             dropped,
-            suspicion: after.and_then(|_| suspicion(&all, &leaving)).or(unasked),
+            suspicion: after.and_then(|_| suspicion(&all)).or(unasked),
         }
     }
 }
@@ -85,7 +99,7 @@ impl Effects {
 impl Lookup {
     /// A lookup of the objects that a change of spec adds. `None` if it adds none.
     pub fn of_added(before: Option<&WorkSpec>, after: &WorkSpec) -> Option<Self> {
-        let added = added(before, after).into_iter().map(Identity::of);
+        let added = added(before, after).into_iter().map(RawManifest::identity);
         let objects: Vec<_> = added
             .map(|it| ObjectReference {
                 group: it.group.into(),
@@ -103,49 +117,50 @@ impl Lookup {
 }
 
 /// The manifests that `after` adds, and whose objects it would take over if they exist already.
-pub fn added<'a>(before: Option<&WorkSpec>, after: &'a WorkSpec) -> Vec<&'a Value> {
+pub fn added<'a>(before: Option<&WorkSpec>, after: &'a WorkSpec) -> Vec<&'a RawManifest> {
     let known = Listed::of(before);
-    let is_added = |manifest: &&Value| {
-        !known.has(manifest) && Hook::of(manifest).is_none() && !is_read_only(manifest, after)
+    let is_added = |manifest: &&RawManifest| {
+        let identity = manifest.identity();
+        !known.has(identity)
+            && !is_read_only(identity, after)
+            && Hook::of(&manifest.parse()).is_none()
     };
     after.workload.manifests.iter().filter(is_added).collect()
 }
 
 /// The claims that Kubernetes deletes because `after` scales a StatefulSet down.
 fn claims_lost_by_scaling(before: &WorkSpec, after: &WorkSpec) -> Vec<Dropped> {
-    let is_stateful_set = |manifest: &&Value| Identity::of(manifest).is("apps", "StatefulSet");
-    let earlier: HashMap<_, _> = (created(before).filter(is_stateful_set))
-        .map(|manifest| (Identity::of(manifest).to_string(), manifest))
+    let [before_sets, after_sets] = [before, after].map(|spec| {
+        (spec.workload.manifests.iter()).filter(|it| it.identity().is("apps", "StatefulSet"))
+    });
+    let earlier: HashMap<_, _> = before_sets
+        .filter(|manifest| is_created(&manifest.parse()))
+        .map(|manifest| (manifest.identity().to_string(), manifest))
         .collect();
-    let lost_claims = |manifest: &Value| {
-        let name = Identity::of(manifest).to_string();
-        let old = *earlier.get(&name)?;
+    let lost_claims = |(identity, manifest): (Identity, Value)| {
+        let name = identity.to_string();
+        let (old, manifest) = (&earlier.get(&name)?.parse(), &manifest);
         let [from, to] = [old, manifest].map(|it| &it["spec"]["replicas"]);
-        let is_lost = data::scaling_deletes_claims(manifest, old) && !is_read_only(manifest, after);
+        let is_lost = data::scaling_deletes_claims(manifest, old) && !is_read_only(identity, after);
         is_lost.then(|| Dropped {
             object: format!("claims of {name}"),
             kept: false,
             note: format!("whenScaled is Delete, and replicas go from {from} to {to}; an undo does not scale down"),
         })
     };
-    created(after)
-        .filter(is_stateful_set)
-        .filter_map(lost_claims)
-        .collect()
+    created(after_sets).filter_map(lost_claims).collect()
 }
 
 /// Why the change looks like the wrong file, if it does. Hooks do not count, since charts give them
 /// a new name for each release.
-fn suspicion(all: &[&Value], leaving: &[(&Value, Fate)]) -> Option<String> {
-    let is_ordinary = |manifest: &Value| Hook::of(manifest).is_none();
-    let ordinary = || all.iter().filter(|manifest| is_ordinary(manifest));
-    let leaving = || leaving.iter().filter(|(manifest, _)| is_ordinary(manifest));
-    let removed = || leaving().filter(|(_, fate)| matches!(fate, Fate::Removed(_)));
+fn suspicion(all: &[Outcome]) -> Option<String> {
+    let ordinary = || all.iter().filter(|it| !it.is_hook);
+    let removed = || ordinary().filter(|it| matches!(it.fate, Some(Fate::Removed(_))));
     removed().next()?;
-    let data = leaving().filter(|(_, fate)| *fate == Fate::Data);
+    let data = ordinary().filter(|it| it.fate == Some(Fate::Data));
     let (lost, total) = (removed().count() + data.count(), ordinary().count());
-    let workloads = ordinary().filter(|it| is_workload(it)).count();
-    let lost_workloads = removed().filter(|(it, _)| is_workload(it)).count();
+    let workloads = ordinary().filter(|it| it.is_workload).count();
+    let lost_workloads = removed().filter(|it| it.is_workload).count();
     match (total, workloads) {
         (1, _) => Some("drops its only object".into()),
         _ if lost * 2 > total => Some(format!("drops {lost} of its {total} objects")),
@@ -163,7 +178,10 @@ fn is_workload(manifest: &Value) -> bool {
 }
 
 fn fate(manifest: &Value, before: &WorkSpec, after: Option<&WorkSpec>) -> Fate {
-    let (object, id) = (Identity::of(manifest), data::usual_id(manifest));
+    let (object, id) = (
+        Identity::of(manifest),
+        data::usual_id(Identity::of(manifest)),
+    );
     let latest = after.unwrap_or(before);
     let removal = after.map_or(RemovalCause::Delete, |_| RemovalCause::Prune);
     let deletes_data = latest.roadstead.delete_data;
@@ -171,7 +189,7 @@ fn fate(manifest: &Value, before: &WorkSpec, after: Option<&WorkSpec>) -> Fate {
     let is_namespace = object.is("", "Namespace");
     let is_permanent = builtin::SYSTEM_NAMESPACES.contains(&object.name)
         || (after.and_then(|it| it.roadstead.create_namespace.as_deref())) == Some(object.name);
-    if is_read_only(manifest, before) {
+    if is_read_only(object, before) {
         Fate::Spared("it is ReadOnly")
     } else if before.orphans(&id) || latest.orphans(&id) {
         Fate::Spared("deleteOption orphans it")
@@ -192,13 +210,19 @@ fn fate(manifest: &Value, before: &WorkSpec, after: Option<&WorkSpec>) -> Fate {
     }
 }
 
-fn is_read_only(manifest: &Value, spec: &WorkSpec) -> bool {
-    spec.settings_for(&data::usual_id(manifest)).strategy == StrategyType::ReadOnly
+fn is_read_only(object: Identity, spec: &WorkSpec) -> bool {
+    spec.settings_for(&data::usual_id(object)).strategy == StrategyType::ReadOnly
 }
 
-fn created(spec: &WorkSpec) -> impl Iterator<Item = &Value> {
-    let manifests = spec.workload.manifests.iter();
-    manifests.filter(|manifest| Hook::of(manifest).is_none_or(|hook| hook.ever_runs()))
+fn is_created(manifest: &Value) -> bool {
+    Hook::of(manifest).is_none_or(|hook| hook.ever_runs())
+}
+
+fn created<'a>(
+    manifests: impl IntoIterator<Item = &'a RawManifest>,
+) -> impl Iterator<Item = (Identity<'a>, Value)> {
+    let parsed = manifests.into_iter().map(|it| (it.identity(), it.parse()));
+    parsed.filter(|(_, manifest)| is_created(manifest))
 }
 
 /// A spec's objects: for each group, kind and name, the namespaces.
@@ -208,7 +232,7 @@ impl<'a> Listed<'a> {
     fn of(spec: Option<&'a WorkSpec>) -> Self {
         let mut listed = HashMap::<_, BTreeSet<_>>::new();
         for manifest in spec.into_iter().flat_map(|spec| &spec.workload.manifests) {
-            let it = Identity::of(manifest);
+            let it = manifest.identity();
             let namespaces = listed.entry([it.group, it.kind, it.name]).or_default();
             namespaces.insert(it.namespace);
         }
@@ -216,8 +240,7 @@ impl<'a> Listed<'a> {
     }
 
     /// As for the agent, the version does not matter, and a missing namespace matches any.
-    fn has(&self, manifest: &Value) -> bool {
-        let it = Identity::of(manifest);
+    fn has(&self, it: Identity) -> bool {
         let listed = self.0.get(&[it.group, it.kind, it.name]);
         listed.is_some_and(|namespaces| {
             it.namespace.is_empty()
@@ -304,13 +327,14 @@ mod tests {
     fn scaling_down_lists_the_claims_that_it_deletes() {
         let database = |replicas: u32, when_scaled: &str, delete_data: bool| {
             let mut spec = spec("D1", json!({"roadstead": {"deleteData": delete_data}}));
-            let manifest = &mut spec.workload.manifests[0];
+            let mut manifest = spec.workload.manifests[0].parse();
             manifest["kind"] = "StatefulSet".into();
             manifest["spec"] = json!({
                 "replicas": replicas,
                 "volumeClaimTemplates": [{"metadata": {"name": "data"}}],
                 "persistentVolumeClaimRetentionPolicy": {"whenScaled": when_scaled},
             });
+            spec.workload.manifests[0] = manifest.into();
             spec
         };
         let claims = "claims of StatefulSet shop/D1";
@@ -333,8 +357,8 @@ mod tests {
     fn a_new_version_is_the_same_object_and_another_namespace_is_not() {
         let before = spec("W1 C1", json!({}));
         let mut after = spec("W1 C1 H1", json!({}));
-        after.workload.manifests[0]["apiVersion"] = "example.com/v2".into();
-        after.workload.manifests[1]["metadata"]["namespace"] = "other".into();
+        after.workload.manifests[0].edit(|it| it["apiVersion"] = "example.com/v2".into());
+        after.workload.manifests[1].edit(|it| it["metadata"]["namespace"] = "other".into());
         let dropped = Effects::between(&before, Some(&after)).dropped;
         assert!(matches!(&dropped[..], [it] if it.object == "ConfigMap shop/C1"));
         assert_eq!(added(Some(&before), &after), [&after.workload.manifests[1]]);

@@ -4,15 +4,20 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use crate::kubernetes::{
-    builtin,
-    helm::Hook,
-    manifest::Identity,
-    names, secrets,
-    validation::{FieldErrorType, ValidationResult},
+use crate::{
+    canonical::RESERVED_KEY,
+    kubernetes::{
+        builtin,
+        helm::Hook,
+        manifest::Identity,
+        names,
+        raw_manifest::RawManifest,
+        secrets,
+        validation::{FieldErrorType, ValidationResult},
+    },
 };
 
-pub(super) fn check(manifests: &[Value], validation: &mut ValidationResult) {
+pub(super) fn check(manifests: &[RawManifest], validation: &mut ValidationResult) {
     if manifests.is_empty() {
         validation.error(
             FieldErrorType::Required,
@@ -21,14 +26,20 @@ pub(super) fn check(manifests: &[Value], validation: &mut ValidationResult) {
         );
     }
     let mut first_with = HashMap::new();
-    for (index, manifest) in manifests.iter().enumerate() {
+    let reserved_key = format!("\"{RESERVED_KEY}\":");
+    for (index, raw) in manifests.iter().enumerate() {
+        let manifest = &raw.parse();
         let field = format!("spec.workload.manifests[{index}]");
         let errors_before = validation.errors.len();
         check_identity(manifest, &field, validation);
         if validation.errors.len() > errors_before {
             continue;
         }
-        let identity = Identity::of(manifest);
+        let identity = raw.identity();
+        if raw.json().contains(&reserved_key) {
+            let detail = format!("{identity} has the key {RESERVED_KEY}, which is reserved");
+            validation.error(FieldErrorType::Invalid, &field, detail);
+        }
         if secrets::has_hidden_value(manifest) {
             let detail =
                 format!("{identity} is a viewer's copy, with its values hidden; use the original");

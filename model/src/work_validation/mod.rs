@@ -88,7 +88,9 @@ fn within_limits(spec: &WorkSpec, validation: &mut ValidationResult) -> bool {
         validation.error(FieldErrorType::TooMany, field, detail);
         return false;
     }
-    let size = json_length(spec);
+    let manifests = spec.workload.manifests.iter();
+    let with_commas: usize = manifests.map(|it| it.json().len() + 1).sum();
+    let size = json_length(&spec.without_manifests()) + with_commas.saturating_sub(1);
     if size > MAX_WORK_SPEC_BYTES {
         let detail = format!(
             "is {size} bytes as JSON, over the limit of {} MiB",

@@ -4,13 +4,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde_json::Value;
-
 use crate::{
     api::work::{ResourceIdentifier, wildcard_matches},
     kubernetes::{
         builtin,
         manifest::{Identity, text},
+        raw_manifest::RawManifest,
     },
 };
 
@@ -27,30 +26,45 @@ pub(super) struct RuleTargets<'a> {
 }
 
 impl<'a> RuleTargets<'a> {
-    pub fn new(manifests: &'a [Value]) -> Self {
+    pub fn new(manifests: &'a [RawManifest]) -> Self {
         let definitions: HashMap<_, _> = manifests
             .iter()
             .filter(|manifest| {
-                Identity::of(manifest).is("apiextensions.k8s.io", "CustomResourceDefinition")
+                manifest
+                    .identity()
+                    .is("apiextensions.k8s.io", "CustomResourceDefinition")
             })
-            .map(|definition| &definition["spec"])
-            .map(|spec| ((text(&spec["group"]), text(&spec["names"]["kind"])), spec))
+            .map(|definition| {
+                let spec = &definition.parse()["spec"];
+                let [group, kind, plural] = [
+                    &spec["group"],
+                    &spec["names"]["kind"],
+                    &spec["names"]["plural"],
+                ]
+                .map(|it| text(it).to_owned());
+                ((group, kind), (plural, spec["scope"] == "Cluster"))
+            })
             .collect();
-        let target =
-            |identity: Identity<'a>| match definitions.get(&(identity.group, identity.kind)) {
-                Some(spec) => RuleTarget {
-                    identity,
-                    plural: text(&spec["names"]["plural"]).to_owned(),
-                    cluster_scoped: Some(spec["scope"] == "Cluster"),
-                },
-                None => RuleTarget {
-                    identity,
-                    plural: builtin::usual_plural(identity.kind),
-                    cluster_scoped: builtin::is_group(identity.group)
-                        .then(|| builtin::is_cluster_scoped(identity.group, identity.kind)),
-                },
-            };
-        let all: Vec<_> = manifests.iter().map(Identity::of).map(target).collect();
+        let target = |identity: Identity<'a>| match definitions
+            .get(&(identity.group.into(), identity.kind.into()))
+        {
+            Some((plural, is_cluster_scoped)) => RuleTarget {
+                identity,
+                plural: plural.clone(),
+                cluster_scoped: Some(*is_cluster_scoped),
+            },
+            None => RuleTarget {
+                identity,
+                plural: builtin::usual_plural(identity.kind),
+                cluster_scoped: builtin::is_group(identity.group)
+                    .then(|| builtin::is_cluster_scoped(identity.group, identity.kind)),
+            },
+        };
+        let all: Vec<_> = manifests
+            .iter()
+            .map(RawManifest::identity)
+            .map(target)
+            .collect();
         let plurals = all
             .iter()
             .map(|found| (found.identity.group, found.plural.clone()))

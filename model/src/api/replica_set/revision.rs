@@ -8,7 +8,10 @@ use super::{HistoryEntry, Override, Phase, ReplicaSetSpec, RevisionOutcome, Roll
 use crate::{
     api::{placement::NoSpec, work::WorkSpec},
     canonical,
-    kubernetes::meta::{Resource, is_default, null_as_default},
+    kubernetes::{
+        meta::{Resource, is_default, null_as_default},
+        raw_manifest::splice,
+    },
 };
 
 pub type RolloutRevision = Resource<Content, NoSpec>;
@@ -29,7 +32,10 @@ pub struct Content {
 
 impl Content {
     pub fn digest(&self) -> String {
-        canonical::digest_of(&canonical::to_value(self))
+        let mut settings = self.clone();
+        let manifests = std::mem::take(&mut settings.manifest_work_template.workload.manifests);
+        let path = ["manifestWorkTemplate", "workload", "manifests"];
+        canonical::digest(splice(&canonical::to_value(&settings), &path, &manifests).as_bytes())
     }
 }
 

@@ -4,12 +4,14 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::WorkExtensions;
 use crate::{
     canonical,
-    kubernetes::meta::{is_default, null_as_default},
+    kubernetes::{
+        meta::{is_default, null_as_default},
+        raw_manifest::{RawManifest, splice},
+    },
 };
 
 /// Objects to keep on one cluster, and how to apply, watch and remove them.
@@ -42,7 +44,27 @@ pub struct WorkSpec {
 impl WorkSpec {
     /// The bytes that are stored, sent and hashed.
     pub fn canonical_json(&self) -> Vec<u8> {
-        canonical::to_bytes(&canonical::to_value(self))
+        self.canonical_text().into_bytes()
+    }
+
+    /// [`Self::canonical_json`] as text.
+    pub fn canonical_text(&self) -> String {
+        let settings = canonical::to_value(&self.without_manifests());
+        splice(
+            &settings,
+            &["workload", "manifests"],
+            &self.workload.manifests,
+        )
+    }
+
+    pub fn without_manifests(&self) -> Self {
+        Self {
+            workload: Workload::default(),
+            delete_option: self.delete_option.clone(),
+            manifest_configs: self.manifest_configs.clone(),
+            executor: self.executor.clone(),
+            roadstead: self.roadstead.clone(),
+        }
     }
 }
 
@@ -51,7 +73,14 @@ impl WorkSpec {
 pub struct Workload {
     /// Kubernetes objects, each with `apiVersion`, `kind` and `metadata.name`.
     #[serde(deserialize_with = "null_as_default")]
-    pub manifests: Vec<Value>,
+    pub manifests: Vec<RawManifest>,
+}
+
+impl Workload {
+    /// The manifests, each parsed when the iterator reaches it.
+    pub fn parsed(&self) -> impl Iterator<Item = serde_json::Value> {
+        self.manifests.iter().map(RawManifest::parse)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -81,7 +81,8 @@ pub fn work(
     });
     match queue.provisioning.as_ref().filter(|_| run.awaits_capacity) {
         Some(provisioning) => {
-            work.workload.manifests = request(wrapper, spec, provisioning, run)?;
+            let manifests = request(wrapper, spec, provisioning, run)?;
+            work.workload.manifests = manifests.into_iter().map(Into::into).collect();
             job.request = Some(work.workload.manifests.len() - 1);
         }
         None => start(&mut work, wrapper, spec)?,
@@ -143,6 +144,7 @@ pub fn start(
     }
     let request = job.request.and_then(|request| manifests.get(request));
     let consumed = request.map(|request| {
+        let request = request.parse();
         [
             (CONSUME, request["metadata"]["name"].clone()),
             (CLASS, request["spec"]["provisioningClassName"].clone()),
@@ -168,7 +170,7 @@ pub fn start(
                 *slot(pod, &["metadata", "annotations", key]) = value.clone();
             }
         }
-        manifests.push(content.object);
+        manifests.push(content.object.into());
     }
     Ok(())
 }

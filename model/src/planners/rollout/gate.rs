@@ -14,7 +14,7 @@ use crate::{
         work::{ResourceIdentifier, WorkSpec},
     },
     health::probes::cause,
-    kubernetes::{builtin, manifest::Identity, meta::ConditionStatus, workloads::is_long_running},
+    kubernetes::{builtin, meta::ConditionStatus, workloads::is_long_running},
 };
 
 /// The grace period for a crash loop, which has already repeated, and for a user's own rule.
@@ -43,7 +43,7 @@ impl SuccessCriteria {
         if !rules.any(|rule| rule.condition == condition::PROGRESSING) {
             return Self::Health;
         }
-        let objects = template.workload.manifests.iter().map(Identity::of);
+        let objects = template.workload.manifests.iter().map(|it| it.identity());
         let mut workloads = objects.filter(|object| is_long_running(object.group, object.kind));
         let covered = workloads.all(|object| {
             let settings = template.settings_for(&ResourceIdentifier {

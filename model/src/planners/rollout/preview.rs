@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{adoption::Adoptions, replica_set::Clusters, work::WorkSpec},
     canonical,
-    kubernetes::{manifest::Identity, meta::is_default},
+    kubernetes::{manifest::Identity, meta::is_default, raw_manifest::RawManifest},
     planners::work_changes::Effects,
 };
 
@@ -78,22 +78,22 @@ pub enum ChangeAction {
 pub struct Difference {
     /// For example `Deployment shop/cart`.
     pub object: String,
-    pub before: Value,
-    pub after: Value,
+    pub before: RawManifest,
+    pub after: RawManifest,
 }
 
 /// The parts in which two work specs differ. A Secret's values are replaced by placeholders that show
 /// only whether they change.
 pub fn differences(before: Option<&WorkSpec>, after: Option<&WorkSpec>) -> Vec<Difference> {
-    let mut pairs: BTreeMap<_, [Value; 2]> = BTreeMap::new();
+    let mut pairs: BTreeMap<_, [Option<RawManifest>; 2]> = BTreeMap::new();
     for (side, spec) in [before, after].into_iter().enumerate() {
         let Some(mut settings) = spec.cloned() else {
             continue;
         };
         for manifest in std::mem::take(&mut settings.workload.manifests) {
-            let identity = Identity::of(&manifest);
+            let identity = manifest.identity();
             let key = (identity.to_string(), identity.group.to_owned());
-            pairs.entry(key).or_default()[side] = manifest;
+            pairs.entry(key).or_default()[side] = Some(manifest);
         }
         if settings != WorkSpec::default() {
             let mut settings = canonical::to_value(&settings);
@@ -102,13 +102,14 @@ pub fn differences(before: Option<&WorkSpec>, after: Option<&WorkSpec>) -> Vec<D
                 .map(|fields| fields.remove("workload"));
             pairs
                 .entry(("work settings".into(), String::new()))
-                .or_default()[side] = settings;
+                .or_default()[side] = Some(settings.into());
         }
     }
     let changed = pairs
         .into_iter()
         .filter(|(_, [before, after])| before != after);
-    let shown = changed.map(|((object, _), [mut before, mut after])| {
+    let shown = changed.map(|((object, _), sides)| {
+        let [mut before, mut after] = sides.map(|it| it.map_or(Value::Null, |it| it.parse()));
         if may_be_secret(&before) || may_be_secret(&after) {
             (before, after) = (
                 hidden(&before, &after, "*** (before)"),
@@ -117,8 +118,8 @@ pub fn differences(before: Option<&WorkSpec>, after: Option<&WorkSpec>) -> Vec<D
         }
         Difference {
             object,
-            before,
-            after,
+            before: before.into(),
+            after: after.into(),
         }
     });
     shown.collect()

@@ -150,27 +150,33 @@ impl Renderer {
     ) -> Result<WorkSpec, String> {
         let mut spec = self.content.manifest_work_template.clone();
         policy.set_executor(&mut spec);
-        let originals = &self.content.manifest_work_template.workload.manifests;
         let mut bytes_left = limits::MAX_WORK_SPEC_BYTES;
-        for (index, entry) in self.overrides(cluster) {
-            for (position, patch) in entry.patches.iter().enumerate() {
+        let patches = self.overrides(cluster).flat_map(|(index, entry)| {
+            let each = entry.patches.iter().enumerate();
+            each.map(move |(position, patch)| (index, position, patch, text::json_length(patch)))
+        });
+        let patches = Vec::from_iter(patches);
+        for raw in &mut spec.workload.manifests {
+            // A target names the template's manifest, whatever an earlier patch made of it.
+            let original = raw.clone();
+            let identity = original.identity();
+            let mut patched = None;
+            for (index, position, patch, size) in &patches {
+                if !patch.target.matches(identity) {
+                    continue;
+                }
                 let fail =
                     |why| format!("spec.roadstead.overrides[{index}].patches[{position}]: {why}");
-                let size = text::json_length(patch);
-                // A target names the template's manifest, whatever an earlier patch made of it.
-                let pairs = originals.iter().zip(&mut spec.workload.manifests);
-                for (original, manifest) in pairs.filter(|(o, _)| patch.target.matches(o)) {
-                    bytes_left = bytes_left
-                        .checked_sub(size)
-                        .ok_or_else(|| fail("the patches add more than a work may hold".into()))?;
-                    patch
-                        .apply(manifest)
-                        .map_err(|why| fail(format!("on {}, {why}", Identity::of(original))))?;
-                }
+                bytes_left = bytes_left
+                    .checked_sub(*size)
+                    .ok_or_else(|| fail("the patches add more than a work may hold".into()))?;
+                patch
+                    .apply(patched.get_or_insert_with(|| original.parse()))
+                    .map_err(|why| fail(format!("on {identity}, {why}")))?;
             }
-        }
-        if self.content.substitute {
-            for (original, manifest) in originals.iter().zip(&mut spec.workload.manifests) {
+            let may_have_variable = || patched.is_some() || substitute::has_variable(raw.json());
+            if self.content.substitute && may_have_variable() {
+                let manifest = patched.get_or_insert_with(|| original.parse());
                 let replaced = substitute::in_manifest(manifest, &mut |variable| {
                     let value = variable.value(cluster);
                     let value =
@@ -180,7 +186,10 @@ impl Renderer {
                         .ok_or(substitute::Error::TooLarge)?;
                     Ok(value)
                 });
-                replaced.map_err(|why| format!("{}: {why}", Identity::of(original)))?;
+                replaced.map_err(|why| format!("{identity}: {why}"))?;
+            }
+            if let Some(patched) = patched {
+                *raw = patched.into();
             }
         }
         Ok(spec)
@@ -207,15 +216,11 @@ fn variables(content: &Content) -> BTreeSet<Variable> {
     if content.substitute {
         let patches = content.overrides.iter().flat_map(|entry| &entry.patches);
         let parts = patches.flat_map(|patch| patch.merge.iter().chain(&patch.json));
-        for part in content
-            .manifest_work_template
-            .workload
-            .manifests
-            .iter()
-            .chain(parts)
-        {
+        let manifests = content.manifest_work_template.workload.manifests.iter();
+        let manifests = manifests.filter(|it| substitute::has_variable(it.json()));
+        for mut part in manifests.map(|it| it.parse()).chain(parts.cloned()) {
             // Validation has reported any error, and rendering will again.
-            let _ = substitute::in_manifest(&mut part.clone(), &mut |variable| {
+            let _ = substitute::in_manifest(&mut part, &mut |variable| {
                 found.insert(variable.clone());
                 Ok("")
             });
@@ -225,8 +230,7 @@ fn variables(content: &Content) -> BTreeSet<Variable> {
 }
 
 impl PatchTarget {
-    pub fn matches(&self, manifest: &Value) -> bool {
-        let object = Identity::of(manifest);
+    pub fn matches(&self, object: Identity) -> bool {
         let fits = |wanted: &Option<String>, actual| wanted.as_deref().is_none_or(|w| w == actual);
         fits(&self.group, object.group)
             && fits(&self.kind, object.kind)

@@ -8,6 +8,7 @@ use crate::{
     kubernetes::{
         helm::Hook,
         manifest::{Identity, annotation, items},
+        raw_manifest::RawManifest,
         workloads::{is_long_running, pod_specs, runs_once},
     },
 };
@@ -35,9 +36,10 @@ pub struct Timing {
 }
 
 impl Timing {
-    pub fn of(manifests: &[Value]) -> Self {
+    pub fn of(manifests: &[RawManifest]) -> Self {
         let (mut has_pods, mut soak, mut deadline) = (false, 0, 0);
-        for object in manifests {
+        for manifest in manifests {
+            let object = &manifest.parse();
             let pods = pod_specs(object);
             has_pods |= !pods.is_empty();
             if keeps_running(object) {

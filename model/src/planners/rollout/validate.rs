@@ -95,9 +95,12 @@ fn check_template(spec: &ReplicaSetSpec, validation: &mut ValidationResult) {
     let mut template = spec.manifest_work_template.clone();
     for (index, manifest) in template.workload.manifests.iter_mut().enumerate() {
         let field = format!("{TEMPLATE}.workload.manifests[{index}]");
+        if !substitute::has_variable(manifest.json()) {
+            continue;
+        }
         if spec.roadstead.substitute {
-            try_variables(manifest, field, validation);
-        } else if substitute::has_variable(&manifest.to_string()) {
+            manifest.edit(|manifest| try_variables(manifest, field, validation));
+        } else {
             validation.warn(
                 field,
                 "${cluster.…} stays as it is unless spec.roadstead.substitute is true",
@@ -182,7 +185,7 @@ fn check_overrides(spec: &ReplicaSetSpec, validation: &mut ValidationResult) {
             }
             if !manifests
                 .iter()
-                .any(|manifest| patch.target.matches(manifest))
+                .any(|manifest| patch.target.matches(manifest.identity()))
             {
                 validation.warn(format!("{field}.target"), "matches no manifest");
             }

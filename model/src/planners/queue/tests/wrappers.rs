@@ -219,7 +219,7 @@ fn a_work_labels_the_pods_and_keeps_nothing_that_would_leave_objects_behind() {
         &run,
     )
     .unwrap();
-    let manifest = &work.workload.manifests[0];
+    let manifest = &work.workload.manifests[0].parse();
     assert_eq!(
         manifest["metadata"],
         json!({"name": "a", "namespace": "team", "annotations": {"mine": "x"}})

@@ -98,7 +98,7 @@ fn timing_comes_from_the_manifests() {
             900,
         ),
     ] {
-        let timing = Timing::of(std::slice::from_ref(&manifest));
+        let timing = Timing::of(&[manifest.clone().into()]);
         assert_eq!(
             (timing.soak.0, timing.progress_deadline().0),
             (soak, deadline),

@@ -13,7 +13,8 @@ fn render(content: Value) -> Result<Value, String> {
         .render(&cluster, &tenant)?
         .workload
         .manifests
-        .remove(0)["data"]
+        .remove(0)
+        .parse()["data"]
         .take())
 }
 
@@ -145,7 +146,7 @@ fn a_diff_shows_that_a_secret_changes_and_never_how() {
     let changed = differences(Some(&spec("hunter2")), Some(&spec("hunter3")));
     assert_eq!(changed.len(), 1);
     assert_eq!(
-        changed[0].after["stringData"],
+        changed[0].after.parse()["stringData"],
         json!({"password": "*** (after)", "user": "***"})
     );
     let added = differences(None, Some(&spec("hunter2")));
@@ -172,7 +173,10 @@ fn a_diff_hides_the_values_of_a_mistyped_secret() {
             differences(Some(&spec), None),
         );
         assert_eq!(
-            (&added[0].before, &added[0].after["metadata"]),
+            (
+                &added[0].before.parse(),
+                &added[0].after.parse()["metadata"]
+            ),
             (&Value::Null, &metadata)
         );
         assert!(
