@@ -111,7 +111,10 @@ fn the_names_and_marks_of_a_replica_sets_works_are_frozen() {
     let stored: ObjectMeta =
         typed(json!({"annotations": {"roadstead.dev/rollout": cluster_progress}}));
     let mut written = ObjectMeta::default();
-    ClusterProgress::read(&stored).unwrap().write(&mut written);
+    ClusterProgress::read(&stored)
+        .unwrap()
+        .unwrap()
+        .write(&mut written);
     assert_eq!(written, stored);
 }
 

@@ -170,3 +170,26 @@ fn a_lost_cluster_is_deferred_and_catches_up_to_the_revision_that_stands() {
     t.join("c");
     t.expect("ok2 ok2 ok2");
 }
+
+#[test]
+fn unreadable_progress_blocks_the_set_until_its_message_is_followed() {
+    let t = Fleet::placed("a", "");
+    t.hub.create(&t.set("ok1", progressive(json!({}))));
+    t.wait_phase("Complete");
+
+    t.hub
+        .kubectl("annotate manifestworks --all -n a --overwrite roadstead.dev/rollout=damaged")
+        .ok();
+    let set = t.wait_phase("Blocked");
+    assert_eq!(set.text("/status/health/state"), "Degraded");
+    let works = t.hub.kubectl("get manifestworks -n a -o yaml").ok();
+    assert!(works.contains("roadstead.dev/rollout: damaged"), "{works}");
+
+    let repair = set
+        .text("/status/health/message")
+        .split('`')
+        .nth(1)
+        .unwrap();
+    t.hub.kubectl(repair.strip_prefix("kubectl ").unwrap()).ok();
+    t.wait_phase("Complete");
+}

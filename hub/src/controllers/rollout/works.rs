@@ -88,10 +88,9 @@ impl SetWorks {
         for record in owned.works.values() {
             let cluster = &record.key().namespace;
             // If two works on one cluster have the set's label, prefer the one that the hub made.
-            if observed
-                .get(cluster)
-                .is_none_or(|first| first.cluster_progress.is_none())
-            {
+            if observed.get(cluster).is_none_or(|first| {
+                first.cluster_progress.is_none() && first.unreadable_progress.is_none()
+            }) {
                 let status = fleet.clusters.get(cluster).map(|cluster| &cluster.status);
                 observed.insert(
                     cluster.clone(),
@@ -230,7 +229,7 @@ async fn spec_write(
 
 /// Whether the work came from an import, so that its stored spec may differ from the rendered one.
 fn is_imported(work: &Record) -> bool {
-    ClusterProgress::read(work.meta()).is_none() || work.private(EQUIVALENT_DIGEST).is_some()
+    ClusterProgress::read(work.meta()) == Ok(None) || work.private(EQUIVALENT_DIGEST).is_some()
 }
 
 fn set_labels_and_progress(
@@ -251,9 +250,15 @@ fn observe(record: &Record, reachability: Reachability) -> Result<Work, Error> {
         .private(EQUIVALENT_DIGEST)
         .and_then(|pair| pair.split_once('='));
     let alias = alias.filter(|(stored, _)| *stored == record.spec_digest());
+    // An error here would leave the set's last status standing, so the planner reports it.
+    let (cluster_progress, unreadable_progress) = match ClusterProgress::read(meta) {
+        Ok(cluster_progress) => (cluster_progress, None),
+        Err(unreadable) => (None, Some(unreadable)),
+    };
     Ok(Work {
         labels: meta.labels.clone(),
-        cluster_progress: ClusterProgress::read(meta),
+        cluster_progress,
+        unreadable_progress,
         spec_digest: alias
             .map_or(record.spec_digest(), |(_, rendered)| rendered)
             .into(),

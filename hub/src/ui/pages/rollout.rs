@@ -267,15 +267,19 @@ fn works_of_set(store: &Store, grant: &Grant, set: &ObjectMeta) -> WorksOfSet {
     drop(view);
     let mut works_of_set = WorksOfSet::default();
     for (work, reachability) in works {
-        let is_ours = work.meta().labels.get(replica_set::label::SET) == Some(&label);
-        if let Some(cluster_progress) = ClusterProgress::read(work.meta()).filter(|_| is_ours) {
-            let counts = works_of_set
-                .by_revision
-                .entry(cluster_progress.revision)
-                .or_default();
-            counts.increment(work.work_state(reachability));
-            works_of_set.clusters.insert(work.key().namespace.clone());
+        if work.meta().labels.get(replica_set::label::SET) != Some(&label) {
+            continue;
         }
+        match ClusterProgress::read(work.meta()) {
+            Ok(None) => continue,
+            Ok(Some(ClusterProgress { revision, .. })) => {
+                let counts = works_of_set.by_revision.entry(revision).or_default();
+                counts.increment(work.work_state(reachability));
+            }
+            // It counts for no revision. The set's message, on the same page, says why.
+            Err(_) => {}
+        }
+        works_of_set.clusters.insert(work.key().namespace.clone());
     }
     works_of_set
 }

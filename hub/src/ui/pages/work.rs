@@ -22,7 +22,7 @@ use serde::Deserialize;
 use super::timeline::{EventList, Timeline};
 use crate::{
     auth::{Access, Verb},
-    kinds::{Kind, ReplicaSets, Works},
+    kinds::{Kind, ReplicaSets, UNREADABLE, Works},
     store::StateCounts,
     ui::{
         frame::{Page, PageError},
@@ -54,7 +54,7 @@ struct WorkPage {
     objects: StateCounts,
     more_objects: usize,
     set: Option<Link>,
-    revision: Option<u64>,
+    revision: Option<String>,
     job: Option<String>,
     may_read_logs: bool,
     timeline: Timeline,
@@ -88,7 +88,10 @@ pub async fn page(
         objects: manifests.iter().map(|it| (it.health.state, 1)).collect(),
         more_objects: cut(manifests, MAX_OBJECTS),
         set: set_of(&user, &meta).await?,
-        revision: ClusterProgress::read(&meta).map(|cluster_progress| cluster_progress.revision),
+        revision: match ClusterProgress::read(&meta) {
+            Ok(progress) => progress.map(|it| it.revision.to_string()),
+            Err(_) => Some(UNREADABLE.into()),
+        },
         job: (job_namespace.zip(job_name)).map(|(namespace, name)| format!("{namespace}/{name}")),
         may_read_logs: user.may(&read_logs).await?,
         timeline: Timeline::of::<Works>(&user, &meta).await,

@@ -54,10 +54,26 @@ pub enum GateResult {
     Failed,
 }
 
+/// A work's annotation is damaged, or is from a newer release. The message says how to repair it.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "The rollout's progress on {cluster} is unreadable. If a newer release of the hub recorded it, finish the upgrade. Otherwise run `kubectl annotate manifestwork {work} -n {cluster} {}-`, and the cluster is checked again",
+    annotation::CLUSTER_PROGRESS
+)]
+pub struct UnreadableProgress {
+    pub cluster: String,
+    pub work: String,
+}
+
 impl ClusterProgress {
     /// None for a work that the planner did not write, such as an imported one.
-    pub fn read(meta: &ObjectMeta) -> Option<Self> {
-        serde_json::from_str(meta.annotations.get(annotation::CLUSTER_PROGRESS)?).ok()
+    pub fn read(meta: &ObjectMeta) -> Result<Option<Self>, UnreadableProgress> {
+        let json = meta.annotations.get(annotation::CLUSTER_PROGRESS);
+        let parsed = json.map(|json| serde_json::from_str(json)).transpose();
+        parsed.map_err(|_| UnreadableProgress {
+            cluster: meta.namespace.clone(),
+            work: meta.name.clone(),
+        })
     }
 
     /// Whether the work has a later revision than `good`, or has been rolled back and is not yet

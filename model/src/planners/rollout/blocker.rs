@@ -14,7 +14,7 @@ use super::{
     truncate_message,
 };
 use crate::api::replica_set::{
-    Clusters, Phase, RecentRemovals, Rollout, RolloutFailure, RolloutRemoval,
+    Clusters, Phase, RecentRemovals, Rollout, RolloutFailure, RolloutRemoval, UnreadableProgress,
 };
 
 /// In the order in which the status prefers them.
@@ -28,6 +28,9 @@ pub enum Blocker<'a> {
     Deleting {
         remaining: Clusters,
     },
+    /// A work's record of its progress cannot be read. It may tell of a failure, or of a revision
+    /// that must be rolled back, so no work is written.
+    ProgressUnreadable(&'a UnreadableProgress),
     /// After a restore or a reclaim, the spec may be older than what runs.
     Recovering {
         revision: u64,
@@ -90,7 +93,11 @@ impl Blocker<'_> {
     fn halts_rollout(&self) -> bool {
         matches!(
             self,
-            Self::WorkHeld { .. } | Self::Deleting { .. } | Self::Recovering { .. } | Self::Paused
+            Self::WorkHeld { .. }
+                | Self::Deleting { .. }
+                | Self::ProgressUnreadable(_)
+                | Self::Recovering { .. }
+                | Self::Paused
         )
     }
 }
@@ -104,6 +111,7 @@ impl fmt::Display for Blocker<'_> {
                 "The work on {cluster} is held; settle it with `roadstead reclaim`"
             ),
             Self::Deleting { remaining } => write!(f, "Removing the work from {remaining:.5}"),
+            Self::ProgressUnreadable(unreadable) => write!(f, "{unreadable}"),
             Self::Recovering {
                 revision,
                 differing,
@@ -184,6 +192,11 @@ impl<'a> Blockers<'a> {
             let remaining = observed.works.keys().map(String::as_str).collect();
             all.push(Blocker::Deleting { remaining });
         }
+        all.extend(
+            rollout_state
+                .unreadable_progress
+                .map(Blocker::ProgressUnreadable),
+        );
         if desired.recovering {
             let is_reachable = |cluster: &&str| observed.connection(cluster).0 != Connection::Lost;
             all.push(Blocker::Recovering {

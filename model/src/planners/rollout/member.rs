@@ -154,6 +154,8 @@ impl<'a> Member<'a> {
         let wanted = violation.map_or(wanted, |why| Err(why.to_string()));
         member.state = match (work, wanted) {
             (Some(work), _) if work.suspended => MemberState::Suspended,
+            // Its result is not known, so it counts as neither a success nor a failure.
+            (Some(work), _) if work.unreadable_progress.is_some() => MemberState::Updating,
             (Some(work), _) if member.current && work.deletion_time.is_none() => {
                 member.follow(work, target, gate, reachable_since, observed.now)
             }

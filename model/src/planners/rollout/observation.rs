@@ -10,7 +10,8 @@ use crate::{
     api::{
         health::Health,
         replica_set::{
-            ClusterProgress, PlacementRef, Rollout, SetExtensions, condition, label, set_label,
+            ClusterProgress, PlacementRef, Rollout, SetExtensions, UnreadableProgress, condition,
+            label, set_label,
         },
         work::WorkStatus,
     },
@@ -80,6 +81,8 @@ pub struct ObservedRollout<'a> {
 pub struct Work {
     pub labels: Labels,
     pub cluster_progress: Option<ClusterProgress>,
+    /// Set, in place of `cluster_progress`, if the work has a record that cannot be read.
+    pub unreadable_progress: Option<UnreadableProgress>,
     pub spec_digest: String,
     /// The published health, which is for the current generation.
     pub health: Health,

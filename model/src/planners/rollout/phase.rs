@@ -81,7 +81,9 @@ fn reported_blocker<'a>(
     let updating = rollout.progress.updating;
     let has_stopped = (rollout.failure.as_ref()).is_some_and(|it| it.rolled_back_to.is_none());
     blockers.iter().find(|blocker| match blocker {
-        Blocker::WorkHeld { .. } | Blocker::Deleting { .. } => true,
+        Blocker::WorkHeld { .. } | Blocker::Deleting { .. } | Blocker::ProgressUnreadable(_) => {
+            true
+        }
         Blocker::Recovering { differing, .. } => !differing.is_empty() && !has_stopped,
         Blocker::Failed { .. } => has_stopped,
         // A rollback has phases of its own.

@@ -77,7 +77,12 @@ pub fn plan<'a>(
         actions.extend(present.map(|(cluster, _)| RolloutAction::Remove {
             cluster: cluster.clone(),
         }));
-    } else if !blockers.any(|it| matches!(it, Blocker::WorkHeld { .. })) {
+    } else if !blockers.any(|it| {
+        matches!(
+            it,
+            Blocker::WorkHeld { .. } | Blocker::ProgressUnreadable(_)
+        )
+    }) {
         actions = rollout_state.update(&blockers, desired, observed);
         if blockers.allow_removals(&rollout_state) {
             actions.extend(rollout_state.remove(observed));
@@ -137,6 +142,7 @@ fn decide<'a>(
     let mut rollout_state = RolloutState::new(rolled_back.unwrap_or(forward), desired, observed);
     removal::review(rollout, &rollout_state, desired, observed);
     if rollout_state.held.is_some()
+        || rollout_state.unreadable_progress.is_some()
         || rollout_state.target.is_known_good()
         || desired.meta.deletion_timestamp.is_some()
     {

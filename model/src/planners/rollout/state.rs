@@ -13,6 +13,7 @@ use super::{
     placement_rollout::PlacementRollout,
     truncate_message,
 };
+use crate::api::replica_set::UnreadableProgress;
 
 /// What is still to happen to a cluster, in this plan or a later one.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,6 +60,8 @@ pub struct RolloutState<'a> {
     pub removing: usize,
     /// A cluster whose work is held.
     pub held: Option<&'a str>,
+    /// The first work whose recorded progress cannot be read.
+    pub unreadable_progress: Option<&'a UnreadableProgress>,
     pub wake_times: Vec<Timestamp>,
 }
 
@@ -115,6 +118,7 @@ impl<'a> RolloutState<'a> {
             held: works()
                 .find(|(_, work)| work.held)
                 .map(|(cluster, _)| cluster),
+            unreadable_progress: works().find_map(|(_, work)| work.unreadable_progress.as_ref()),
             wake_times: Vec::new(),
         };
         let bound = observed.fleet.bound_sets(&desired.meta.namespace);
@@ -220,6 +224,7 @@ impl<'a> RolloutState<'a> {
     pub fn agrees_with_clusters(&self, observed: &ObservedRollout) -> bool {
         let mut works = observed.works.iter();
         self.held.is_none()
+            && self.unreadable_progress.is_none()
             && self.faults.is_empty()
             && self.differing().next().is_none()
             && !works.any(|(cluster, work)| {

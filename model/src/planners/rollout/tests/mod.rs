@@ -6,4 +6,5 @@ mod rendering;
 mod rollbacks;
 mod simulation;
 mod tenants;
+mod unreadable;
 mod world;

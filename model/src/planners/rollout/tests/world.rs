@@ -247,7 +247,7 @@ impl World {
             cluster_progress
                 .iter()
                 .for_each(|cluster_progress| cluster_progress.write(&mut meta));
-            *cluster_progress = ClusterProgress::read(&meta);
+            *cluster_progress = ClusterProgress::read(&meta).unwrap();
         }
         self.fleet_changed = true;
     }
