@@ -4,7 +4,8 @@
 //! from a newer hub, is an error and never a default. Each function reads only one part of an object,
 //! so that a new value in the spec does not stop a command that needs only the status.
 //!
-//! Code that edits an object and writes it back works on the JSON, so that unknown fields survive.
+//! Code that edits an object reads it through these functions too. It then changes only the fields
+//! concerned in the JSON, so that unknown fields survive.
 
 use anyhow::anyhow;
 use roadstead_model::kubernetes::{

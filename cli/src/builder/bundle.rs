@@ -6,7 +6,7 @@ use roadstead_model::{
     api::work,
     kubernetes::{
         builtin::{self, is_cluster_scoped},
-        manifest::{Identity, items, text},
+        manifest::{Identity, text},
         names,
     },
 };
@@ -62,11 +62,7 @@ impl DesiredObject {
         let BuiltFrom::Manifests(origins) = &self.source else {
             return Ok(());
         };
-        let spec = &self.object["spec"];
-        let spec = spec.get("manifestWorkTemplate").unwrap_or(spec);
-        let objects = items(&spec["workload"]["manifests"])
-            .iter()
-            .map(Identity::of);
+        let objects = self.manifests().iter().map(Identity::of);
         let unplaced = objects.zip(origins).find(|(object, _)| {
             object.namespace.is_empty()
                 && builtin::is_group(object.group)

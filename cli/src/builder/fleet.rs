@@ -6,9 +6,9 @@ use http::StatusCode;
 use roadstead_model::{
     api::{
         placement::{self, Amount, GLOBAL_SET, LabelQuery},
-        replica_set::{self, Period},
+        replica_set::{self, Period, ReplicaSetSpec, StrategyType},
     },
-    kubernetes::{manifest::items, selector::LabelSelector},
+    kubernetes::{manifest::Identity, selector::LabelSelector},
 };
 use serde_json::{Value, json};
 
@@ -179,29 +179,32 @@ pub(super) fn keep_unstated(live: &Value, wanted: &mut Value) {
     }
 }
 
-/// Keeps the settings of the live rollout strategy that no flag mentions. Both arguments are
-/// replica sets' specs.
-pub(super) fn keep_strategy(live: &Value, spec: &mut Value) {
-    let reference = &mut spec["placementRefs"][0];
-    let mut references = items(&live["placementRefs"]).iter();
-    let Some(before) = references.find(|before| before["name"] == reference["name"]) else {
-        return;
+/// Keeps the settings of the live set's rollout strategy that no flag mentions. `spec` is from
+/// [`FleetArgs::replica_set_for`], whose Placement has the set's name.
+pub(super) fn keep_strategy(live: &Value, spec: &mut Value) -> anyhow::Result<()> {
+    let references = typed::spec::<ReplicaSetSpec>(live)?.placement_refs;
+    let name = Identity::of(live).name;
+    let Some(index) = references.iter().position(|it| it.name == name) else {
+        return Ok(());
     };
-    let before = &before["rolloutStrategy"];
-    let kind = before["type"].as_str().or(before["rolloutType"].as_str());
+    let kind = references[index].rollout_strategy.kind();
     let block = match kind {
-        Some("Progressive") => "progressive",
-        Some("ProgressivePerGroup") => "progressivePerGroup",
-        _ => "all",
+        StrategyType::All => "all",
+        StrategyType::Progressive => "progressive",
+        StrategyType::ProgressivePerGroup => "progressivePerGroup",
     };
-    let mut pacing = reference["rolloutStrategy"]["progressive"].take();
+    let strategy = &mut spec["placementRefs"][0]["rolloutStrategy"];
+    let mut pacing = strategy["progressive"].take();
     // Only Progressive has a concurrency.
-    let is_per_group = kind == Some("ProgressivePerGroup") && pacing[MAX_CONCURRENCY].is_null();
+    let is_per_group =
+        kind == StrategyType::ProgressivePerGroup && pacing[MAX_CONCURRENCY].is_null();
+    let before = &live["spec"]["placementRefs"][index]["rolloutStrategy"];
     keep_unstated(&before[block], &mut pacing);
-    reference["rolloutStrategy"] = match is_per_group {
+    *strategy = match is_per_group {
         true => json!({"type": kind, block: pacing}),
-        false => json!({"type": "Progressive", "progressive": pacing}),
+        false => json!({"type": StrategyType::Progressive, "progressive": pacing}),
     };
+    Ok(())
 }
 
 /// Fails if the Placement made from flags would replace one that a user wrote. If its namespace has
@@ -212,7 +215,7 @@ pub async fn prepare_placement(
 ) -> anyhow::Result<()> {
     let binds = desired_objects
         .iter()
-        .any(|desired| desired.object["kind"] == BINDING);
+        .any(|desired| Identity::of(&desired.object).kind == BINDING);
     let Some(made) = desired_objects
         .iter_mut()
         .find(|desired| matches!(desired.source, BuiltFrom::Flags))

@@ -1,12 +1,15 @@
-//! Computes what `submit` writes, from a desired object and the live one. It works on JSON, so that
-//! fields which this program does not know survive.
+//! Computes what `submit` writes, from a desired object and the live one. It decides from the live
+//! object's type and copies its JSON, so that fields which this program does not know survive.
 //!
 //! The spec is replaced, so that what a file drops is really gone. Metadata is shared with other
 //! writers, so only the keys that an earlier apply set are ever removed.
 
 use std::collections::BTreeMap;
 
-use roadstead_model::kubernetes::manifest::{Identity, annotation, items};
+use roadstead_model::{
+    api::replica_set,
+    kubernetes::manifest::{Identity, annotation, items},
+};
 use serde_json::{Map, Value};
 
 use super::fleet::{keep_strategy, keep_unstated};
@@ -19,14 +22,17 @@ const SHARED_MAPS: [&str; 2] = ["labels", "annotations"];
 
 type Keys = BTreeMap<String, Vec<String>>;
 
-pub(super) fn merge(desired: &DesiredObject, live: Option<&Value>) -> Value {
+pub(super) fn merge(desired: &DesiredObject, live: Option<&Value>) -> anyhow::Result<Value> {
     let mut next = desired.object.clone();
     if let Some(live) = live {
         let Identity { group, kind, .. } = Identity::of(live);
         if let BuiltFrom::Manifests(_) = desired.source {
-            match live["spec"].get(TEMPLATE) {
-                Some(_) => keep_set_settings(&live["spec"], &mut next["spec"]),
-                None => keep_work_settings(&live["spec"], &mut next["spec"]),
+            match kind {
+                replica_set::KIND => {
+                    keep_strategy(live, &mut next["spec"])?;
+                    keep_set_settings(&live["spec"], &mut next["spec"]);
+                }
+                _ => keep_work_settings(&live["spec"], &mut next["spec"]),
             }
         }
         if matches!(desired.source, BuiltFrom::Flags) {
@@ -36,12 +42,12 @@ pub(super) fn merge(desired: &DesiredObject, live: Option<&Value>) -> Value {
             next["spec"] = Map::new().into();
         }
         if let Some(spec) = next.get_mut("spec").filter(|spec| spec.is_object()) {
-            kinds::of(group, kind).carry_over(&live["spec"], spec);
+            kinds::of(group, kind).carry_over(live, spec)?;
         }
         next["metadata"] = merge_metadata(live, &desired.object["metadata"]);
     }
     record_keys(&mut next["metadata"], &desired.object["metadata"]);
-    next
+    Ok(next)
 }
 
 /// Keeps the live work's delete options, executor and feedback rules, since plain manifests cannot
@@ -60,13 +66,12 @@ fn keep_work_settings(live: &Value, spec: &mut Value) {
     }
 }
 
-/// The same for a replica set, where a flag that is left out must not remove the gate.
+/// The same for a replica set, where a flag that is left out must not remove a setting.
 fn keep_set_settings(live: &Value, spec: &mut Value) {
     keep_work_settings(&live[TEMPLATE], &mut spec[TEMPLATE]);
     if let Some(policy) = live.get("cascadeDeletionPolicy") {
         spec["cascadeDeletionPolicy"] = policy.clone();
     }
-    keep_strategy(live, spec);
     if live["roadstead"].is_object() {
         keep_unstated(&live["roadstead"], &mut spec["roadstead"]);
     }

@@ -10,7 +10,7 @@ mod submit;
 use std::collections::HashMap;
 
 use anyhow::{anyhow, bail};
-use roadstead_model::kubernetes::manifest::{Identity, text};
+use roadstead_model::kubernetes::manifest::{Identity, items, text};
 use serde_json::Value;
 
 pub use bundle::Bundle;
@@ -90,6 +90,12 @@ impl DesiredObject {
         target::label(kind, namespace, name)
     }
 
+    /// The manifests that [`Bundle::wrap`] put in. They are users' objects, which have no type here.
+    fn manifests(&self) -> &[Value] {
+        let spec = &self.object["spec"];
+        items(&spec.get(TEMPLATE).unwrap_or(spec)["workload"]["manifests"])
+    }
+
     /// Puts `file:line` before a message from validation, which reads `field: detail`.
     fn locate(&self, message: &str) -> String {
         let field = match message.split_once("unknown field \"") {
@@ -104,14 +110,16 @@ impl DesiredObject {
             BuiltFrom::Manifests(origins) => origins,
             BuiltFrom::Flags => return format!("{}: {message}", self.label()),
         };
-        let spec = &self.object["spec"];
-        let spec = spec.get(TEMPLATE).unwrap_or(spec);
         // The user wrote plain manifests and has never seen the work, so an index into its
         // manifests is replaced by the file and line.
         let manifest = |text: &str| {
             let (index, rest) = text.split_once(']')?;
             let index: usize = index.parse().ok()?;
-            Some((index, origins.get(index)?, rest.to_owned()))
+            Some((
+                self.manifests().get(index)?,
+                origins.get(index)?,
+                rest.to_owned(),
+            ))
         };
         let message = message
             .replace("spec.workload.manifests[", MANIFESTS)
@@ -120,9 +128,9 @@ impl DesiredObject {
         let mut located = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
             located += &match manifest(piece) {
-                Some((index, origin, rest)) if located.is_empty() => {
+                Some((object, origin, rest)) if located.is_empty() => {
                     let inner = field.split_once(']').unwrap_or_default().1;
-                    let object = Identity::of(&spec["workload"]["manifests"][index]);
+                    let object = Identity::of(object);
                     let rest = rest.trim_start_matches(['.', ':', ' ']);
                     let place = origin.field(inner);
                     if rest.contains(&object.to_string()) {

@@ -191,7 +191,7 @@ impl DesiredObject {
                 "" => None,
                 _ => hub.get(&target.path()).await?,
             };
-            let next = merge(self, live.as_ref());
+            let next = merge(self, live.as_ref()).map_err(hub::Error::Unreadable)?;
             // Sent even when nothing differs: the hub then writes nothing, but still warns.
             let (method, path) = match live {
                 Some(_) => (Method::PUT, target.path()),

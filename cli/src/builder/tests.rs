@@ -1,7 +1,6 @@
 use roadstead_model::api::work;
 use serde_json::json;
 
-use super::merge::merge;
 use super::*;
 use crate::input::from_text;
 
@@ -17,6 +16,10 @@ metadata:
   name: b
   namespace: own
 ";
+
+fn merge(desired: &DesiredObject, live: Option<&Value>) -> Value {
+    merge::merge(desired, live).unwrap()
+}
 
 fn bundle(text: &str) -> anyhow::Result<DesiredObject> {
     let bundle = Bundle {
@@ -223,8 +226,8 @@ fn an_object_given_twice_is_refused() {
     );
 }
 
-/// The Placement and the set, after an apply with these flags.
-fn apply_to_fleet(flags: &str, live: Option<&[Value; 2]>) -> [Value; 2] {
+/// The Placement and the set that these flags ask for.
+fn desired_for_fleet(flags: &str) -> [DesiredObject; 2] {
     #[derive(clap::Parser)]
     struct Command {
         #[arg(long)]
@@ -234,10 +237,15 @@ fn apply_to_fleet(flags: &str, live: Option<&[Value; 2]>) -> [Value; 2] {
     }
     let words = format!("apply --cluster-selector env=prod {flags}");
     let command: Command = clap::Parser::parse_from(words.split_whitespace());
-    let desired_objects = command
+    command
         .fleet
         .replica_set_for(bundle(BUNDLE).unwrap(), None)
-        .unwrap();
+        .unwrap()
+}
+
+/// The Placement and the set, after an apply with these flags.
+fn apply_to_fleet(flags: &str, live: Option<&[Value; 2]>) -> [Value; 2] {
+    let desired_objects = desired_for_fleet(flags);
     [0, 1].map(|index| merge(&desired_objects[index], live.map(|live| &live[index])))
 }
 
@@ -272,4 +280,13 @@ fn flags_keep_a_strategy_that_was_edited_on_the_hub() {
     let [_, set] = apply_to_fleet("--soak 5s", Some(&live));
     let expected = per_group(json!({"maxFailures": 1, "minSuccessTime": "5s"}));
     assert_eq!(set.pointer(STRATEGY), Some(&expected));
+}
+
+#[test]
+fn flags_do_not_replace_a_strategy_that_only_a_newer_hub_knows() {
+    let [_, mut live] = apply_to_fleet("", None);
+    live["spec"]["placementRefs"][0]["rolloutStrategy"] = json!({"type": "FromANewerRelease"});
+    let [_, set] = desired_for_fleet("");
+    let error = merge::merge(&set, Some(&live)).unwrap_err().to_string();
+    assert!(error.contains("rolloutStrategy.type"), "{error}");
 }

@@ -9,7 +9,7 @@ use roadstead_model::{
     api::{
         batch, data,
         replica_set::{self, ReplicaSetSpec},
-        work::{CLEANUP_FINALIZER, WorkSpec},
+        work::{CLEANUP_FINALIZER, DeleteOption, PropagationPolicy, WorkSpec},
     },
     kubernetes::manifest::{Identity, items},
     planners::rollout::Preview,
@@ -219,20 +219,23 @@ impl Args {
         target: &CommandTarget<'_>,
         object: &Value,
     ) -> Result<(), hub::Error> {
-        let (path, uid) = (target.path(), &object["metadata"]["uid"]);
+        let (path, uid) = (
+            target.path(),
+            typed::metadata(object).map_err(hub::Error::Unreadable)?.uid,
+        );
         // Each step checks the UID, so that it leaves alone an object that was recreated under the
         // same name.
         let edit = async |change: fn(&mut Value)| {
             let if_same = |live: &mut Value| {
-                if live["metadata"]["uid"] == *uid {
+                if typed::metadata(live)?.uid == uid {
                     change(live);
                 }
+                Ok(())
             };
             hub.edit(&path, if_same).await
         };
         if self.orphan && target.resource.is_work() {
-            edit(|work| work["spec"]["deleteOption"] = json!({"propagationPolicy": "Orphan"}))
-                .await?;
+            edit(orphan_objects).await?;
         }
         let mut options =
             json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": uid}});
@@ -281,6 +284,13 @@ fn note_kept_data(target: &CommandTarget, object: &Value) {
             "Data is kept: {kept}. See `roadstead kept-data list`."
         ));
     }
+}
+
+fn orphan_objects(work: &mut Value) {
+    work["spec"]["deleteOption"] = json!(DeleteOption {
+        propagation_policy: Some(PropagationPolicy::Orphan),
+        ..DeleteOption::default()
+    });
 }
 
 /// Other controllers' finalizers stay.

@@ -93,6 +93,7 @@ impl Args {
 }
 
 /// How the object itself changes. A set's manifests are shown with the clusters that get them.
+/// Labels and settings are compared as JSON, so that a field that only a newer hub knows shows too.
 fn own_differences(
     target: &CommandTarget,
     live: Option<&Value>,

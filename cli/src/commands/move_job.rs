@@ -83,6 +83,7 @@ impl Args {
             if self.from.is_some() {
                 annotations[AVOID_ANNOTATION] = cluster.into();
             }
+            Ok(())
         };
         hub.edit(&target.path(), annotate)
             .await?

@@ -141,7 +141,7 @@ async fn create(
 fn wrap(objects: Vec<Value>) -> anyhow::Result<Vec<Value>> {
     let (mut wrappers, rest): (Vec<_>, Vec<_>) = objects
         .into_iter()
-        .partition(|it| it["kind"] == batch::KIND);
+        .partition(|it| Identity::of(it).kind == batch::KIND);
     let (jobs, others): (Vec<_>, Vec<_>) = rest.into_iter().partition(workloads::runs_once);
     match (jobs.len(), others.first()) {
         (1, _) | (_, None) => {}

@@ -2,12 +2,13 @@
 
 use anyhow::bail;
 use http::StatusCode;
+use roadstead_model::api::work;
 use serde_json::Value;
 
 use crate::args::{Cluster, Global, Usage};
 use crate::hub::{ApiResponse, Hub};
-use crate::output;
 use crate::target::CommandTarget;
+use crate::{kinds, output};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -39,10 +40,7 @@ impl Args {
             targets.push(target.locate(&hub).await?);
         }
         for target in targets {
-            let answer = match hub
-                .edit(&target.path(), |work| set(&mut work["spec"], suspend))
-                .await
-            {
+            let answer = match hub.edit(&target.path(), |work| set(work, suspend)).await {
                 Err(error) if error.has_code(StatusCode::NOT_FOUND) => {
                     return Err(target.not_found());
                 }
@@ -60,17 +58,10 @@ impl Args {
     }
 }
 
-/// Resuming removes the field, so that the work's file applies as unchanged afterwards.
-fn set(spec: &mut Value, suspend: bool) {
-    if suspend {
-        spec["roadstead"]["suspend"] = true.into();
-    } else if spec["roadstead"]["suspend"] == true
-        && let Some(spec) = spec.as_object_mut()
-        && let Some(Value::Object(extensions)) = spec.get_mut("roadstead")
-    {
-        extensions.remove("suspend");
-        if extensions.is_empty() {
-            spec.remove("roadstead");
-        }
+/// Suspending reads nothing, so that it also works on a spec that only a newer hub can read.
+fn set(work: &mut Value, suspend: bool) -> anyhow::Result<()> {
+    if suspend || kinds::is_suspended(work)? {
+        work::set_suspended(work, suspend);
     }
+    Ok(())
 }

@@ -2,16 +2,20 @@
 
 use http::Method;
 use roadstead_model::{
-    api::{placement, tenant::Allowance},
+    api::{
+        placement::{self, BindingSpec},
+        tenant::Allowance,
+        work::{Executor, ExecutorSubject, ExecutorType, ServiceAccountName},
+    },
     canonical,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     args::{self, Global},
-    hub::{Hub, retry_conflicts},
+    hub::{self, Hub, retry_conflicts},
     kinds::BINDING,
-    output,
+    output, typed,
 };
 
 #[derive(Debug, clap::Subcommand)]
@@ -58,41 +62,88 @@ impl Command {
         let Self::Bind(bind) = self;
         let hub = Hub::connect(global).await?;
         let (bindings, tenant, set) = (hub.resource(BINDING)?, &bind.tenant, &bind.cluster_set);
-        let added = canonical::to_value(&Allowance {
+        let added = Allowance {
             namespaces: bind.namespaces.iter().cloned().collect(),
             kinds: bind.kinds.iter().cloned().collect(),
             privileged: bind.allow_privileged,
             everything: bind.allow_everything,
+        };
+        let executor = bind.executor.as_ref().map(|account| {
+            let (namespace, name) = account.split_once('/').unwrap_or((tenant, account));
+            let subject = ExecutorSubject {
+                r#type: ExecutorType::ServiceAccount,
+                service_account: Some(ServiceAccountName {
+                    namespace: namespace.into(),
+                    name: name.into(),
+                }),
+            };
+            Executor { subject }
         });
         retry_conflicts(async || {
             let (method, path, mut binding) = match hub.get(&bindings.path(tenant, set)).await? {
                 Some(live) => (Method::PUT, bindings.path(tenant, set), live),
-                None => (Method::POST, bindings.collection(tenant), json!({
-                    "apiVersion": placement::SETS_API_VERSION,
-                    "kind": BINDING,
-                    "metadata": {"name": set, "namespace": tenant},
-                    "spec": {"clusterSet": set},
-                })),
+                None => (
+                    Method::POST,
+                    bindings.collection(tenant),
+                    json!({
+                        "apiVersion": placement::SETS_API_VERSION,
+                        "kind": BINDING,
+                        "metadata": {"name": set, "namespace": tenant},
+                        "spec": {"clusterSet": set},
+                    }),
+                ),
             };
-            for (field, value) in added.as_object().into_iter().flatten() {
-                let allowed = &mut binding["spec"]["roadstead"]["allow"][field];
-                match (allowed.as_array_mut(), value.as_array()) {
-                    (Some(list), Some(more)) => {
-                        list.retain(|entry| !more.contains(entry));
-                        list.extend(more.iter().cloned());
-                    }
-                    _ => *allowed = value.clone(),
-                }
-            }
-            if let Some(account) = &bind.executor {
-                let (namespace, name) = account.split_once('/').unwrap_or((tenant, account));
-                let subject = json!({"type": "ServiceAccount", "serviceAccount": {"namespace": namespace, "name": name}});
-                binding["spec"]["roadstead"]["executor"] = json!({"subject": subject});
-            }
+            widen(&mut binding, &added, executor.as_ref()).map_err(hub::Error::Unreadable)?;
             hub.write(method, &path, &binding, false).await
         })
         .await?
         .print_warnings();
         output::line(&format!("tenant {tenant} may use the cluster set {set}"))
+    }
+}
+
+/// Writes field by field, so that what only a newer hub knows stays allowed.
+fn widen(
+    binding: &mut Value,
+    added: &Allowance,
+    executor: Option<&Executor>,
+) -> anyhow::Result<()> {
+    let before = typed::spec::<BindingSpec>(binding)?.roadstead.allow;
+    let after = Allowance::union([&before, added]);
+    if after != before {
+        for (field, value) in canonical::to_value(&after)
+            .as_object()
+            .into_iter()
+            .flatten()
+        {
+            binding["spec"]["roadstead"]["allow"][field] = value.clone();
+        }
+    }
+    if let Some(executor) = executor {
+        binding["spec"]["roadstead"]["executor"] = canonical::to_value(executor);
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_binding_keeps_unknown_fields_and_an_unreadable_one_is_refused() {
+        let allowing = |allow| json!({"spec": {"roadstead": {"allow": allow}}});
+        let added = Allowance {
+            namespaces: ["b".to_owned()].into(),
+            ..Allowance::default()
+        };
+        let mut binding = allowing(json!({"namespaces": ["a"], "newField": true}));
+        widen(&mut binding, &added, None).unwrap();
+        assert_eq!(
+            binding,
+            allowing(json!({"namespaces": ["a", "b"], "newField": true}))
+        );
+
+        let mut unreadable = allowing(json!({"namespaces": {"new": "shape"}}));
+        assert!(widen(&mut unreadable, &added, None).is_err());
     }
 }

@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use http::StatusCode;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use roadstead_model::{
-    api::{batch, replica_set, work},
+    api::{HUB_GROUPS, batch, replica_set, work},
     kubernetes::manifest::{Identity, items, text},
 };
 use serde_json::Value;
@@ -95,7 +95,7 @@ pub(super) async fn discover(hub: &Hub) -> Result<Vec<Resource>, Error> {
     .unwrap_or_default();
     let versions = items(&groups["groups"])
         .iter()
-        .filter(|group| kinds::HUB_GROUPS.contains(&text(&group["name"])))
+        .filter(|group| HUB_GROUPS.contains(&text(&group["name"])))
         .flat_map(|group| {
             let versions = items(&group["versions"]).iter();
             versions.map(|version| (text(&group["name"]), text(&version["version"])))

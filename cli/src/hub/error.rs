@@ -16,6 +16,9 @@ pub enum Error {
     InvalidResponse { hub: String },
     #[error("cannot make a request: {0}")]
     Request(String),
+    /// An object that was to be edited, and is left as it is.
+    #[error(transparent)]
+    Unreadable(anyhow::Error),
     #[error("{}", .0.message)]
     Refused(ApiStatus),
 }
@@ -58,7 +61,7 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Unreachable { .. } | Self::TimedOut { .. } | Self::InvalidResponse { .. } => true,
-            Self::Unauthorized { .. } | Self::Request(_) => false,
+            Self::Unauthorized { .. } | Self::Request(_) | Self::Unreadable(_) => false,
             Self::Refused(ApiStatus { code, .. }) => {
                 code.is_server_error() || matches!(code.as_u16(), 408 | 410 | 429)
             }

@@ -87,15 +87,16 @@ impl Hub {
     }
 
     /// Changes an object without undoing another's write. None if `change` changed nothing.
+    /// If it fails, because it cannot read the object, nothing is written.
     pub async fn edit(
         &self,
         path: &str,
-        change: impl Fn(&mut Value),
+        change: impl Fn(&mut Value) -> anyhow::Result<()>,
     ) -> Result<Option<ApiResponse>, Error> {
         retry_conflicts(async || {
             let live = self.call(Method::GET, path, JSON, None).await?.object;
             let mut next = live.clone();
-            change(&mut next);
+            change(&mut next).map_err(Error::Unreadable)?;
             if next == live {
                 return Ok(None);
             }

@@ -22,12 +22,13 @@ impl KindHandler for Cluster {
     }
 
     /// A file that only labels a cluster must not lock its agent out or lift its taints.
-    fn carry_over(&self, live_spec: &Value, spec: &mut Value) {
+    fn carry_over(&self, live: &Value, spec: &mut Value) -> anyhow::Result<()> {
         for field in ["hubAcceptsClient", "taints"] {
-            if spec[field].is_null() && !live_spec[field].is_null() {
-                spec[field] = live_spec[field].clone();
+            if spec[field].is_null() && !live["spec"][field].is_null() {
+                spec[field] = live["spec"][field].clone();
             }
         }
+        Ok(())
     }
 }
 

@@ -11,6 +11,7 @@ mod work;
 
 use roadstead_model::{
     api::{
+        HUB_GROUPS,
         batch::{CODEFLARE_GROUP, MCAD_GROUP},
         health::{Health, HealthState},
         health_probe,
@@ -42,15 +43,6 @@ pub const CLUSTER: &str = "ManagedCluster";
 pub const CLUSTER_SET: &str = "ManagedClusterSet";
 pub const BINDING: &str = "ManagedClusterSetBinding";
 pub const PLACEMENT: &str = "Placement";
-
-/// The API groups in which a hub may serve kinds.
-pub const HUB_GROUPS: [&str; 5] = [
-    roadstead_model::api::work::GROUP,
-    roadstead_model::api::cluster::GROUP,
-    meta::GROUP,
-    MCAD_GROUP,
-    CODEFLARE_GROUP,
-];
 
 pub fn of(group: &str, kind: &str) -> &'static dyn KindHandler {
     match (group, kind) {
@@ -123,7 +115,9 @@ pub trait KindHandler {
     }
 
     /// Copies into `spec` the live settings that must survive a file which does not mention them.
-    fn carry_over(&self, _live_spec: &Value, _spec: &mut Value) {}
+    fn carry_over(&self, _live: &Value, _spec: &mut Value) -> anyhow::Result<()> {
+        Ok(())
+    }
 
     /// Warnings about an object that was just applied.
     fn apply_warnings(&self, _object: &Value) -> anyhow::Result<Vec<String>> {

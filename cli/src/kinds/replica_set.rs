@@ -57,14 +57,15 @@ impl KindHandler for ReplicaSet {
     }
 
     /// A pipeline that applies during an incident must not resume the rollout.
-    fn carry_over(&self, live_spec: &Value, spec: &mut Value) {
+    fn carry_over(&self, live: &Value, spec: &mut Value) -> anyhow::Result<()> {
         let settings = &spec["roadstead"];
-        if live_spec["roadstead"]["paused"] == true
+        if is_paused(live)?
             && (settings.is_null() || settings.is_object())
             && settings["paused"].is_null()
         {
             spec["roadstead"]["paused"] = true.into();
         }
+        Ok(())
     }
 
     fn apply_warnings(&self, set: &Value) -> anyhow::Result<Vec<String>> {

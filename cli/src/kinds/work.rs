@@ -7,7 +7,7 @@ use roadstead_model::{
         work::{self, FieldValue, ManifestStatus, ManifestWork, WorkSpec, WorkStatus, condition},
     },
     kubernetes::{
-        manifest::items,
+        manifest::{Identity, items},
         meta::{Condition, find_condition},
         validation::ValidationResult,
     },
@@ -34,19 +34,24 @@ impl KindHandler for Work {
 
     /// A pipeline that applies during an incident must not resume the work, and the file that a
     /// work was imported from must not run its finished Jobs again.
-    fn carry_over(&self, live_spec: &Value, spec: &mut Value) {
-        let (live, written) = (&live_spec["roadstead"], &spec["roadstead"]);
+    fn carry_over(&self, live: &Value, spec: &mut Value) -> anyhow::Result<()> {
+        let written = &spec["roadstead"];
         // Values of the wrong type are left for the hub to reject.
         if !matches!(written, Value::Object(_) | Value::Null)
             || !matches!(written["objects"], Value::Array(_) | Value::Null)
         {
-            return;
+            return Ok(());
         }
-        let keep_suspended = live["suspend"] == true && written["suspend"].is_null();
+        let settings = typed::spec::<WorkSpec>(live)?.roadstead;
+        let keep_suspended = settings.suspend && written["suspend"].is_null();
         let mut configs = items(&written["objects"]).to_vec();
         let before = configs.len();
-        for config in items(&live["objects"]) {
-            let (identifier, finished) = (&config["resourceIdentifier"], &config["finished"]);
+        let stored = items(&live["spec"]["roadstead"]["objects"]);
+        for (config, stored) in settings.objects.iter().zip(stored) {
+            let Some(run) = &config.finished else {
+                continue;
+            };
+            let (identifier, finished) = (&stored["resourceIdentifier"], &stored["finished"]);
             let is_stated = configs.iter().any(|stated| {
                 stated["resourceIdentifier"] == *identifier && !stated["finished"].is_null()
             });
@@ -54,11 +59,11 @@ impl KindHandler for Work {
                 items(&spec["workload"]["manifests"])
                     .iter()
                     .any(|manifest| {
-                        manifest["metadata"]["name"] == identifier["name"]
-                            && finished["runDigest"] == work::run_digest(manifest)
+                        Identity::of(manifest).name == config.resource_identifier.name
+                            && run.run_digest == work::run_digest(manifest)
                     })
             };
-            if !finished.is_null() && !is_stated && still_applies() {
+            if !is_stated && still_applies() {
                 configs.push(
                     serde_json::json!({"resourceIdentifier": identifier, "finished": finished}),
                 );
@@ -70,6 +75,7 @@ impl KindHandler for Work {
         if keep_suspended {
             spec["roadstead"]["suspend"] = true.into();
         }
+        Ok(())
     }
 
     fn apply_warnings(&self, object: &Value) -> anyhow::Result<Vec<String>> {

@@ -19,10 +19,11 @@ use super::{
     context::ControllerContext,
     fleet::FleetSnapshot,
     runtime::{Controller, Enqueuer, MAX_WRITES_PER_COMMIT, NamespacedName, Priority, Requeue},
-    unreadable,
 };
 use crate::{
-    kinds::{Bindings, ClusterSets, Clusters, Kind, cluster_set_members::BUILT_IN_SETS},
+    kinds::{
+        Bindings, ClusterSets, Clusters, Kind, cluster_set_members::BUILT_IN_SETS, unreadable,
+    },
     registry::Error,
     store::{Change, Content, Digests, NewDesiredState, Record, Write},
     system::clock,

@@ -11,12 +11,9 @@ use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use roadstead_model::api::replica_set::label;
 
-use super::{
-    runtime::{Controller, Enqueuer, NamespacedName, Priority, Requeue},
-    unreadable,
-};
+use super::runtime::{Controller, Enqueuer, NamespacedName, Priority, Requeue};
 use crate::{
-    kinds::{JoinTokens, Kind, Works},
+    kinds::{JoinTokens, Kind, Works, unreadable},
     registry::{DeleteOptions, Error, Registry},
     store::{Change, HELD, Key, Record, Store, WORKS, Write},
 };

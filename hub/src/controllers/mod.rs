@@ -23,7 +23,6 @@ mod rollout;
 mod runtime;
 #[cfg(test)]
 mod test_hub;
-mod unreadable;
 
 use std::sync::Arc;
 

@@ -9,6 +9,7 @@ use roadstead_model::{
 
 use super::{
     AccessRule, Admission, Column, Field, Handler, Kind, Names, Subresource, SubresourceAccess,
+    row::or_empty,
 };
 use crate::{
     pki::ClientTrust,
@@ -151,15 +152,21 @@ impl Kind for AccessTokens {
     .audited(|_| String::new())];
 
     const COLUMNS: &[Column] = &[
-        Column::new("Role", |row| row.spec("/role")),
+        Column::new("Role", |row| {
+            row.show_spec::<Self>(|spec| or_empty(spec.role))
+        }),
         Column::new("Scope", |row| row.show::<Self>(|token| token.spec.scope())),
-        Column::new("Expires", |row| match row.status("/expirationTime") {
-            time if time.is_empty() => "never".into(),
-            time => time,
+        Column::new("Expires", |row| {
+            row.show_status::<Self>(|status| match status.expiration_time {
+                Some(time) => time.to_string(),
+                None => "never".into(),
+            })
         }),
     ];
 
-    const FIELDS: &[Field] = &[Field::new("spec.role", |row| row.spec("/role"))];
+    const FIELDS: &[Field] = &[Field::new("spec.role", |row| {
+        row.show_spec::<Self>(|spec| or_empty(spec.role))
+    })];
 
     fn admit(&self, admission: &mut Admission<Self>) {
         if admission.current.is_some() {

@@ -7,15 +7,14 @@ use jiff::Timestamp;
 use roadstead_model::{
     api::{
         batch::{
-            self, DEFAULT_QUEUE, FINALIZER, JobRequirements, QueueDirectory, QueueSpec, Submitter,
-            WrapperSpec, WrapperStatus,
+            self, Choice, DEFAULT_QUEUE, FINALIZER, JobRequirements, QueueDirectory,
+            QueueNamespaces, QueueSpec, Submitter, WrapperSpec, WrapperStatus,
             versions::{self, StatusV1Beta1, StatusV1Beta2, Version},
         },
         diagnostics::DiagnosticError,
     },
     canonical, confinement,
     kubernetes::{
-        manifest::{items, text},
         meta::{ObjectMeta, Resource},
         validation::{FieldError, FieldErrorType},
     },
@@ -25,7 +24,7 @@ use serde_json::Value;
 
 use super::{
     AccessRule, Admission, BelongsTo, Column, Conversion, Deletion, Field, Kind, Names, Object,
-    Propagation, Queues, ServedVersion, Subresource, schema_of,
+    Propagation, Queues, ServedVersion, Subresource, row::or_empty, schema_of,
 };
 use crate::store::{Cache, Error, HistoryVerdict, Record, Store, Summary, WORKS, Write};
 
@@ -63,33 +62,48 @@ impl Kind for Wrappers {
     const CHECKS_AUTHOR: bool = true;
 
     const COLUMNS: &[Column] = &[
-        Column::new("State", |row| row.status("/state")),
+        Column::new("State", |row| {
+            row.show_status::<Self>(|status| versions::state(&status).into())
+        }),
         Column::new("Reason", |row| {
             row.show_status::<Self>(|status| status.health(true, 0).reason)
         }),
-        Column::new("Queue", |row| row.status("/queue")),
+        Column::new("Queue", |row| {
+            row.show_status::<Self>(|status| status.queue)
+        }),
         Column::new("Cluster", |row| {
             row.show_status::<Self>(|status| {
                 let run = status.run_with_work();
                 run.map(|run| run.cluster.clone()).unwrap_or_default()
             })
         }),
-        Column::wide("Priority", |row| row.spec("/priority")),
+        Column::wide("Priority", |row| {
+            row.show_spec::<Self>(|job| {
+                let priority = job.map(|job| job.priority);
+                or_empty(priority.filter(|priority| *priority != 0))
+            })
+        }),
         Column::wide("Message", |row| {
             row.show_status::<Self>(|status| status.explanation())
         }),
     ];
 
     const FIELDS: &[Field] = &[
-        Field::new("status.state", |row| row.status("/state")),
+        Field::new("status.state", |row| {
+            row.show_status::<Self>(|status| versions::state(&status).into())
+        }),
         Field::new("status.phase", |row| {
             match row.record.meta().deletion_timestamp {
                 Some(_) => "Terminating".into(),
-                None => row.status("/phase"),
+                None => row.show_status::<Self>(|status| versions::phase(&status).into()),
             }
         }),
-        Field::new("status.roadstead.stage", |row| row.status("/stage")),
-        Field::new("status.roadstead.queue", |row| row.status("/queue")),
+        Field::new("status.roadstead.stage", |row| {
+            row.show_status::<Self>(|status| format!("{:?}", status.stage))
+        }),
+        Field::new("status.roadstead.queue", |row| {
+            row.show_status::<Self>(|status| status.queue)
+        }),
     ];
 
     fn admit(&self, admission: &mut Admission<Self>) {
@@ -107,8 +121,14 @@ impl Kind for Wrappers {
             }
             return;
         }
-        let choice = directory_for(metadata, &admission.store.view())
-            .choose(&metadata.namespace, &metadata.labels);
+        let choice = match directory_for(metadata, &admission.store.view()) {
+            Ok(directory) => directory.choose(&metadata.namespace, &metadata.labels),
+            // The unreadable queue may be this job's. The queue controller chooses one later.
+            Err(_) => Choice {
+                queue: Err("a queue's namespaces are unreadable".into()),
+                ignored: Vec::new(),
+            },
+        };
         let submitter = admission
             .author
             .map(|it| it.submitter.clone())
@@ -156,6 +176,7 @@ impl Kind for Wrappers {
             .unwrap_or_default()
     }
 
+    /// `state` and `phase` follow from the rest, but are part of the stored format.
     fn summarize(status: &WrapperStatus) -> Summary {
         let mut summary = canonical::to_value(status);
         summary["state"] = versions::state(status).into();
@@ -284,21 +305,18 @@ fn current_work(
 }
 
 /// The queues that can affect this wrapper's choice of queue. There may be thousands of queues, so
-/// this looks at their `namespaces` without parsing each spec.
-fn directory_for(wrapper: &ObjectMeta, cache: &Cache) -> QueueDirectory {
-    QueueDirectory::new(cache.all(Queues::RESOURCE).filter_map(|queue| {
-        let (name, namespaces) = (
-            &queue.key().name,
-            items(&queue.desired.cached_spec["namespaces"]),
-        );
-        let is_relevant = name == DEFAULT_QUEUE
-            || namespaces.iter().any(|listed| *listed == wrapper.namespace)
-            || wrapper.labels.values().any(|value| value == name);
-        is_relevant.then(|| {
-            (
-                name.clone(),
-                namespaces.iter().map(|it| text(it).to_owned()).collect(),
-            )
-        })
-    }))
+/// this reads only their `namespaces`.
+fn directory_for(wrapper: &ObjectMeta, cache: &Cache) -> Result<QueueDirectory, Error> {
+    let mut relevant = Vec::new();
+    for queue in cache.all(Queues::RESOURCE) {
+        let name = &queue.key().name;
+        let QueueNamespaces { namespaces } = queue.read_spec_as()?;
+        if name == DEFAULT_QUEUE
+            || namespaces.contains(&wrapper.namespace)
+            || wrapper.labels.values().any(|value| value == name)
+        {
+            relevant.push((name.clone(), namespaces));
+        }
+    }
+    Ok(QueueDirectory::new(relevant))
 }

@@ -70,7 +70,7 @@ impl Kind for Clusters {
 
     const COLUMNS: &[Column] = &[
         Column::new("Accepted", |row| {
-            (row.spec("/hubAcceptsClient") == "true").to_string()
+            row.show_spec::<Self>(|spec| spec.hub_accepts_client.to_string())
         }),
         Column::new("Joined", |row| status_of(row, condition::JOINED)),
         Column::new("Available", |row| status_of(row, condition::AVAILABLE)),

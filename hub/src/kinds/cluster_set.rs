@@ -13,7 +13,7 @@ use roadstead_model::{
 
 use super::{
     AccessRule, AddedField, Admission, BelongsTo, Column, Deletion, Kind, MinRole, Names,
-    Propagation, Protection,
+    Propagation, Protection, row::condition_status,
 };
 use crate::store::{Cache, Error, Key, Record};
 
@@ -45,7 +45,7 @@ impl Kind for ClusterSets {
     };
 
     const COLUMNS: &[Column] = &[Column::new("Empty", |row| {
-        row.condition(condition::SET_EMPTY, "status")
+        row.show_status::<Self>(|status| condition_status(&status.conditions, condition::SET_EMPTY))
     })];
 
     fn admit(&self, admission: &mut Admission<Self>) {
@@ -99,7 +99,7 @@ impl Kind for Bindings {
     const ADDED_FIELDS: &[AddedField] = &[AddedField::new("spec.roadstead", 2)];
 
     const COLUMNS: &[Column] = &[Column::new("Bound", |row| {
-        row.condition(condition::BOUND, "status")
+        row.show_status::<Self>(|status| condition_status(&status.conditions, condition::BOUND))
     })];
 
     fn admit(&self, admission: &mut Admission<Self>) {

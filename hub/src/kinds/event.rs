@@ -96,30 +96,30 @@ impl Kind for Events {
 
     const COLUMNS: &[Column] = &[
         Column::new("Last Seen", |row| {
-            age(row.spec("/lastTimestamp").parse().ok(), clock::now())
+            row.show_spec::<Self>(|event| age(event.last_timestamp, clock::now()))
         }),
-        Column::new("Type", |row| row.spec("/type")),
-        Column::new("Reason", |row| row.spec("/reason")),
-        Column::new("Object", object),
-        Column::new("Message", |row| row.spec("/message")),
+        Column::new("Type", |row| row.show_spec::<Self>(|event| event.r#type)),
+        Column::new("Reason", |row| row.show_spec::<Self>(|event| event.reason)),
+        Column::new("Object", |row| {
+            involved(row, |it| format!("{}/{}", it.kind.to_lowercase(), it.name))
+        }),
+        Column::new("Message", |row| {
+            row.show_spec::<Self>(|event| event.message)
+        }),
     ];
 
     const FIELDS: &[Field] = &[
         Field::new("involvedObject.apiVersion", |row| {
-            row.spec("/involvedObject/apiVersion")
+            involved(row, |it| it.api_version)
         }),
-        Field::new("involvedObject.kind", |row| {
-            row.spec("/involvedObject/kind")
-        }),
+        Field::new("involvedObject.kind", |row| involved(row, |it| it.kind)),
         Field::new("involvedObject.namespace", |row| {
-            row.spec("/involvedObject/namespace")
+            involved(row, |it| it.namespace)
         }),
-        Field::new("involvedObject.name", |row| {
-            row.spec("/involvedObject/name")
-        }),
-        Field::new("involvedObject.uid", |row| row.spec("/involvedObject/uid")),
-        Field::new("reason", |row| row.spec("/reason")),
-        Field::new("type", |row| row.spec("/type")),
+        Field::new("involvedObject.name", |row| involved(row, |it| it.name)),
+        Field::new("involvedObject.uid", |row| involved(row, |it| it.uid)),
+        Field::new("reason", |row| row.show_spec::<Self>(|event| event.reason)),
+        Field::new("type", |row| row.show_spec::<Self>(|event| event.r#type)),
     ];
 
     fn admit(&self, admission: &mut Admission<Self>) {
@@ -144,9 +144,8 @@ impl Kind for Events {
     }
 }
 
-fn object(row: &Row) -> String {
-    let kind = row.spec("/involvedObject/kind").to_lowercase();
-    format!("{kind}/{}", row.spec("/involvedObject/name"))
+fn involved(row: &Row, text: fn(InvolvedObject) -> String) -> String {
+    row.show_spec::<Events>(|event| text(event.involved_object))
 }
 
 fn to_stored(served: Value) -> Result<Value, FieldError> {

@@ -34,13 +34,13 @@ impl Kind for HealthProbes {
     };
 
     const COLUMNS: &[Column] = &[
-        Column::new("Group", |row| row.spec("/group")),
-        Column::new("Kind", |row| row.spec("/kind")),
+        Column::new("Group", |row| row.show_spec::<Self>(|spec| spec.group)),
+        Column::new("Kind", |row| row.show_spec::<Self>(|spec| spec.kind)),
     ];
 
     const FIELDS: &[Field] = &[
-        Field::new("spec.group", |row| row.spec("/group")),
-        Field::new("spec.kind", |row| row.spec("/kind")),
+        Field::new("spec.group", |row| row.show_spec::<Self>(|spec| spec.group)),
+        Field::new("spec.kind", |row| row.show_spec::<Self>(|spec| spec.kind)),
     ];
 
     fn admit(&self, admission: &mut Admission<Self>) {

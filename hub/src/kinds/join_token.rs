@@ -11,7 +11,7 @@ use roadstead_model::{
     kubernetes::{meta, validation::FieldErrorType},
 };
 
-use super::{AccessRule, Admission, Column, Field, Kind, Names};
+use super::{AccessRule, Admission, Column, Field, Kind, Names, row::or_empty};
 use crate::{pki::Authorities, store::Record, system::random};
 
 /// A key of a token's private data. The secret is long and random, so a plain hash is enough.
@@ -51,9 +51,11 @@ impl Kind for JoinTokens {
 
     const COLUMNS: &[Column] = &[
         Column::new("Cluster", |row| {
-            row.spec("/clusterName") + &row.spec("/clusterNamePattern")
+            row.show_spec::<Self>(|spec| spec.cluster_name + &spec.cluster_name_pattern)
         }),
-        Column::new("Expires", |row| row.status("/expirationTime")),
+        Column::new("Expires", |row| {
+            row.show_status::<Self>(|status| or_empty(status.expiration_time))
+        }),
         Column::new("Used", |row| {
             row.show::<Self>(|token| {
                 let used = token.status.joined_clusters.len();
@@ -63,7 +65,7 @@ impl Kind for JoinTokens {
     ];
 
     const FIELDS: &[Field] = &[Field::new("spec.clusterName", |row| {
-        row.spec("/clusterName")
+        row.show_spec::<Self>(|spec| spec.cluster_name)
     })];
 
     fn admit(&self, admission: &mut Admission<Self>) {

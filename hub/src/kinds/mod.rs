@@ -26,6 +26,7 @@ mod row;
 mod schema_version;
 mod subresource;
 mod typed;
+pub mod unreadable;
 mod work;
 
 use std::sync::{Arc, LazyLock};
@@ -374,4 +375,21 @@ pub fn has_history(resource: &str) -> bool {
         let mut subresources = kind.subresources().iter();
         subresources.any(|it| matches!(it.handler, Handler::History))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use roadstead_model::api::HUB_GROUPS;
+
+    use super::*;
+
+    #[test]
+    fn the_model_lists_exactly_the_groups_that_are_served() {
+        let versions = DECLARED.iter().flat_map(|kind| kind.versions());
+        let mut served: BTreeSet<_> = versions.map(|it| it.names.group).collect();
+        served.remove("");
+        assert_eq!(served, HUB_GROUPS.iter().copied().collect());
+    }
 }

@@ -9,7 +9,7 @@ use roadstead_model::{
             condition,
         },
     },
-    kubernetes::validation::FieldError,
+    kubernetes::{meta::find_condition, validation::FieldError},
     planners::placement,
 };
 use serde_json::Value;
@@ -17,6 +17,7 @@ use serde_json::Value;
 use super::{
     AccessRule, Admission, BelongsTo, Column, Conversion, Handler, Kind, Names, Protection,
     ReplicaSets, ServedVersion, StatusWriter, Subresource, SubresourceAccess, replica_set_author,
+    row::{condition_status, or_empty},
     schema_of,
 };
 use crate::store::{Cache, Error, Key};
@@ -52,13 +53,24 @@ impl Kind for Placements {
 
     const COLUMNS: &[Column] = &[
         Column::new("Succeeded", |row| {
-            row.condition(condition::SATISFIED, "status")
+            row.show_status::<Self>(|status| {
+                condition_status(&status.conditions, condition::SATISFIED)
+            })
         }),
         Column::new("Reason", |row| {
-            row.condition(condition::SATISFIED, "reason")
+            row.show_status::<Self>(|status| {
+                let satisfied = find_condition(&status.conditions, condition::SATISFIED);
+                or_empty(satisfied.map(|it| &it.reason))
+            })
         }),
         Column::new("SelectedClusters", |row| {
-            row.status("/numberOfSelectedClusters")
+            match row.record.summary() {
+                // It has not been decided yet, which is not the same as choosing no cluster.
+                None => String::new(),
+                Some(_) => {
+                    row.show_status::<Self>(|status| status.number_of_selected_clusters.to_string())
+                }
+            }
         }),
     ];
 

@@ -22,8 +22,9 @@ use serde_json::Value;
 
 use super::{
     AccessRule, AddedField, Admission, BelongsTo, Column, Deletion, Field, Handler, Kind, Names,
-    Propagation, Protection, Row, Subresource,
+    Propagation, Protection, Row, Subresource, UNREADABLE,
     replica_set_summary::{NOT_PLANNED, SetSummary},
+    row::or_empty,
 };
 use crate::store::{Cache, Error, HistoryVerdict, Key, RESTORED, Record, Store, Summary, WORKS};
 
@@ -80,16 +81,18 @@ impl Kind for ReplicaSets {
 
     const COLUMNS: &[Column] = &[
         Column::new("Health", state),
-        Column::new("Rollout", |row| planned(row, "/phase", "Progressing")),
-        Column::new("Revision", |row| row.status("/revision")),
-        Column::new("Succeeded", |row| row.status("/succeeded")),
-        Column::wide("Message", |row| planned(row, "/message", NOT_PLANNED)),
+        Column::new("Rollout", |row| published(row, |set| set.phase.to_string())),
+        Column::new("Revision", |row| {
+            published(row, |set| or_empty(set.revision))
+        }),
+        Column::new("Succeeded", |row| published(row, |set| set.succeeded)),
+        Column::wide("Message", |row| published(row, |set| set.message)),
     ];
 
     const FIELDS: &[Field] = &[
         Field::new(super::STATE_FIELD, state),
         Field::new("status.health.reason", |row| {
-            planned(row, "/reason", unknown::NOT_APPLIED)
+            published(row, |set| set.reason)
         }),
     ];
 
@@ -218,16 +221,16 @@ fn least_healthy_work(
     Ok(members.min_by_key(|(rank, _)| *rank).map(|(_, work)| work))
 }
 
+/// An unreadable set is `Unknown`, since a field selector accepts only real states.
 fn state(row: &Row) -> String {
-    planned(row, "/state", HealthState::Unknown.as_str())
+    let summary = SetSummary::published(row.record);
+    summary
+        .map_or(HealthState::Unknown, |it| it.state)
+        .to_string()
 }
 
-/// A field of the summary if that describes the current generation, and `otherwise` if not.
-fn planned(row: &Row, pointer: &str, otherwise: &str) -> String {
-    match row.status("/generation").parse() == Ok(row.record.meta().generation) {
-        true => row.status(pointer),
-        false => otherwise.into(),
-    }
+fn published(row: &Row, text: fn(SetSummary) -> String) -> String {
+    SetSummary::published(row.record).map_or_else(|_| UNREADABLE.into(), text)
 }
 
 pub struct Revisions;

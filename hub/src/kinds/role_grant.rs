@@ -5,7 +5,7 @@ use roadstead_model::{
     kubernetes::meta,
 };
 
-use super::{AccessRule, AddedField, Admission, Column, Kind, Names};
+use super::{AccessRule, AddedField, Admission, Column, Kind, Names, row::or_empty};
 use crate::store::Record;
 
 pub struct RoleGrants;
@@ -31,7 +31,9 @@ impl Kind for RoleGrants {
     const ADDED_FIELDS: &[AddedField] = &[AddedField::new("spec", 2)];
 
     const COLUMNS: &[Column] = &[
-        Column::new("Role", |row| row.spec("/role")),
+        Column::new("Role", |row| {
+            row.show_spec::<Self>(|spec| or_empty(spec.role))
+        }),
         Column::new("Scope", |row| {
             row.show::<Self>(|grant| grant.spec.rights().map(|it| it.scope()).unwrap_or_default())
         }),

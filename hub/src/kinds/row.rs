@@ -5,12 +5,11 @@ use jiff::Timestamp;
 use roadstead_model::{
     api::health::Health,
     health::work_status::Reachability,
-    kubernetes::manifest::{items, text},
+    kubernetes::meta::{Condition, find_condition},
 };
-use serde_json::Value;
 
 use super::{CachedObject, Kind};
-use crate::store::{Record, Summary};
+use crate::store::Record;
 
 /// What a table shows in place of a value from an object that this release cannot read.
 pub const UNREADABLE: &str = "<unreadable>";
@@ -24,35 +23,17 @@ pub struct Row<'a> {
 }
 
 impl Row<'_> {
-    /// The text at a JSON pointer into the cached spec. It is empty if there is nothing there.
-    pub fn spec(&self, pointer: &str) -> String {
-        text_at(&self.record.desired.cached_spec, pointer)
-    }
-
-    /// As [`Self::spec`], for a status whose summary is JSON.
-    pub fn status(&self, pointer: &str) -> String {
-        match self.record.summary() {
-            Some(Summary::Other(summary)) => text_at(summary, pointer),
-            _ => String::new(),
-        }
-    }
-
-    /// One field of a condition, in a status that is summarised as JSON.
-    pub fn condition(&self, r#type: &str, field: &str) -> String {
-        let Some(Summary::Other(status)) = self.record.summary() else {
-            return String::new();
-        };
-        let found = items(&status["conditions"])
-            .iter()
-            .find(|c| c["type"] == r#type);
-        found.map_or("", |found| text(&found[field])).to_owned()
-    }
-
     /// A text made from the typed object, or [`UNREADABLE`].
     pub fn show<K: Kind>(&self, text: impl FnOnce(CachedObject<K>) -> String) -> String {
         self.record
             .read::<K>()
             .map_or_else(|_| UNREADABLE.into(), text)
+    }
+
+    /// As [`Self::show`], for a text that needs only the spec.
+    pub fn show_spec<K: Kind>(&self, text: impl FnOnce(K::CachedSpec) -> String) -> String {
+        let spec = self.record.read_spec::<K>();
+        spec.map_or_else(|_| UNREADABLE.into(), text)
     }
 
     /// As [`Self::show`], for a text that needs only the status.
@@ -66,12 +47,13 @@ impl Row<'_> {
     }
 }
 
-fn text_at(root: &Value, pointer: &str) -> String {
-    match root.pointer(pointer) {
-        None | Some(Value::Null) => String::new(),
-        Some(Value::String(text)) => text.clone(),
-        Some(other) => other.to_string(),
-    }
+/// The status of one condition, or nothing if it is absent.
+pub fn condition_status(conditions: &[Condition], r#type: &str) -> String {
+    or_empty(find_condition(conditions, r#type).map(|found| format!("{:?}", found.status)))
+}
+
+pub fn or_empty(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
 }
 
 pub struct Column {

@@ -2,7 +2,7 @@
 //! use these methods in place of raw JSON.
 
 use roadstead_model::{canonical, kubernetes::meta::ObjectMeta};
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
 
 use super::{CachedObject, Kind};
@@ -23,6 +23,12 @@ impl Record {
 
     /// The part of the spec that its kind keeps in the cache.
     pub fn read_spec<K: Kind>(&self) -> Result<K::CachedSpec, Error> {
+        self.read_spec_as()
+    }
+
+    /// As [`Self::read_spec`], for a type that has only some of the fields, or for a record that the
+    /// API does not serve.
+    pub fn read_spec_as<'a, T: Deserialize<'a> + Default>(&'a self) -> Result<T, Error> {
         match &self.desired.cached_spec {
             serde_json::Value::Null => Ok(Default::default()),
             spec => self.parse_cached("spec", spec),
@@ -40,10 +46,10 @@ impl Record {
         self.parse_cached("status", summary)
     }
 
-    fn parse_cached<T: DeserializeOwned>(
+    fn parse_cached<'a, T: Deserialize<'a>>(
         &self,
         part: &str,
-        json: &serde_json::Value,
+        json: &'a serde_json::Value,
     ) -> Result<T, Error> {
         // The parser's own message could quote a Secret.
         T::deserialize(json).map_err(|_| {

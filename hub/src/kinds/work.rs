@@ -2,16 +2,19 @@
 //! the status.
 
 use roadstead_model::{
-    api::work::{self, CLEANUP_FINALIZER, ManifestWork, WorkSpec, WorkStatus, condition},
+    api::work::{
+        self, CLEANUP_FINALIZER, DeleteOption, ManifestWork, WorkSpec, WorkStatus, condition,
+    },
+    canonical,
     health::work_status::{self, Reachability},
     kubernetes::meta::{ConditionStatus, find_condition, is_default},
     planners::rollout::RuleResults,
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     AccessRule, AddedField, Admission, BelongsTo, Column, Deletion, Field, Handler, Kind, Names,
-    Propagation, Row, STATE_FIELD, Subresource, replica_set_copy,
+    Propagation, Row, STATE_FIELD, Subresource, replica_set_copy, row::or_empty,
 };
 use crate::store::{
     CLUSTERS, Cache, Error, HistoryVerdict, Key, Record, Summary, WORKS, WorkSummary, Write,
@@ -61,7 +64,9 @@ impl Kind for Works {
         Column::new("Applied", |row| current(row, |summary| summary.applied)),
         Column::new("Available", |row| current(row, |summary| summary.available)),
         // `roadstead health` reads these by name, so that it need not fetch a fleet's manifests.
-        Column::wide("Suspended", |row| row.spec("/roadstead/suspend")),
+        Column::wide("Suspended", |row| {
+            row.show_spec::<Self>(|spec| or_empty(spec.roadstead.suspend.then_some(true)))
+        }),
         Column::wide("Since", |row| {
             let since = row.work_health().since;
             since.map(|time| time.to_string()).unwrap_or_default()
@@ -86,14 +91,24 @@ impl Kind for Works {
         }
     }
 
+    /// Only the time to live and the suspension. Most works have neither, and keep null.
     fn cached_spec(spec: &WorkSpec) -> Value {
-        let mut cached_spec = Value::Null;
         let option = spec.delete_option.as_ref();
-        if let Some(ttl) = option.and_then(|option| option.ttl_seconds_after_finished) {
-            cached_spec["deleteOption"] = json!({"ttlSecondsAfterFinished": ttl});
+        let ttl = option.and_then(|option| option.ttl_seconds_after_finished);
+        let mut kept = WorkSpec {
+            delete_option: ttl.map(|ttl| DeleteOption {
+                ttl_seconds_after_finished: Some(ttl),
+                ..DeleteOption::default()
+            }),
+            ..WorkSpec::default()
+        };
+        kept.roadstead.suspend = spec.roadstead.suspend;
+        if is_default(&kept) {
+            return Value::Null;
         }
-        if spec.roadstead.suspend {
-            cached_spec["roadstead"] = json!({"suspend": true});
+        let mut cached_spec = canonical::to_value(&kept);
+        if let Some(fields) = cached_spec.as_object_mut() {
+            fields.remove("workload");
         }
         cached_spec
     }
@@ -199,4 +214,26 @@ fn current(row: &Row, condition: fn(&WorkSummary) -> ConditionStatus) -> String 
     let summary = row.record.work_summary();
     let summary = summary.filter(|summary| summary.health.observed_generation == generation);
     format!("{:?}", summary.map(condition).unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_cached_spec_keeps_its_stored_form() {
+        let cached = |spec| Works::cached_spec(&serde_json::from_value(spec).unwrap());
+        let orphan = json!({"deleteOption": {"propagationPolicy": "Orphan"}});
+        assert_eq!(cached(orphan), Value::Null);
+        for kept in [
+            json!({"deleteOption": {"ttlSecondsAfterFinished": 0}}),
+            json!({"roadstead": {"suspend": true}}),
+        ] {
+            let mut spec = kept.clone();
+            spec["workload"] = json!({"manifests": [{"kind": "ConfigMap"}]});
+            assert_eq!(cached(spec), kept);
+        }
+    }
 }

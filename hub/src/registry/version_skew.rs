@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::{
     kinds::{AddedField, FIRST_SCHEMA_VERSION},
+    replicas::Lease,
     store::{Cache, REPLICAS, Record},
 };
 
@@ -30,7 +31,7 @@ pub(super) fn check(
     });
     let error = |field: &AddedField| {
         let name = &oldest.key().name;
-        let address = oldest.desired.cached_spec["address"].as_str();
+        let address = Lease::read(oldest).and_then(|lease| lease.address);
         let what = (field.value).map_or("this field".into(), |value| format!("the value {value}"));
         FieldError {
             field: field.path.into(),
@@ -57,7 +58,8 @@ pub fn require_upgraded_replicas(cache: &Cache) -> Result<(), super::Error> {
     }
 }
 
+/// A replica whose lease is unreadable is assumed to know the least.
 fn schema_version(replica: &Record) -> u64 {
-    let recorded = replica.desired.cached_spec["schemaVersion"].as_u64();
+    let recorded = Lease::read(replica).and_then(|lease| lease.schema_version);
     recorded.unwrap_or(FIRST_SCHEMA_VERSION)
 }

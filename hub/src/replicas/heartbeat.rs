@@ -5,12 +5,11 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Membership, RENEWED_KEY, REPLICAS, Replicas, address_of, desired,
+    Lease, Membership, RENEWED_KEY, REPLICAS, Replicas, address_of,
     failure_detector::RENEWALS_PER_TIMEOUT,
 };
 use crate::{
@@ -83,11 +82,11 @@ impl Replicas {
     ) -> Result<Arc<Membership>, Error> {
         let (key, started) = (Key::new(REPLICAS, "", name), Instant::now());
         let mut writes: Vec<_> = earlier.iter().map(|it| Write::remove(it)).collect();
-        let desired = desired(
-            name,
-            json!({"address": self.address, "schemaVersion": crate::kinds::SCHEMA_VERSION}),
-        );
-        writes.push(Write::create(key.clone(), desired));
+        let lease = Lease {
+            address: Some(&self.address),
+            schema_version: Some(crate::kinds::SCHEMA_VERSION),
+        };
+        writes.push(Write::create(key.clone(), lease.desired(name)));
         let record = self.store.commit_urgent(writes).await?.pop();
         let record = record.ok_or(Error::Missing(key))?;
         Ok(Arc::new(Membership {

@@ -12,6 +12,7 @@ mod client;
 mod failure_detector;
 mod heartbeat;
 mod peer_auth;
+mod records;
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -22,7 +23,6 @@ use std::{
 use http::uri::Authority as HostAndPort;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
 use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
@@ -30,10 +30,11 @@ use self::failure_detector::FailureDetector;
 pub use self::{
     client::{CallError, PeerClient},
     peer_auth::{PeerReplica, only_for_peers},
+    records::{Lease, StreamOwner},
 };
 use crate::{
     pki::Authorities,
-    store::{Cache, NewDesiredState, Record, Store, Write},
+    store::{Cache, Record, Store, Write},
     system::{addresses::public_url, flags::duration, moment::Moment},
 };
 
@@ -45,7 +46,6 @@ pub const STREAM_OWNERS: &str = "seats";
 const RENEWED_KEY: &str = "renewed";
 /// The key of a replica's private data that has the ID of its newest encryption key.
 const ENCRYPTION_KEY_KEY: &str = "encryptionKey";
-const FORMAT_VERSION: u32 = 1;
 /// Twice the time for which a replica that hangs in a transaction keeps the database's write lock.
 const MIN_SAFE_TIMEOUT: Duration = Duration::from_secs(6);
 
@@ -240,14 +240,7 @@ pub fn leader(view: &Cache) -> Option<&str> {
 }
 
 fn address_of(replica: &Record) -> Option<&str> {
-    replica.desired.cached_spec["address"].as_str()
-}
-
-/// The desired state of a lease or a stream's owner record. All of its content is in the cached
-/// spec.
-pub fn desired(name: &str, mut cached_spec: Value) -> NewDesiredState {
-    cached_spec["formatVersion"] = FORMAT_VERSION.into();
-    NewDesiredState::internal(name, &json!({}), cached_spec)
+    Lease::read(replica)?.address
 }
 
 #[cfg(test)]

@@ -88,7 +88,13 @@ impl Action {
             Self::Retry(id) => {
                 set["metadata"]["annotations"][annotation::RETRY] = id.clone().into()
             }
-            Self::Undo(revision, content) => replica_set::restore_content(set, *revision, content),
+            Self::Undo(revision, content) => {
+                let status = Option::<replica_set::ReplicaSetStatus>::deserialize(&set["status"]);
+                let status =
+                    status.map_err(|_| PageError::internal("cannot read the rollout's status"))?;
+                let undone = status.unwrap_or_default().health.rollout.revision;
+                replica_set::restore_content(set, undone, *revision, content)
+            }
         }
         Ok(())
     }

@@ -35,6 +35,14 @@ pub mod fault {
 
 pub type ManagedCluster = Resource<ClusterSpec, ClusterStatus>;
 
+/// The one field of a [`ClusterSpec`] that admits an agent. If the whole spec had to be readable, a
+/// taint that only a newer replica knows would disconnect the agent.
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ClusterAcceptance {
+    pub hub_accepts_client: bool,
+}
+
 /// A cluster that runs an agent.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]

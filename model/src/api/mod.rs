@@ -12,6 +12,7 @@ pub mod capability;
 pub mod cluster;
 pub mod data;
 pub mod diagnostics;
+mod extension;
 pub mod health;
 pub mod health_probe;
 pub mod history;
@@ -25,3 +26,13 @@ pub mod role_grant;
 pub mod sign_in;
 pub mod tenant;
 pub mod work;
+
+/// The API groups of the hub's kinds, other than the core group. The command line tells the hub's
+/// objects from manifests by them, without a connection.
+pub const HUB_GROUPS: &[&str] = &[
+    work::GROUP,
+    cluster::GROUP,
+    crate::kubernetes::meta::GROUP,
+    batch::MCAD_GROUP,
+    batch::CODEFLARE_GROUP,
+];

@@ -170,6 +170,18 @@ struct Request<'a> {
 impl Request<'_> {
     /// Whether anything changed.
     async fn edit(&self, change: impl Fn(&mut Value)) -> anyhow::Result<bool> {
+        self.try_edit(|set| {
+            change(set);
+            Ok(())
+        })
+        .await
+    }
+
+    /// As [`Self::edit`], for a change that must read the set.
+    async fn try_edit(
+        &self,
+        change: impl Fn(&mut Value) -> anyhow::Result<()>,
+    ) -> anyhow::Result<bool> {
         let answer = self.hub.edit(&self.target.path(), change).await?;
         Ok(answer.map(ApiResponse::print_warnings).is_some())
     }
@@ -254,10 +266,14 @@ impl Request<'_> {
             .await?;
         let stored = stored
             .ok_or_else(|| anyhow!("{target} has no revision {revision}; it has {}", kept()))?;
-        let restore =
-            |set: &mut Value| replica_set::restore_content(set, revision, &stored["spec"]);
+        // The content is copied as it is, with any fields that only a newer hub knows.
+        let restore = |set: &mut Value| {
+            let undone = rollout_of(set)?.revision;
+            replica_set::restore_content(set, undone, revision, &stored["spec"]);
+            anyhow::Ok(())
+        };
         let mut object = self.set.clone();
-        restore(&mut object);
+        restore(&mut object)?;
         let proposed = Submitted {
             target: target.clone(),
             outcome: WriteOutcome::Configured,
@@ -270,7 +286,7 @@ impl Request<'_> {
         if !allow_removal {
             review.ask(false)?;
         }
-        Ok(match self.edit(restore).await? {
+        Ok(match self.try_edit(restore).await? {
             true if is_paused => {
                 format!("returns to the content of revision {revision} when it is resumed")
             }

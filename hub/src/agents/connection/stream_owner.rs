@@ -8,11 +8,10 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
 use tonic::Status;
 
 use crate::{
-    replicas::{self, Membership, REPLICAS, Replicas, STREAM_OWNERS},
+    replicas::{self, Membership, REPLICAS, Replicas, STREAM_OWNERS, StreamOwner},
     store::{self, Cache, Key, Record, Revision, Store, Write, retry_on_conflict},
 };
 
@@ -27,7 +26,8 @@ const SYNCED_KEY: &str = "inStep";
 pub async fn acquire(membership: &Membership, cluster: &str) -> Result<(Revision, Store), Status> {
     let (store, key) = (&membership.store, &Key::new(STREAM_OWNERS, "", cluster));
     let attempt = || async {
-        let desired = replicas::desired(cluster, json!({"replica": membership.name()}));
+        let replica = membership.name();
+        let desired = StreamOwner { replica }.desired(cluster);
         let write = match store.view().at(key) {
             Some(record) => Write::replace(record, desired).clear_private(SYNCED_KEY),
             None => Write::create(key.clone(), desired),
@@ -39,9 +39,10 @@ pub async fn acquire(membership: &Membership, cluster: &str) -> Result<(Revision
     Ok((record.desired.revision, store.fence(&record)))
 }
 
-/// The replica that a cluster's agent last connected to, if it still has its lease.
+/// The replica that a cluster's agent last connected to, if it still has its lease. An unreadable
+/// record names none, so it cannot keep a cluster reachable. The next stream replaces it.
 pub fn stream_owner_of<'a>(view: &'a Cache, cluster: &str) -> Option<&'a str> {
-    let name = view.get(STREAM_OWNERS, "", cluster)?.desired.cached_spec["replica"].as_str()?;
+    let name = StreamOwner::read(view.get(STREAM_OWNERS, "", cluster)?)?.replica;
     view.get(REPLICAS, "", name).and(Some(name))
 }
 

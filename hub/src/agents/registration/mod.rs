@@ -4,10 +4,12 @@
 
 mod join;
 
+use roadstead_model::api::cluster::ClusterAcceptance;
 use tonic::Status;
 
 pub use self::join::{JoinError, Registrar};
 use crate::{
+    kinds::unreadable,
     pki::AgentIdentity,
     store::{Record, Write},
 };
@@ -30,9 +32,9 @@ impl ClusterRegistration {
     pub fn of(cluster: Option<&Record>) -> Self {
         cluster.map_or_else(Self::default, |cluster| Self {
             id: cluster.private(REGISTRATION_KEY).map(str::to_owned),
-            // Only this field is read. If the whole spec had to be readable, a taint that only a
-            // newer replica knows would disconnect the agent. Anything but `true` denies.
-            accepted: cluster.desired.cached_spec["hubAcceptsClient"] == true,
+            // An unreadable value denies.
+            accepted: unreadable::or_report(cluster, cluster.read_spec_as::<ClusterAcceptance>())
+                .is_some_and(|it| it.hub_accepts_client),
         })
     }
 

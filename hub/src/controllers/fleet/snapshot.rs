@@ -12,11 +12,12 @@ use roadstead_model::{
 };
 
 use crate::{
-    controllers::{runtime::NamespacedName, unreadable},
+    controllers::runtime::NamespacedName,
     kinds::{
         Bindings, ClusterSets, Clusters, Decisions, Kind, Placements, ReplicaSets, Revisions,
         Scores, Works,
         cluster_set_members::{BindingUse, ClusterSetMembers},
+        unreadable,
     },
     store::{Change, Key, Record, Revision, Store},
 };

@@ -9,8 +9,8 @@ use roadstead_model::{
 };
 
 use crate::{
-    controllers::{fleet::FleetSnapshot, runtime::NamespacedName, unreadable},
-    kinds::{Bindings, ClusterSets, Clusters, Decisions, Kind, Placements, Scores},
+    controllers::{fleet::FleetSnapshot, runtime::NamespacedName},
+    kinds::{Bindings, ClusterSets, Clusters, Decisions, Kind, Placements, Scores, unreadable},
     registry::{Error, not_found},
     store::Record,
     system::clock,

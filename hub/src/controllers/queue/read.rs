@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use roadstead_model::{
     api::{
-        batch::{Cause, JobReport, QueueSpec, QueueStatus},
+        batch::{Cause, JobReport, QueueNamespaces, QueueSpec, QueueStatus},
         health::HealthState,
     },
     planners::queue::{Job, WorkView},
@@ -15,8 +15,7 @@ use roadstead_model::{
 use serde::Deserialize;
 
 use crate::{
-    controllers::unreadable,
-    kinds::{Queues, Wrappers},
+    kinds::{Queues, Wrappers, unreadable},
     store::{Cache, HELD, Record, Summary, WORKS},
 };
 
@@ -48,12 +47,6 @@ pub struct StoredQueue {
 }
 
 pub fn queue(record: &Arc<Record>) -> StoredQueue {
-    #[derive(Deserialize)]
-    struct OnlyNamespaces {
-        #[serde(default)]
-        namespaces: Vec<String>,
-    }
-
     if let Some(queue) = unreadable::or_report(record, record.read::<Queues>()) {
         return StoredQueue {
             record: record.clone(),
@@ -62,7 +55,7 @@ pub fn queue(record: &Arc<Record>) -> StoredQueue {
             holds_all_queues: false,
         };
     }
-    let listed = OnlyNamespaces::deserialize(&record.desired.cached_spec).ok();
+    let listed = record.read_spec_as::<QueueNamespaces>().ok();
     StoredQueue {
         record: record.clone(),
         holds_all_queues: listed.is_none(),

@@ -30,10 +30,9 @@ use super::{
     fleet::{FleetSnapshot, owning_set},
     placement::PlacementDecider,
     runtime::{Controller, Enqueuer, NamespacedName, Priority, Requeue, Triggers, trigger_on},
-    unreadable,
 };
 use crate::{
-    kinds::{Kind, Placements, ReplicaSets, Revisions, Works},
+    kinds::{Kind, Placements, ReplicaSets, Revisions, Works, unreadable},
     registry::Error,
     store::{self, Change, Revision},
 };

@@ -210,6 +210,13 @@ pub struct QueueDirectory {
     default_queues: HashMap<String, String>,
 }
 
+/// One field of a [`QueueSpec`], for a reader that does not need the rest, or cannot read it.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct QueueNamespaces {
+    pub namespaces: Vec<String>,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Choice {
     /// The queue, or why the wrapper is in none.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ResourceIdentifier;
 use crate::{
-    api::{health::HealthState, health_probe::Probe, job::JobRun},
+    api::{extension::set_extension, health::HealthState, health_probe::Probe, job::JobRun},
     kubernetes::meta::{is_default, null_as_default},
 };
 
@@ -87,4 +87,9 @@ pub fn run_digest(manifest: &serde_json::Value) -> String {
     let mut content = manifest.as_object().cloned().unwrap_or_default();
     content.retain(|key, _| !matches!(key.as_str(), "apiVersion" | "metadata" | "status"));
     crate::canonical::digest_of(&content.into())
+}
+
+/// Resuming removes the field, so that the work's file applies as unchanged afterwards.
+pub fn set_suspended(work: &mut serde_json::Value, suspended: bool) {
+    set_extension(work, "suspend", suspended.then_some(true).into());
 }

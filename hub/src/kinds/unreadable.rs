@@ -1,5 +1,6 @@
 //! Logs the objects that this release cannot read, such as those that a newer replica wrote during
-//! a rolling upgrade. Every controller calls it, and then leaves the object alone.
+//! a rolling upgrade. Controllers and other readers of the cache call it, and then leave the object
+//! alone.
 
 use std::{collections::BTreeSet, fmt::Display};
 
