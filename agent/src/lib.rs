@@ -12,6 +12,8 @@ mod link;
 mod metrics;
 mod names;
 pub mod options;
+mod packed_json;
 mod readiness;
 mod reconcile;
 mod traces;
+mod wake;

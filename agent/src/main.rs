@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use roadstead_agent::{daemon, options::Options};
 use roadstead_telemetry::{logs, traces};
+use rustix::process::{Resource, getrlimit, setrlimit};
 
 /// kube logs every failed request. The agent reports those itself, once and with context.
 const QUIET_LIBRARIES: &str = "kube_client=off";
@@ -22,9 +23,19 @@ fn main() -> ExitCode {
     }
 }
 
+/// Each watch takes a file descriptor, and the usual soft limit is 1,024.
+fn raise_open_file_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, limit) {
+        tracing::debug!(%error, "cannot raise the limit on open files");
+    }
+}
+
 fn run(options: Options) -> anyhow::Result<()> {
     let filter = format!("{QUIET_LIBRARIES},{}", options.log);
     logs::start(&filter, options.telemetry.log_format)?;
+    raise_open_file_limit();
     // The works get one worker thread. The link and the Lease run on this thread, so that the works
     // cannot delay them.
     let runtime = tokio::runtime::Builder::new_multi_thread()

@@ -23,6 +23,11 @@ pub fn to_string(value: &Value) -> String {
     serde_json::to_string(&Sorted(value)).expect("a JSON value serialises")
 }
 
+/// As [`from_slice`], but it reads a manifest as the hub's validation did, whatever its keys.
+pub fn manifest_from_slice(bytes: &[u8]) -> serde_json::Result<Value> {
+    from_slice(bytes).map(|Literal(value)| value)
+}
+
 /// The value from which [`to_string`] made `json`.
 pub(crate) fn parse_own(json: &str) -> Value {
     let mut deserializer = serde_json::Deserializer::from_str(json);

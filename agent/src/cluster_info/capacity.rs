@@ -15,7 +15,7 @@ use roadstead_model::{
 
 use serde_json::{Value, json};
 use tokio::{
-    sync::{Notify, watch},
+    sync::watch,
     time::{Instant, sleep, sleep_until},
 };
 
@@ -27,6 +27,7 @@ use crate::{
         informer::{CachedObject, CachedSummary, Criticality, SetWatch, SummaryWatch},
     },
     reconcile::Engine,
+    wake::Wake,
 };
 
 /// After computing a report the agent pauses for as long as that took, up to this limit, so that a
@@ -38,7 +39,7 @@ pub async fn report<Sent: Future<Output = ()>>(
     mut requests: watch::Receiver<CapacityWatch>,
     send: impl Fn(CapacityReport) -> Sent,
 ) -> Infallible {
-    let wake = Arc::new(Notify::new());
+    let wake = Wake::default();
     let mut current: Option<CapacityReporter> = None;
     loop {
         let request = requests.borrow_and_update().clone();
@@ -80,7 +81,7 @@ impl CachedSummary for PodUsage {
 }
 
 impl CapacityReporter {
-    fn new(engine: &Engine, epoch: u64, wake: &Arc<Notify>) -> Self {
+    fn new(engine: &Engine, epoch: u64, wake: &Wake) -> Self {
         let watches = (!engine.is_namespace_scoped()).then(|| {
             let bound = Query {
                 field_selector: "spec.nodeName!=".into(),
@@ -157,7 +158,7 @@ impl ServedKinds {
     /// Runs discovery for new kinds, and again for missing ones when a CRD has changed. Missing
     /// kinds are also retried with back-off, because discovery lags behind CRDs and aggregated
     /// kinds have none.
-    async fn check(&mut self, engine: &Engine, wanted: &[KindName], wake: &Arc<Notify>) {
+    async fn check(&mut self, engine: &Engine, wanted: &[KindName], wake: &Wake) {
         if let Some((watch, seen)) = &mut self.definitions {
             let before = std::mem::replace(seen, watch.all());
             if !before

@@ -3,11 +3,12 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use tokio::sync::Notify;
-
-use crate::kubernetes::{
-    MAX_RETRY_DELAY, Query,
-    informer::{BestEffort, CachedSummary, Criticality, Informer},
+use crate::{
+    kubernetes::{
+        MAX_RETRY_DELAY, Query,
+        informer::{BestEffort, CachedSummary, Criticality, Informer},
+    },
+    wake::Wake,
 };
 
 /// A missing permission is usually deliberate, so it is checked again only rarely.
@@ -31,7 +32,7 @@ pub async fn follow<T: CachedSummary>(
     query: Query,
     publish: impl Fn(&[Arc<T>]),
 ) -> Infallible {
-    let (resource, wake) = (query.resource.clone(), Arc::new(Notify::new()));
+    let (resource, wake) = (query.resource.clone(), Wake::default());
     let watch = informer.follow_summaries(query, Criticality::BestEffort(TIMING), &wake);
     loop {
         match watch.listed() {

@@ -26,7 +26,7 @@ impl Executor {
         struct Spec {
             executor: Option<work::Executor>,
         }
-        let Spec { executor } = canonical::from_slice(record.spec.as_bytes())
+        let Spec { executor } = canonical::from_slice(record.spec.text().as_bytes())
             .map_err(|_| DiagnosticError::unavailable("the agent cannot read the work's spec"))?;
         let spec = WorkSpec {
             executor,

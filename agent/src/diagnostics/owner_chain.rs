@@ -136,7 +136,8 @@ impl<'a> OwnerChain<'a> {
             loop {
                 let page = self.diagnostics.cluster.list(&query, &continue_from).await;
                 let page = page.map_err(|error| refusal("list pods", &error))?;
-                for pod in &page.items {
+                for pod in page.objects() {
+                    let pod = &pod.map_err(|error| refusal("list pods", &error))?;
                     let is_wanted = name.is_empty() || pod["metadata"]["name"] == name;
                     if is_wanted && self.root_of(pod, MAX_CHAIN_LENGTH).await?.is_some() {
                         let pod = Pod::read(pod);

@@ -24,7 +24,7 @@ use crate::{
 };
 
 const MAX_OBJECTS: usize = 20;
-/// The limit for each namespace. A page holds 100 events.
+/// The limit for each namespace. A page holds up to 100 events.
 const MAX_PAGES: usize = 20;
 /// Only the newest events are traced to their owners, since each may take an API call.
 const MAX_TRACED: usize = 500;
@@ -105,12 +105,15 @@ async fn list(
         field_selector: "type=Warning".into(),
         ..Query::core("events", "Event", namespace)
     };
+    let failure = |error| format!("cannot list the events in {namespace}: {error}");
     let mut continue_from = String::new();
     for _ in 0..MAX_PAGES {
-        let page = cluster.list(&query, &continue_from).await;
-        let page =
-            page.map_err(|error| format!("cannot list the events in {namespace}: {error}"))?;
-        for mut event in page.items {
+        let page = cluster
+            .list(&query, &continue_from)
+            .await
+            .map_err(failure)?;
+        for event in page.objects() {
+            let mut event = event.map_err(failure)?;
             let warning = read(&event);
             events.push((event["involvedObject"].take(), warning));
         }

@@ -21,7 +21,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use roadstead_model::api::work::ResourceIdentifier;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 pub use client::{ApiClient, MAX_RETRY_DELAY, connect, retry_transient};
 pub use discovery::{Discovery, ResourceType};
@@ -58,7 +58,7 @@ pub trait Cluster: Send + Sync {
     async fn group_versions(&self) -> Result<Vec<(String, String)>, ApiError>;
 }
 
-/// Every object of a query. One page is in memory at a time.
+/// Every object of a query. One page is in memory at a time, and one object is parsed.
 pub fn list_all<'a>(
     cluster: &'a dyn Cluster,
     query: &'a Query,
@@ -69,7 +69,10 @@ pub fn list_all<'a>(
         };
         let page = cluster.list(query, &continue_from).await?;
         let next = Some(page.continue_from).filter(|next| !next.is_empty());
-        Ok::<_, ApiError>(Some((stream::iter(page.items.into_iter().map(Ok)), next)))
+        Ok::<_, ApiError>(Some((
+            stream::iter(page.items.into_iter().map(|item| parse_item(&item))),
+            next,
+        )))
     });
     pages.try_flatten()
 }
@@ -174,10 +177,21 @@ impl Query {
 }
 
 pub struct Page {
-    pub items: Vec<Value>,
+    /// Unparsed, because a page of parsed objects can take forty times its size.
+    pub items: Vec<Box<RawValue>>,
     pub revision: String,
     /// Empty on the last page.
     pub continue_from: String,
+}
+
+impl Page {
+    pub fn objects(&self) -> impl Iterator<Item = Result<Value, ApiError>> {
+        self.items.iter().map(|item| parse_item(item))
+    }
+}
+
+fn parse_item(item: &RawValue) -> Result<Value, ApiError> {
+    client::parse_object(item.get().as_bytes())
 }
 
 pub type Changes = BoxStream<'static, Result<Change, ApiError>>;

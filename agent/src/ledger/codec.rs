@@ -1,7 +1,7 @@
 //! Encodes records for the ledger's pages, as gzipped JSON. A small record is stored in its page. A
 //! large one is split into parts, which the page names.
 
-use std::io::{Read, Write};
+use std::io::{BufWriter, Read};
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use roadstead_model::canonical;
@@ -32,12 +32,10 @@ pub fn page_key(work: &str) -> String {
 }
 
 pub fn encode(record: &Record) -> Encoded {
-    let json = serde_json::to_vec(record).expect("a record has string keys");
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    let compressed = encoder
-        .write_all(&json)
-        .and_then(|()| encoder.finish())
-        .expect("writing to memory succeeds");
+    let mut encoder = BufWriter::new(GzEncoder::new(Vec::new(), Compression::fast()));
+    serde_json::to_writer(&mut encoder, record).expect("a record has string keys");
+    let encoder = encoder.into_inner().map_err(std::io::Error::from);
+    let compressed = (encoder.and_then(GzEncoder::finish)).expect("writing to memory succeeds");
     if compressed.len() <= MAX_INLINE_BYTES {
         return Encoded {
             entry: compressed,
@@ -101,10 +99,8 @@ mod tests {
     fn a_large_record_is_split_into_parts_that_fit_a_secret() {
         let mut record: Record = serde_json::from_str(FORMAT_1).unwrap();
         let mut random = fastrand::Rng::with_seed(1);
-        record.spec = (0..1_500_000)
-            .map(|_| random.alphanumeric())
-            .collect::<String>()
-            .into();
+        let text = String::from_iter((0..1_500_000).map(|_| random.alphanumeric()));
+        record.spec = crate::packed_json::PackedJson::new(&text);
         let encoded = encode(&record);
         let (names, parts): (Vec<_>, Vec<_>) = encoded.parts.into_iter().unzip();
         assert!(parts.len() > 1 && parts.iter().all(|part| part.len() <= MAX_PART_BYTES));

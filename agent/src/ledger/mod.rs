@@ -21,7 +21,7 @@ use std::{
     time::Duration,
 };
 
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
@@ -107,6 +107,19 @@ fn pause_after(waiters: usize, took: Duration) -> Duration {
         return Duration::ZERO;
     }
     (took * 5).min(MAX_COMMIT_PAUSE)
+}
+
+async fn encode(record: Option<Record>) -> Result<Option<codec::Encoded>, ApiError> {
+    match record {
+        Some(record) if record.spec.len() > LARGE_SPEC_BYTES => {
+            let encoding = tokio::task::spawn_blocking(move || Some(codec::encode(&record)));
+            // Only a runtime that is shutting down fails this.
+            encoding
+                .await
+                .map_err(|error| ApiError::Transport(error.to_string()))
+        }
+        record => Ok(record.as_ref().map(codec::encode)),
+    }
 }
 
 #[derive(Clone, Default)]
@@ -292,7 +305,8 @@ impl Ledger {
             match committed {
                 Ok(()) => {
                     backoff.reset();
-                    let resume_at = Instant::now() + pause_after(waiters, began.elapsed());
+                    let took = began.elapsed();
+                    let resume_at = Instant::now() + pause_after(waiters, took);
                     // A failure is harmless, since the next commit tries again.
                     if let Err(error) = pages.delete_unused().await {
                         tracing::debug!(%error, "unused ledger Secrets remain");
@@ -307,7 +321,7 @@ impl Ledger {
                     // Skip the timer if no pause is due. It rounds up to the next millisecond,
                     // which would delay a single work.
                     if Instant::now() < resume_at {
-                        let _ = timeout_at(resume_at, self.many_waiters()).await;
+                        let _ = timeout_at(resume_at, self.enough_waiters(took)).await;
                     }
                 }
                 // The page has been read again, so the next attempt should succeed. Waiters need
@@ -331,11 +345,12 @@ impl Ledger {
         }
     }
 
-    /// Resolves when so many workers wait for the ledger that the cluster would soon be idle.
-    async fn many_waiters(&self) {
-        while self.waiters.load(Relaxed) < MAX_PAUSED_WAITERS {
-            self.awaited.notified().await;
-        }
+    /// Resolves when so many workers wait for the ledger that the cluster would soon be idle, or when
+    /// none has come for `patience`, as at the end of a burst.
+    async fn enough_waiters(&self, patience: Duration) {
+        while self.waiters.load(Relaxed) < MAX_PAUSED_WAITERS
+            && timeout(patience, self.awaited.notified()).await.is_ok()
+        {}
     }
 
     /// `refusals` says when to retry the refused works. Until then they are left out, so that they
@@ -368,22 +383,9 @@ impl Ledger {
             let record = |work: &String| (work.clone(), state.record(work).cloned());
             (state.clock, due.map(record).collect::<Vec<_>>())
         };
-        let mut changes = Vec::new();
-        for (work, record) in records {
-            let encoded = match record {
-                Some(record) if record.spec.len() > LARGE_SPEC_BYTES => {
-                    let encoding = tokio::task::spawn_blocking(move || codec::encode(&record));
-                    // Only a runtime that is shutting down fails this.
-                    Some(
-                        encoding
-                            .await
-                            .map_err(|error| ApiError::Transport(error.to_string()))?,
-                    )
-                }
-                record => record.as_ref().map(codec::encode),
-            };
-            changes.push((work, encoded));
-        }
+        // Each is encoded only when the last one's parts are stored, so that one is in memory at a time.
+        let changes = stream::iter(records)
+            .then(|(work, record)| async { Ok((work, encode(record).await?)) });
         refused.extend(pages.write(changes).await?);
         if refused.is_empty() {
             refusals.clear();

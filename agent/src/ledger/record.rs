@@ -1,6 +1,6 @@
 //! What the ledger holds for one work. This is a stored format: see [`super::FORMAT_VERSION`].
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use roadstead_model::{
@@ -16,6 +16,8 @@ use roadstead_model::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::packed_json::PackedJson;
+
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
@@ -26,7 +28,7 @@ pub struct Record {
     pub created: Timestamp,
     pub labels: Labels,
     /// Canonical JSON, as the hub sent it.
-    pub spec: Arc<str>,
+    pub spec: PackedJson,
     /// Set only when the hub explicitly removes the work.
     #[serde(rename = "ending", default, skip_serializing_if = "is_default")]
     pub deletion: Option<DeletionMode>,
@@ -196,12 +198,12 @@ impl ObjectEntry {
 }
 
 impl Record {
-    pub fn new(delivery: Delivery) -> Self {
+    pub fn new(header: WorkHeader, spec: PackedJson) -> Self {
         let WorkHeader {
             version,
             created,
             labels,
-        } = delivery.header;
+        } = header;
         Self {
             name: version.name,
             uid: version.uid,
@@ -209,7 +211,7 @@ impl Record {
             spec_hash: version.spec_hash,
             created,
             labels,
-            spec: delivery.spec_json,
+            spec,
             deletion: None,
             lacks_entries: false,
             past_runs: PastRuns::default(),
@@ -228,14 +230,18 @@ impl Record {
         }
     }
 
+    pub fn header(&self) -> WorkHeader {
+        WorkHeader {
+            version: self.version(),
+            created: self.created,
+            labels: self.labels.clone(),
+        }
+    }
+
     pub fn delivery(&self) -> Delivery {
         Delivery {
-            header: WorkHeader {
-                version: self.version(),
-                created: self.created,
-                labels: self.labels.clone(),
-            },
-            spec_json: self.spec.clone(),
+            header: self.header(),
+            spec_json: self.spec.text().into(),
             last_status: None,
         }
     }

@@ -3,12 +3,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use roadstead_model::api::{agent::Delivery, work::ResourceIdentifier};
+use roadstead_model::api::{agent::WorkHeader, work::ResourceIdentifier};
 
 use roadstead_model::api::replica_set::label;
 
 use super::PastRuns;
 use super::{DeletionMode, HookLog, ObjectEntry, Record};
+use crate::packed_json::PackedJson;
 
 #[derive(Default)]
 pub struct LedgerState {
@@ -80,12 +81,10 @@ impl LedgerState {
 
     /// Accepts a delivery unless it is stale. Entries and outcomes carry over, even to a work with
     /// another UID.
-    pub fn accept(&mut self, delivery: Delivery) {
-        let mut next = Record::new(delivery);
+    pub fn accept(&mut self, header: WorkHeader, spec: PackedJson) {
+        let mut next = Record::new(header, spec);
         if let Some(existing) = self.records.get_mut(&next.name) {
-            if !existing.admits(&next.version())
-                || existing.delivery().header == next.delivery().header
-            {
+            if !existing.admits(&next.version()) || existing.header() == next.header() {
                 return;
             }
             next.entries = std::mem::take(&mut existing.entries);

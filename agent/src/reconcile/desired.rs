@@ -4,25 +4,26 @@ use std::collections::HashMap;
 
 use roadstead_model::{
     api::{
-        agent::{Delivery, WorkVersion},
-        data::{self, RemovalCause},
+        agent::{WorkHeader, WorkVersion},
         health::HealthState,
         replica_set,
         work::{self, ObjectSettings, ResourceIdentifier, StrategyType, WorkSpec},
     },
     canonical,
-    kubernetes::{
-        helm::{self, Hook},
-        manifest::{Identity, text},
-        workloads,
-    },
+    kubernetes::{helm::Hook, manifest::Identity},
 };
-use serde_json::{Value, json};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json, value::RawValue};
 
-use super::{object::body, order::Rank};
+use super::{
+    manifests::{self, ManifestSummary, Manifests},
+    object::body,
+    order::Rank,
+};
 use crate::{
     kubernetes::{ResourceType, core_id},
     ledger::{DeletionMode, LedgerState, PastRuns},
+    packed_json::PackedJson,
 };
 
 pub const DEFAULT_MANAGER_PREFIX: &str = "roadstead/";
@@ -43,8 +44,9 @@ pub enum InvalidSpec {
 
 pub struct DesiredWork {
     pub version: WorkVersion,
+    /// Without its manifests.
     pub spec: WorkSpec,
-    manifests: Vec<Value>,
+    pub manifests: Manifests,
     pub executor: Option<String>,
     /// The value of [`replica_set::label::ROLLBACK`].
     pub rollback: Option<String>,
@@ -74,34 +76,67 @@ pub struct Target {
     pub run_digest: String,
 }
 
+/// Finds a spec's list of manifests without parsing them.
+#[derive(Deserialize)]
+struct RawSpec<'a> {
+    #[serde(borrow)]
+    workload: Option<RawWorkload<'a>>,
+}
+
+#[derive(Deserialize)]
+struct RawWorkload<'a> {
+    #[serde(borrow)]
+    manifests: Option<&'a RawValue>,
+}
+
+/// A spec, and the last of its fields that this agent does not know.
+struct CheckedSpec(WorkSpec, Option<String>);
+
+impl<'de> Deserialize<'de> for CheckedSpec {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut unknown = None;
+        let spec =
+            serde_ignored::deserialize(deserializer, |path| unknown = Some(path.to_string()))?;
+        Ok(Self(spec, unknown))
+    }
+}
+
+/// The spec without its manifests, and the text of each manifest.
+fn split_spec(json: &str) -> Result<(WorkSpec, Vec<&RawValue>), InvalidSpec> {
+    let raw: RawSpec = canonical::from_slice(json.as_bytes())
+        .map_err(|error| InvalidSpec::Unreadable(error.column()))?;
+    let list = raw.workload.and_then(|workload| workload.manifests);
+    let list = list.ok_or(InvalidSpec::Empty)?;
+    let place = manifests::range_in(json, list);
+    let listed: Vec<_> = canonical::from_slice(list.get().as_bytes())
+        .map_err(|error| InvalidSpec::Unreadable(place.start + error.column()))?;
+    let rest = [&json[..place.start], "[]", &json[place.end..]].concat();
+    match canonical::from_slice(rest.as_bytes()).map_err(|_| InvalidSpec::Unreadable(0))? {
+        CheckedSpec(_, Some(field)) => Err(InvalidSpec::UnknownField(field)),
+        _ if listed.is_empty() => Err(InvalidSpec::Empty),
+        CheckedSpec(spec, None) => Ok((spec, listed)),
+    }
+}
+
 impl DesiredWork {
     /// A spec that is only partly understood is refused whole: the unknown part might forbid a
     /// delete.
-    pub fn read(delivery: &Delivery) -> Result<Self, InvalidSpec> {
-        let (version, json) = (&delivery.header.version, delivery.spec_json.as_bytes());
-        if canonical::digest(json) != version.spec_hash {
+    pub fn read(header: &WorkHeader, packed: &PackedJson) -> Result<Self, InvalidSpec> {
+        let json = packed.text();
+        if canonical::digest(json.as_bytes()) != header.version.spec_hash {
             return Err(InvalidSpec::Corrupt);
         }
-        let value: Value =
-            canonical::from_slice(json).map_err(|error| InvalidSpec::Unreadable(error.column()))?;
-        let mut unknown = None;
-        let spec: WorkSpec =
-            serde_ignored::deserialize(value, |path| unknown = Some(path.to_string()))
-                .map_err(|_| InvalidSpec::Unreadable(0))?;
-        match unknown {
-            Some(field) => Err(InvalidSpec::UnknownField(field)),
-            None if spec.workload.manifests.is_empty() => Err(InvalidSpec::Empty),
-            None => Ok(Self {
-                version: version.clone(),
-                executor: spec.executor_user(),
-                rollback: (delivery.header.labels.get(replica_set::label::ROLLBACK)).cloned(),
-                unprivileged: (delivery.header.labels)
-                    .contains_key(replica_set::label::UNPRIVILEGED),
-                past_runs: PastRuns::default(),
-                manifests: spec.workload.parsed().collect(),
-                spec,
-            }),
-        }
+        let (spec, listed) = split_spec(&json)?;
+        Ok(Self {
+            version: header.version.clone(),
+            manifests: Manifests::read(packed.clone(), &json, &listed)
+                .map_err(InvalidSpec::Unreadable)?,
+            executor: spec.executor_user(),
+            rollback: header.labels.get(replica_set::label::ROLLBACK).cloned(),
+            unprivileged: header.labels.contains_key(replica_set::label::UNPRIVILEGED),
+            past_runs: PastRuns::default(),
+            spec,
+        })
     }
 
     pub fn work(&self) -> &str {
@@ -113,8 +148,21 @@ impl DesiredWork {
         self.rollback.is_some()
     }
 
-    pub fn manifests(&self) -> &[Value] {
-        &self.manifests
+    pub fn summaries(&self) -> &[ManifestSummary] {
+        self.manifests.summaries()
+    }
+
+    pub fn identity(&self, ordinal: usize) -> Identity<'_> {
+        self.summaries()[ordinal].identity()
+    }
+
+    /// The request body for `target`. See [`Manifests::parse`] for its memory.
+    pub fn body(&self, target: &Target, agent: &str) -> Value {
+        body::prepare(
+            self.manifests.parse(target.ordinal),
+            &target.id.namespace,
+            agent,
+        )
     }
 
     /// Whether the work's objects are its alone: created at most once, and never updated, adopted
@@ -128,8 +176,8 @@ impl DesiredWork {
     }
 
     pub fn target(&self, ordinal: usize, resource_type: &ResourceType) -> Target {
-        let manifest = &self.manifests()[ordinal];
-        let identity = Identity::of(manifest);
+        let summary = &self.summaries()[ordinal];
+        let identity = summary.identity();
         let id = ResourceIdentifier {
             group: identity.group.into(),
             resource: resource_type.resource.clone(),
@@ -142,9 +190,10 @@ impl DesiredWork {
         };
         let settings = self.spec.settings_for(&id);
         let manager = self.manager_for(&id);
-        let keep = self.keeps(manifest, &id);
+        let keep = self.keeps(summary, &id);
+        let manifest = self.manifests.parse(ordinal);
         let (manifest_digest, run_digest) =
-            (canonical::digest_of(manifest), work::run_digest(manifest));
+            (canonical::digest_of(&manifest), work::run_digest(&manifest));
         // An executor's permission to delete is checked during a write, so removing `keep` must
         // change the digest and cause one.
         let executor = self.executor.as_ref().map(|user| (user, keep));
@@ -168,7 +217,7 @@ impl DesiredWork {
             },
             manager,
             keep,
-            runs_once: self.is_exclusive() || workloads::runs_once(manifest),
+            runs_once: self.is_exclusive() || summary.runs_once,
             finished_elsewhere: settings
                 .finished
                 .filter(|finished| finished.run_digest == run_digest)
@@ -187,16 +236,16 @@ impl DesiredWork {
         (named.filter(|name| !name.is_empty())).unwrap_or_else(|| default_manager(self.work()))
     }
 
-    fn keeps(&self, manifest: &Value, id: &ResourceIdentifier) -> bool {
+    fn keeps(&self, manifest: &ManifestSummary, id: &ResourceIdentifier) -> bool {
         self.spec.orphans(id)
-            || helm::is_kept(manifest)
+            || manifest.is_kept_by_helm
             || self.spec.settings_for(id).strategy == StrategyType::ReadOnly
     }
 
     /// The namespace to create, unless a manifest does that.
     pub fn namespace_to_create(&self) -> Option<&str> {
         let namespace = self.spec.roadstead.create_namespace.as_deref()?;
-        let mut identities = self.manifests().iter().map(Identity::of);
+        let mut identities = self.summaries().iter().map(ManifestSummary::identity);
         (!identities.any(|listed| listed.is("", "Namespace") && listed.name == namespace))
             .then_some(namespace)
     }
@@ -210,21 +259,12 @@ impl DesiredWork {
                     .is_some_and(|name| *id == core_id("namespaces", "", name)))
     }
 
-    pub fn defines_kind(&self, group: &str, kind: &str) -> bool {
-        self.manifests().iter().any(|manifest| {
-            Identity::of(manifest).is("apiextensions.k8s.io", "CustomResourceDefinition")
-                && manifest["spec"]["group"] == group
-                && manifest["spec"]["names"]["kind"] == kind
-        })
-    }
-
     pub fn rank(&self, ordinal: usize) -> Rank {
-        let identity = Identity::of(&self.manifests()[ordinal]);
-        Rank::of(identity.group, identity.kind)
+        self.summaries()[ordinal].rank
     }
 
-    pub fn hook(&self, ordinal: usize) -> Option<Hook> {
-        Hook::of(&self.manifests()[ordinal])
+    pub fn hook(&self, ordinal: usize) -> Option<&Hook> {
+        self.summaries()[ordinal].hook.as_deref()
     }
 
     /// Marks each existing ledger entry as still wanted or dropped, and notes which objects must be
@@ -233,9 +273,9 @@ impl DesiredWork {
     /// This goes by kind and name and not by discovery, so an object is never pruned because its
     /// group is down or its manifest has lost its namespace.
     pub fn review_entries(&self, state: &mut LedgerState, deletion: Option<DeletionMode>) {
-        let mut by_name: HashMap<_, Vec<&Value>> = HashMap::new();
-        for manifest in self.manifests() {
-            let identity = Identity::of(manifest);
+        let mut by_name: HashMap<_, Vec<&ManifestSummary>> = HashMap::new();
+        for manifest in self.summaries() {
+            let identity = manifest.identity();
             by_name
                 .entry((identity.group, identity.kind, identity.name))
                 .or_default()
@@ -250,15 +290,14 @@ impl DesiredWork {
             let in_namespace = |namespace: &str| {
                 let mut manifests = same_name?.iter();
                 manifests.find(|manifest| {
-                    id.namespace.is_empty() || text(&manifest["metadata"]["namespace"]) == namespace
+                    id.namespace.is_empty() || manifest.identity().namespace == namespace
                 })
             };
             let manifest = in_namespace(&id.namespace).or_else(|| in_namespace(""));
             (
                 id.clone(),
                 manifest.map(|manifest| {
-                    self.keeps(manifest, id)
-                        || (deletion.is_some() && data::is_kept(manifest, RemovalCause::Delete))
+                    self.keeps(manifest, id) || (deletion.is_some() && manifest.is_kept_on_delete)
                 }),
             )
         });
@@ -285,7 +324,7 @@ impl DesiredWork {
             entry.wanted = Some(target.digest.clone());
             entry.exclusive = self.is_exclusive();
             entry.keep = target.keep || (entry.keep && self.executor.is_some());
-            entry.withheld_ttl = body::withheld_ttl(&self.manifests()[target.ordinal]);
+            entry.withheld_ttl = self.summaries()[target.ordinal].withheld_ttl;
             if target.strategy != StrategyType::ReadOnly
                 && !entry.managers.contains(&target.manager)
             {
@@ -310,7 +349,6 @@ pub fn default_manager(work: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use roadstead_model::api::agent::WorkHeader;
 
     use super::*;
 
@@ -326,11 +364,7 @@ mod tests {
             created: jiff::Timestamp::UNIX_EPOCH,
             labels: Default::default(),
         };
-        DesiredWork::read(&Delivery {
-            header,
-            spec_json: spec.into(),
-            last_status: None,
-        })
+        DesiredWork::read(&header, &PackedJson::new(spec))
     }
 
     #[test]
@@ -349,6 +383,52 @@ mod tests {
             .contains("cannot read")
         );
         assert!(refusal("{}").contains("no manifests"));
+    }
+
+    #[test]
+    fn an_unknown_field_beside_the_manifests_is_refused() {
+        let spec = r#"{"workload":{"manifests":[{}],"order":1}}"#;
+        assert!(
+            matches!(read(spec, spec), Err(InvalidSpec::UnknownField(field)) if field.ends_with(".order"))
+        );
+    }
+
+    fn spec_of(manifests: &[Value]) -> String {
+        json!({"workload": {"manifests": manifests}, "roadstead": {"suspend": true}}).to_string()
+    }
+
+    fn config_map(name: &str, bytes: usize) -> Value {
+        let metadata = json!({"name": name, "annotations": {"helm.sh/resource-policy": "keep"}});
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"key": "é".repeat(bytes / 2)}})
+    }
+
+    /// A changed digest would run every hook again after an upgrade.
+    #[test]
+    fn manifests_read_one_at_a_time_equal_the_whole_list() {
+        let manifests = [10, 50_000, 300, 100_000].map(|bytes| config_map("a", bytes));
+        let spec = spec_of(&manifests);
+        let desired = read(&spec, &spec).unwrap();
+        assert!(desired.spec.roadstead.suspend);
+        assert!([0, 1, 2, 3].map(|ordinal| desired.manifests.parse(ordinal)) == manifests);
+        assert_eq!(
+            desired.manifests.digest(),
+            canonical::digest_of(&json!(manifests))
+        );
+    }
+
+    #[test]
+    fn an_oversized_manifest_still_names_and_keeps_its_object() {
+        let manifests = [config_map("big", manifests::MAX_MANIFEST_BYTES)];
+        let spec = spec_of(&manifests);
+        let desired = read(&spec, &spec).unwrap();
+        let summary = &desired.summaries()[0];
+        assert!(summary.is_oversized() && summary.is_kept_by_helm);
+        assert_eq!(summary.identity(), Identity::of(&manifests[0]));
+        assert!(desired.manifests.parse(0)["data"].is_null());
+        assert_eq!(
+            desired.manifests.digest(),
+            canonical::digest_of(&json!(manifests))
+        );
     }
 
     #[test]

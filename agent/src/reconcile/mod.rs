@@ -38,15 +38,19 @@ mod context;
 
 mod shared;
 
+mod data_searches;
 mod denials;
 mod kept_data;
 mod locks;
+mod memory_budget;
 mod outbox;
 
 // Pure functions and plain types.
 mod decide;
 
 mod desired;
+
+mod manifests;
 
 mod failure;
 mod object;

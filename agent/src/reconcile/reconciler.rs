@@ -8,10 +8,7 @@ use futures::{StreamExt, stream};
 use roadstead_model::{
     api::{agent::Report, health::Health, work::WorkStatus},
     health::work_status,
-    kubernetes::{
-        helm::{Hook, HookPhase},
-        manifest::Identity,
-    },
+    kubernetes::{helm::HookPhase, manifest::Identity},
 };
 
 use super::{
@@ -44,7 +41,7 @@ impl Reconciler {
     pub fn new(desired: &DesiredWork, hooks: Hooks) -> Self {
         Self {
             manifest_states: desired
-                .manifests()
+                .summaries()
                 .iter()
                 .map(|_| ManifestState::Unresolved(Default::default()))
                 .collect(),
@@ -157,7 +154,7 @@ impl Reconciler {
     /// The manifests that have never been applied, because they have failed or waited from the
     /// start.
     fn never_applied<'a>(&mut self, ctx: &ReconcileContext<'a>) -> Vec<Identity<'a>> {
-        let manifests = self.manifest_states.iter_mut().zip(ctx.desired.manifests());
+        let manifests = self.manifest_states.iter_mut().zip(ctx.desired.summaries());
         let never_applied = manifests.filter_map(|(manifest_state, manifest)| {
             let was_applied = manifest_state.managed().is_some_and(|managed| {
                 matches!(
@@ -165,7 +162,7 @@ impl Reconciler {
                     ApplyProgress::Settled | ApplyProgress::Finished
                 ) || ctx.entry(&managed.target.id).uid.is_some()
             });
-            (!was_applied && Hook::of(manifest).is_none()).then(|| Identity::of(manifest))
+            (!was_applied && manifest.hook.is_none()).then(|| manifest.identity())
         });
         never_applied.collect()
     }
@@ -213,7 +210,7 @@ impl Reconciler {
                     match ctx
                         .desired
                         .hook(ordinal)
-                        .and_then(|hook| self.hooks.idle_health(ordinal, &hook, manifest_state))
+                        .and_then(|hook| self.hooks.idle_health(ordinal, hook, manifest_state))
                     {
                         Some(health) => status::of_idle_hook(ctx, ordinal, manifest_state, health),
                         None => status::of_manifest(ctx, ordinal, manifest_state),

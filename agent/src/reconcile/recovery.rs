@@ -14,7 +14,7 @@ use roadstead_model::{
         work::{self, ManifestStatus, ResourceIdentifier, ResourceMeta, StrategyType, WorkStatus},
     },
     canonical,
-    kubernetes::{helm::HookPhase, manifest::Identity, meta::is_default, workloads},
+    kubernetes::{helm::HookPhase, meta::is_default},
     limits,
 };
 use serde::{Deserialize, Serialize};
@@ -77,10 +77,8 @@ impl RunFacts {
 
 impl RecoveryFacts {
     fn of_record(desired: &DesiredWork, record: &Record) -> Self {
-        let manifests = desired.manifests().iter();
-        let run_once = manifests
-            .filter(|it| workloads::runs_once(it))
-            .map(Identity::of);
+        let manifests = desired.summaries().iter();
+        let run_once = manifests.filter(|it| it.runs_once).map(|it| it.identity());
         let run_once: HashSet<_> = run_once.map(|it| (it.kind, it.name)).collect();
         let runs = record.entries.iter().filter(|(id, entry)| {
             entry.exclusive
@@ -136,38 +134,33 @@ impl RecoveryFacts {
         for manifest_status in &status.resource_status.manifests {
             let (meta, health) = (&manifest_status.resource_meta, &manifest_status.health);
             let has_ended = health.state.is_outcome() && health.observed_generation == generation;
-            let manifest = desired.manifests().get(meta.ordinal);
-            let Some(manifest) =
-                manifest.filter(|it| has_ended && Identity::of(it).name == meta.name)
+            let manifest = desired.summaries().get(meta.ordinal);
+            let Some(manifest) = manifest.filter(|it| has_ended && it.identity().name == meta.name)
             else {
                 continue;
             };
             facts.generation = generation;
             if desired.hook(meta.ordinal).is_some() {
-                facts.hooks.workload = workload(desired);
+                facts.hooks.workload = desired.manifests.digest().into();
                 (facts.hooks.installed, facts.hooks.upgrade) = (true, true);
                 for phase in [HookPhase::Before, HookPhase::After] {
                     let key = hooks::key(phase, meta.ordinal);
                     facts.hooks.runs.insert(key, Some(health.clone()));
                 }
             }
-            if workloads::runs_once(manifest) {
+            if manifest.runs_once {
                 facts.runs.push(RunFacts {
                     id: id_of(meta),
                     version: meta.version.clone(),
                     kind: meta.kind.clone(),
                     uid: None,
-                    digest: work::run_digest(manifest),
+                    digest: work::run_digest(&desired.manifests.parse(meta.ordinal)),
                     outcome: Some(health.clone()),
                 });
             }
         }
         facts
     }
-}
-
-fn workload(desired: &DesiredWork) -> String {
-    canonical::digest_of(&desired.manifests().into())
 }
 
 fn id_of(meta: &ResourceMeta) -> ResourceIdentifier {
@@ -208,15 +201,14 @@ pub fn facts_for_hub(ctx: &ReconcileContext) -> String {
 
 /// Accepts a delivery into the ledger, and adds whatever its last status knows and the ledger does
 /// not.
-pub fn accept(state: &mut LedgerState, desired: &DesiredWork, mut delivery: Delivery) {
+pub fn accept(state: &mut LedgerState, desired: &DesiredWork, delivery: Delivery) {
     let work = desired.work();
     let stored = state
         .record(work)
         .filter(|it| it.uid == desired.version.uid);
     let stored_generation = stored.map_or(0, |record| record.generation);
-    let status = delivery.last_status.take();
-    state.accept(delivery);
-    let Some(status) = status else {
+    state.accept(delivery.header, desired.manifests.spec().clone());
+    let Some(status) = delivery.last_status else {
         return;
     };
     let Some(record) = state
@@ -234,7 +226,11 @@ pub fn accept(state: &mut LedgerState, desired: &DesiredWork, mut delivery: Deli
     let progress = |log: &HookLog| {
         (!log.workload.is_empty()).then(|| {
             let steps = log.runs.len() + log.runs.values().flatten().count();
-            (log.workload == workload(desired), steps, log.installed)
+            (
+                log.workload == desired.manifests.digest(),
+                steps,
+                log.installed,
+            )
         })
     };
     let (ours, theirs) = (progress(&record.hooks), progress(&facts.hooks));
@@ -369,8 +365,8 @@ pub async fn add_entries_for_removal(ctx: &ReconcileContext<'_>) -> Result<(), R
     }
     let allowed = &shared.settings.only_namespaces;
     let mut targets = Vec::new();
-    for (ordinal, manifest) in desired.manifests().iter().enumerate() {
-        let object = Identity::of(manifest);
+    for (ordinal, manifest) in desired.summaries().iter().enumerate() {
+        let object = manifest.identity();
         if [object.version, object.kind, object.name].contains(&"") {
             continue;
         }

@@ -5,15 +5,17 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 use roadstead_model::api::work::ResourceIdentifier;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    denials::Denials, kept_data::KeptObjects, locks::ObjectLocks, object::body, outbox::Outbox,
+    data_searches::DataSearches, denials::Denials, kept_data::KeptObjects, locks::ObjectLocks,
+    memory_budget::MemoryBudget, object::body, outbox::Outbox,
 };
 use crate::{
     kubernetes::{Cluster, Discovery, Query, informer::Informer, related::RelatedObjects},
     ledger::Ledger,
+    wake::Wake,
 };
 
 pub struct Settings {
@@ -34,11 +36,16 @@ pub struct Shared {
     pub outbox: Arc<Outbox>,
     pub locks: ObjectLocks,
     pub denials: Denials,
+    pub data_searches: DataSearches,
     pub call_permits: Semaphore,
+    pub slow_call_permits: Semaphore,
     pub change_permits: Semaphore,
+    pub write_memory: MemoryBudget,
+    /// Apart from `write_memory`, so that no write holds up a removal.
+    pub removal_memory: MemoryBudget,
     /// The signal that wakes each work's worker. This lock is taken before the ledger's and the
     /// outbox's.
-    pub workers: Mutex<BTreeMap<String, Arc<Notify>>>,
+    pub workers: Mutex<BTreeMap<String, Wake>>,
     /// Cancelled when workers may start.
     pub begun: CancellationToken,
 }

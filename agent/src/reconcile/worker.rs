@@ -11,7 +11,7 @@ use roadstead_model::api::{
     health::{Health, HealthState, unknown},
 };
 use tokio::{
-    sync::{Notify, OnceCell, SemaphorePermit},
+    sync::{OnceCell, SemaphorePermit},
     time::{Instant, timeout, timeout_at},
 };
 
@@ -24,7 +24,7 @@ use super::{
     shared::Shared,
     status,
 };
-use crate::{backoff::Backoff, ledger::DeletionMode, metrics::METERS, traces};
+use crate::{backoff::Backoff, ledger::DeletionMode, metrics::METERS, traces, wake::Wake};
 
 /// After this long a placeholder report is sent. The hub waits for a report on every work before it
 /// trusts the cluster again, so one work behind a slow webhook must not delay that.
@@ -33,8 +33,8 @@ const PLACEHOLDER_REPORT_DELAY: Duration = Duration::from_secs(3);
 /// notices no other change meanwhile.
 const STALE_VERDICT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_PAUSE_AFTER_PANIC: Duration = Duration::from_mins(1);
-/// A spec of at least this size stays parsed. A smaller one is parsed for each reconcile, because a
-/// parsed spec takes ten times the memory of its text.
+/// The desired state of a spec of at least this size is kept between reconciles. That of a smaller
+/// one is quick to read again.
 const MIN_CACHED_SPEC_BYTES: usize = 32 * 1024;
 
 /// What the hub last asked for.
@@ -43,7 +43,7 @@ type HubRequest = (WorkVersion, Option<DeletionMode>);
 struct Worker {
     shared: Arc<Shared>,
     work: String,
-    wake: Arc<Notify>,
+    wake: Wake,
     request: Option<HubRequest>,
     /// The reconciler for the version in `request`, unless its spec could not be read.
     reconciler: Option<Box<Reconciler>>,
@@ -52,7 +52,7 @@ struct Worker {
 
 /// After a panic the work's verdict is withdrawn, and it starts again from the ledger, as it would
 /// after a restart. One bad work must not take the others with it.
-pub async fn run(shared: Arc<Shared>, work: String, wake: Arc<Notify>) {
+pub async fn run(shared: Arc<Shared>, work: String, wake: Wake) {
     shared.begun.cancelled().await;
     let mut backoff = Backoff::up_to(MAX_PAUSE_AFTER_PANIC);
     loop {
@@ -70,7 +70,7 @@ pub async fn run(shared: Arc<Shared>, work: String, wake: Arc<Notify>) {
     }
 }
 
-async fn run_until_removed(shared: Arc<Shared>, work: String, wake: Arc<Notify>) {
+async fn run_until_removed(shared: Arc<Shared>, work: String, wake: Wake) {
     let mut worker = Worker {
         shared,
         work,
@@ -124,12 +124,17 @@ impl Worker {
     async fn reconcile_once(&mut self, permit: Option<SemaphorePermit<'_>>) -> Option<Instant> {
         let record = self.shared.ledger.read(|state| {
             let record = state.record(&self.work)?;
-            Some((record.delivery(), record.deletion, record.hooks.clone()))
+            Some((
+                record.header(),
+                record.spec.clone(),
+                record.deletion,
+                record.hooks.clone(),
+            ))
         });
-        let Some((delivery, deletion, hook_log)) = record else {
+        let Some((header, spec, deletion, hook_log)) = record else {
             return Some(Instant::now());
         };
-        let version = &delivery.header.version;
+        let version = &header.version;
         let last = self.request.replace((version.clone(), deletion));
         // The old reconciler is kept until this reconcile ends, so that its watches carry over to
         // the new version.
@@ -140,7 +145,7 @@ impl Worker {
         let desired = self
             .desired
             .take()
-            .map_or_else(|| DesiredWork::read(&delivery).map(Box::new), Ok);
+            .map_or_else(|| DesiredWork::read(&header, &spec).map(Box::new), Ok);
         let refuse = |cause: &_| self.shared.outbox.refuse(version.clone(), cause);
         let mut desired = desired.inspect_err(refuse).ok()?;
         if desired.is_rollback() && self.reconciler.is_none() {
@@ -163,7 +168,7 @@ impl Worker {
         };
         run_reconciler(reconciler, &ctx, permit).await;
         let next = ctx.requeue_time.into_inner();
-        self.desired = (delivery.spec_json.len() >= MIN_CACHED_SPEC_BYTES).then_some(desired);
+        self.desired = (spec.len() >= MIN_CACHED_SPEC_BYTES).then_some(desired);
         next
     }
 }

@@ -15,6 +15,20 @@ pub async fn read_all(body: Body) -> Result<Bytes, ApiError> {
     Ok(body.collect().await.map_err(transport)?.to_bytes())
 }
 
+/// `None` if the body is longer, in which case the rest is not read.
+pub async fn read_at_most(mut body: Body, most: usize) -> Result<Option<Vec<u8>>, ApiError> {
+    let mut bytes = Vec::new();
+    while let Some(frame) = body.frame().await {
+        if let Some(data) = frame.map_err(transport)?.data_ref() {
+            if bytes.len() + data.len() > most {
+                return Ok(None);
+            }
+            bytes.extend_from_slice(data);
+        }
+    }
+    Ok(Some(bytes))
+}
+
 pub fn watch_events(body: Body) -> Changes {
     let lines = Lines {
         body,
@@ -43,7 +57,12 @@ impl Lines {
                 .iter()
                 .position(|byte| *byte == b'\n')
             {
-                return Ok(Some(self.unread.split_to(searched + end + 1)));
+                let line = self.unread.split_to(searched + end + 1);
+                // Otherwise an idle watch would keep room for the largest object that it has seen.
+                if self.unread.is_empty() {
+                    self.unread = bytes::BytesMut::new();
+                }
+                return Ok(Some(line));
             }
             searched = self.unread.len();
             let Some(frame) = self.body.frame().await else {

@@ -5,6 +5,7 @@
 mod body;
 mod config;
 mod housekeeping;
+mod paging;
 #[cfg(test)]
 mod tests;
 mod url;
@@ -21,13 +22,15 @@ use roadstead_model::{
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use self::{
-    body::{parse_object, read_all, transport, watch_events, wire_json},
-    url::{collection_path, query_url, segment, version_path, with_query},
-};
 pub use self::{
+    body::parse_object,
     config::connect,
     housekeeping::{MAX_RETRY_DELAY, retry_transient},
+};
+use self::{
+    body::{read_all, read_at_most, transport, watch_events, wire_json},
+    paging::{MAX_PAGE_BYTES, PageLimits, parse_page},
+    url::{collection_path, query_url, segment, version_path, with_query},
 };
 use super::{
     ApiError, Changes, Cluster, Page, Query, Reply, Request, ResourceType, Verb, throttle::Throttle,
@@ -41,9 +44,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(35);
 /// for this long.
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(20);
 const HOUSEKEEPING_TIMEOUT: Duration = Duration::from_secs(10);
-const PAGE_SIZE: &str = "100";
-/// Nodes are large. Smaller pages keep the agent's memory low while it lists thousands of them.
-const NODE_PAGE_SIZE: &str = "50";
+/// Nodes are large, and a cluster that has thousands is slow to list them.
 const NODE_PAGE_TIMEOUT: Duration = Duration::from_mins(1);
 const JSON: &str = "application/json";
 const METADATA_ONLY: &str =
@@ -55,6 +56,7 @@ const MERGE_PATCH: &str = "application/merge-patch+json";
 pub struct ApiClient {
     client: kube::Client,
     throttle: Throttle,
+    page_limits: PageLimits,
     is_housekeeping: bool,
 }
 
@@ -89,6 +91,7 @@ impl ApiClient {
         Self {
             client,
             throttle: Throttle::default(),
+            page_limits: PageLimits::default(),
             is_housekeeping: false,
         }
     }
@@ -272,26 +275,34 @@ impl Cluster for ApiClient {
     }
 
     async fn list(&self, query: &Query, continue_from: &str) -> Result<Page, ApiError> {
-        let (limit, deadline) = match (query.group.as_str(), query.resource.as_str()) {
-            ("", "nodes") => (NODE_PAGE_SIZE, NODE_PAGE_TIMEOUT),
-            _ => (PAGE_SIZE, self.call_timeout()),
+        let deadline = match (query.group.as_str(), query.resource.as_str()) {
+            ("", "nodes") => NODE_PAGE_TIMEOUT,
+            _ => self.call_timeout(),
         };
-        let mut call = Call::get(query_url(
-            query,
-            &[("limit", limit), ("continue", continue_from)],
-        ));
-        if query.metadata_only {
-            call.accept = METADATA_ONLY_LIST;
+        let mut limit = self.page_limits.get(query);
+        loop {
+            let options = [("limit", &*limit.to_string()), ("continue", continue_from)];
+            let mut call = Call::get(query_url(query, &options));
+            if query.metadata_only {
+                call.accept = METADATA_ONLY_LIST;
+            }
+            // No page is smaller than one object, and an aggregated API may ignore the limit.
+            let most = if limit > 1 {
+                MAX_PAGE_BYTES
+            } else {
+                usize::MAX
+            };
+            let read = async { read_at_most(self.open(call).await?.into_body(), most).await };
+            if let Some(bytes) = timeout(deadline, read)
+                .await
+                .map_err(|_| ApiError::TimedOut)??
+            {
+                let page = parse_page(&bytes)?;
+                self.page_limits.note(query, &page);
+                return Ok(page);
+            }
+            limit = limit.div_ceil(10);
         }
-        let mut list = self.exchange(call, deadline).await?.object;
-        Ok(Page {
-            revision: text(&list["metadata"]["resourceVersion"]).into(),
-            continue_from: text(&list["metadata"]["continue"]).into(),
-            items: list["items"]
-                .as_array_mut()
-                .map(std::mem::take)
-                .unwrap_or_default(),
-        })
     }
 
     async fn watch(

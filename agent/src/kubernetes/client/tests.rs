@@ -47,6 +47,52 @@ async fn nothing_is_sent_before_retry_after_has_passed() {
     }
 }
 
+/// Lists `sizes.len()` objects of those sizes. Returns each page's length in bytes.
+async fn page_sizes(sizes: Vec<usize>) -> Vec<usize> {
+    let count = sizes.len();
+    let service = tower::service_fn(move |request: http::Request<Body>| {
+        let number = |name: &str| {
+            let mut pairs = form_urlencoded::parse(request.uri().query().unwrap().as_bytes());
+            pairs
+                .find(|(key, _)| key == name)
+                .map_or(0, |(_, value)| value.parse().unwrap())
+        };
+        let (start, end) = (
+            number("continue"),
+            count.min(number("continue") + number("limit")),
+        );
+        let items =
+            (start..end).map(|n| format!(r#"{{"n":{n},"data":"{}"}}"#, "x".repeat(sizes[n])));
+        let metadata = json!({"continue": (end < count).then(|| end.to_string())});
+        let list = format!(
+            r#"{{"metadata":{metadata},"items":[{}]}}"#,
+            Vec::from_iter(items).join(",")
+        );
+        std::future::ready(http::Response::builder().body(Body::from(list.into_bytes())))
+    });
+    let cluster = ApiClient::new(kube::Client::new(service, "default"));
+    let (mut pages, mut numbers, mut next) = (Vec::new(), Vec::new(), String::new());
+    while pages.is_empty() || !next.is_empty() {
+        let query = Query::core("secrets", "Secret", "");
+        let page = cluster.list(&query, &next).await.unwrap();
+        pages.push(page.items.iter().map(|item| item.get().len()).sum());
+        numbers.extend(page.objects().map(|object| object.unwrap()["n"].clone()));
+        next = page.continue_from;
+    }
+    assert_eq!(numbers, Vec::from_iter(0..count));
+    pages
+}
+
+#[tokio::test]
+async fn a_page_is_bounded_in_bytes_and_the_list_loses_no_object() {
+    assert_eq!(page_sizes(vec![10; 250]).await.len(), 3);
+    let pages = page_sizes([vec![10; 120], vec![1 << 20; 9], vec![10; 120]].concat()).await;
+    assert!(
+        pages.iter().all(|bytes| *bytes <= MAX_PAGE_BYTES),
+        "{pages:?}"
+    );
+}
+
 #[test]
 fn a_name_cannot_leave_its_path_segment() {
     for (name, expected) in [

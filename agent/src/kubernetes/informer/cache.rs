@@ -4,10 +4,17 @@
 //! write's response, the old generation's status would be reported for the new one. So the later
 //! revision always wins.
 
-use std::{any::Any, collections::HashMap, fmt::Debug, sync::Arc};
+use std::{
+    any::Any,
+    collections::{HashMap, HashSet},
+    fmt::Debug,
+    sync::Arc,
+};
 
 use roadstead_model::{canonical, kubernetes::manifest::text};
 use serde_json::Value;
+
+use crate::packed_json::PackedJson;
 
 /// Namespace and name.
 pub type ObjectKey = (String, String);
@@ -31,12 +38,12 @@ impl<T: Any + Debug + PartialEq + Send + Sync> AnySummary for T {
     }
 }
 
-/// One state of one object, kept as text, which takes a fraction of a parsed tree's memory.
+/// One state of one object.
 #[derive(Debug)]
 pub struct CachedObject {
     pub uid: String,
     revision: u64,
-    json: Box<str>,
+    json: PackedJson,
     /// Set in place of the JSON by a watch that keeps only summaries.
     summary: Option<Arc<dyn AnySummary>>,
 }
@@ -49,7 +56,7 @@ impl CachedObject {
             revision: text(&object["metadata"]["resourceVersion"])
                 .parse()
                 .unwrap_or(0),
-            json: object.to_string().into(),
+            json: PackedJson::new(&object.to_string()),
             summary: None,
         })
     }
@@ -59,7 +66,7 @@ impl CachedObject {
         Arc::new(Self {
             uid: String::new(),
             revision: 0,
-            json: "null".into(),
+            json: PackedJson::new("null"),
             summary: Some(summary),
         })
     }
@@ -74,8 +81,14 @@ impl CachedObject {
         both.is_some_and(|(ours, theirs)| ours.equals(theirs))
     }
 
+    /// Roughly the memory that [`Self::parse`] takes.
+    pub fn parsed_bytes(&self) -> usize {
+        self.json.parsed_bytes()
+    }
+
     pub fn parse(&self) -> Value {
-        canonical::from_slice(self.json.as_bytes()).expect("this text was made from parsed JSON")
+        canonical::from_slice(self.json.text().as_bytes())
+            .expect("this text was made from parsed JSON")
     }
 }
 
@@ -103,6 +116,10 @@ struct Stored {
 pub struct Cache {
     objects: HashMap<ObjectKey, Stored>,
     listed: bool,
+    /// The objects that the last list may have dropped, because nobody followed them then.
+    pub unlisted: HashSet<ObjectKey>,
+    /// Those of `unlisted` that the list under way will keep.
+    being_listed: HashSet<ObjectKey>,
     pub refusal: Option<String>,
 }
 
@@ -110,6 +127,7 @@ impl Cache {
     pub fn get(&self, key: &ObjectKey) -> CacheEntry {
         match (&self.refusal, self.objects.get(key)) {
             (Some(refusal), _) => CacheEntry::Refused(refusal.clone()),
+            _ if self.unlisted.contains(key) => CacheEntry::NotListed,
             (
                 None,
                 Some(Stored {
@@ -173,7 +191,15 @@ impl Cache {
         }
     }
 
+    /// Drops an object that is no longer kept up to date.
+    pub fn forget(&mut self, key: &ObjectKey) {
+        self.objects.remove(key);
+        self.unlisted.remove(key);
+        self.being_listed.remove(key);
+    }
+
     pub fn begin_listing(&mut self) {
+        self.being_listed.clone_from(&self.unlisted);
         for stored in self.objects.values_mut() {
             stored.written_since_listing_began = false;
         }
@@ -216,6 +242,9 @@ impl Cache {
         }
         for (key, live) in listed {
             self.put(key, live, false);
+        }
+        for key in std::mem::take(&mut self.being_listed) {
+            self.unlisted.remove(&key);
         }
         self.listed = true;
         self.refusal = None;

@@ -17,7 +17,7 @@ use std::{
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use cache::ObjectKey;
@@ -25,7 +25,12 @@ pub use cache::{CacheEntry, CachedObject};
 use watch::{Transform, Watch};
 
 use super::{ApiError, Cluster, Query};
-use crate::backoff::Backoff;
+use crate::{backoff::Backoff, wake::Wake};
+
+/// After this many watches of unlabelled objects, a new one covers a whole namespace.
+const MAX_WATCHES_BY_NAME: usize = 32;
+/// After this many, a new one covers as many namespaces as it may.
+const MAX_WATCHES_BY_NAMESPACE: usize = 64;
 
 /// Cuts an object down to what its subscribers read.
 pub type Trim = fn(&Value) -> Value;
@@ -60,7 +65,7 @@ pub enum WatchEvent {
     Deleted { name: String },
 }
 
-/// Watches are shared only among subscribers that expect the same type of summary.
+/// Watches are shared only among subscribers that expect the same to be kept.
 type WatchKey = (Query, Option<TypeId>);
 
 struct Running {
@@ -82,18 +87,74 @@ impl Informer {
     }
 
     /// Wakes `wake` whenever one object of the query changes.
-    pub fn follow(
+    pub fn follow(&self, query: Query, namespace: &str, name: &str, wake: &Wake) -> ObjectWatch {
+        self.follow_key(
+            query,
+            Transform::None,
+            (namespace.into(), name.into()),
+            wake,
+        )
+    }
+
+    /// As [`Self::follow`], for an object that the query's label selector may not select.
+    ///
+    /// A watch by name brings no other objects, but takes a connection. So once there are many,
+    /// objects share the watch of a namespace, and then that of `query`'s whole scope.
+    pub fn follow_unlabelled(
         &self,
         query: Query,
         namespace: &str,
         name: &str,
-        wake: &Arc<Notify>,
+        wake: &Wake,
     ) -> ObjectWatch {
-        let key = (namespace.to_owned(), name.to_owned());
+        let widest = Query {
+            label_selector: String::new(),
+            ..query
+        };
+        let by_namespace = Query {
+            namespace: namespace.into(),
+            ..widest.clone()
+        };
+        let escaped = name
+            .replace('\\', r"\\")
+            .replace(',', r"\,")
+            .replace('=', r"\=");
+        let by_name = Query {
+            field_selector: format!("metadata.name={escaped}"),
+            ..by_namespace.clone()
+        };
+        let (choices, transform) = ([by_name, by_namespace, widest], Transform::FollowedOnly);
+        let query = {
+            let all = self.running.lock();
+            let running = all
+                .iter()
+                .filter(|((_, kept), it)| *kept == transform.kept_type() && it.strong_count() > 0);
+            let running: Vec<_> = running.map(|((query, _), _)| query).collect();
+            let new = match running.len() {
+                ..MAX_WATCHES_BY_NAME => &choices[0],
+                MAX_WATCHES_BY_NAME..MAX_WATCHES_BY_NAMESPACE => &choices[1],
+                _ => &choices[2],
+            };
+            choices
+                .iter()
+                .find(|it| running.contains(it))
+                .unwrap_or(new)
+                .clone()
+        };
+        self.follow_key(query, transform, (namespace.into(), name.into()), wake)
+    }
+
+    fn follow_key(
+        &self,
+        query: Query,
+        transform: Transform,
+        key: ObjectKey,
+        wake: &Wake,
+    ) -> ObjectWatch {
         ObjectWatch {
             subscription: self.subscribe(
                 query,
-                Transform::None,
+                transform,
                 Some(key.clone()),
                 Criticality::Required,
                 wake,
@@ -103,7 +164,7 @@ impl Informer {
     }
 
     /// Wakes `wake` whenever any object of the query changes.
-    pub fn follow_all(&self, query: Query, trim: Option<Trim>, wake: &Arc<Notify>) -> SetWatch {
+    pub fn follow_all(&self, query: Query, trim: Option<Trim>, wake: &Wake) -> SetWatch {
         let transform = trim.map_or(Transform::None, Transform::Trim);
         SetWatch(self.subscribe(query, transform, None, Criticality::Required, wake))
     }
@@ -113,7 +174,7 @@ impl Informer {
         &self,
         query: Query,
         criticality: Criticality,
-        wake: &Arc<Notify>,
+        wake: &Wake,
     ) -> SummaryWatch<T> {
         let transform = Transform::Summarize(TypeId::of::<T>(), |object| Arc::new(T::of(object)));
         SummaryWatch(
@@ -126,7 +187,7 @@ impl Informer {
     pub fn follow_events(&self, query: Query, timing: BestEffort) -> EventWatch {
         let (sender, events) = mpsc::unbounded_channel();
         let watch = Watch::new(query, Transform::None, Some(sender));
-        watch.subscribe(None, Criticality::BestEffort(timing), Arc::default());
+        watch.subscribe(None, Criticality::BestEffort(timing), Wake::default());
         EventWatch {
             events,
             _running: self.start(Arc::new(watch)),
@@ -147,9 +208,9 @@ impl Informer {
         transform: Transform,
         key: Option<ObjectKey>,
         criticality: Criticality,
-        wake: &Arc<Notify>,
+        wake: &Wake,
     ) -> Subscription {
-        let watch_key = (query, transform.summary_type());
+        let watch_key = (query, transform.kept_type());
         let mut all = self.running.lock();
         let running = match all.get(&watch_key).and_then(Weak::upgrade) {
             Some(running) => {
@@ -213,7 +274,7 @@ struct Subscription {
     running: Arc<Running>,
     key: Option<ObjectKey>,
     is_required: bool,
-    wake: Arc<Notify>,
+    wake: Wake,
 }
 
 impl Drop for Subscription {

@@ -26,6 +26,7 @@ use super::{
 use crate::{
     backoff::Backoff,
     kubernetes::{ApiError, Change, Changes, Cluster, Query},
+    wake::Wake,
 };
 
 /// An API server that is starting refuses requests for a moment, so only repeated refusals count.
@@ -44,18 +45,25 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(15);
 const LIFETIME_SECONDS_WITH_BOOKMARKS: Range<u64> = 900..1200;
 const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(5);
 
+/// New subscribers that need a list wait this long, so that one list serves many.
+const NEW_SUBSCRIBER_DELAY: Duration = Duration::from_millis(250);
+
 /// What the cache keeps of each object.
 #[derive(Clone, Copy)]
 pub enum Transform {
     None,
+    /// Nothing of an object that has no subscriber. A new subscriber has to wait for another list.
+    FollowedOnly,
     Trim(Trim),
     Summarize(TypeId, fn(&Value) -> Arc<dyn AnySummary>),
 }
 
 impl Transform {
-    pub fn summary_type(self) -> Option<TypeId> {
+    /// Tells apart the watches of one query that cannot be shared.
+    pub fn kept_type(self) -> Option<TypeId> {
         match self {
             Self::Summarize(summary_type, _) => Some(summary_type),
+            Self::FollowedOnly => Some(TypeId::of::<ObjectKey>()),
             Self::None | Self::Trim(_) => None,
         }
     }
@@ -65,10 +73,12 @@ impl Transform {
 struct State {
     cache: Cache,
     /// `None` follows every object.
-    subscribers: HashMap<Option<ObjectKey>, Vec<Arc<Notify>>>,
+    subscribers: HashMap<Option<ObjectKey>, Vec<Wake>>,
     required_subscribers: usize,
     best_effort: Option<BestEffort>,
     behind: bool,
+    /// A list has begun, and its objects are not in the cache yet.
+    is_listing: bool,
     /// When a silence was noticed, until a watch is open again.
     silence_noticed: Option<Instant>,
     refusals: u32,
@@ -119,6 +129,8 @@ pub struct Watch {
     events: Option<mpsc::UnboundedSender<WatchEvent>>,
     state: Mutex<State>,
     relist: Notify,
+    /// Notified when a subscriber's object has not been listed.
+    unlisted: Notify,
 }
 
 impl Watch {
@@ -133,6 +145,7 @@ impl Watch {
             events,
             state: Mutex::default(),
             relist: Notify::new(),
+            unlisted: Notify::new(),
         }
     }
 
@@ -163,7 +176,7 @@ impl Watch {
         self.relist.notify_one();
     }
 
-    pub fn subscribe(&self, key: Option<ObjectKey>, criticality: Criticality, wake: Arc<Notify>) {
+    pub fn subscribe(&self, key: Option<ObjectKey>, criticality: Criticality, wake: Wake) {
         let mut state = self.state.lock();
         match criticality {
             Criticality::BestEffort(timing) => state.best_effort = Some(timing),
@@ -175,27 +188,45 @@ impl Watch {
                 state.required_subscribers += 1;
             }
         }
+        if self.keeps_followed_only() && !state.subscribers.contains_key(&key) {
+            state.cache.unlisted.extend(key.clone());
+            self.unlisted.notify_one();
+        }
         state.subscribers.entry(key).or_default().push(wake);
     }
 
-    pub fn unsubscribe(&self, key: &Option<ObjectKey>, is_required: bool, wake: &Arc<Notify>) {
+    pub fn unsubscribe(&self, key: &Option<ObjectKey>, is_required: bool, wake: &Wake) {
         let mut state = self.state.lock();
         state.required_subscribers -= usize::from(is_required);
         let Some(wakes) = state.subscribers.get_mut(key) else {
             return;
         };
-        if let Some(position) = wakes.iter().position(|other| Arc::ptr_eq(other, wake)) {
+        if let Some(position) = wakes.iter().position(|other| other == wake) {
             wakes.swap_remove(position);
         }
         if wakes.is_empty() {
             state.subscribers.remove(key);
-            if let Some(key) = key {
-                state.cache.forget_if_gone(key);
+            match key {
+                Some(key) if self.keeps_followed_only() => state.cache.forget(key),
+                Some(key) => state.cache.forget_if_gone(key),
+                None => {}
             }
         }
     }
 
+    fn keeps_followed_only(&self) -> bool {
+        matches!(self.transform, Transform::FollowedOnly)
+    }
+
+    fn keeps(&self, object: &Value) -> bool {
+        !self.keeps_followed_only()
+            || (self.state.lock().subscribers).contains_key(&Some(key_of(object)))
+    }
+
     pub fn put(&self, object: Value, gone: bool) {
+        if !self.keeps(&object) {
+            return;
+        }
         let (key, live) = self.to_cached(object);
         self.emit(|| match gone {
             true => WatchEvent::Deleted {
@@ -231,7 +262,7 @@ impl Watch {
             fields.insert("kind".into(), self.query.kind.as_str().into());
         }
         let live = match self.transform {
-            Transform::None => CachedObject::new(&object),
+            Transform::None | Transform::FollowedOnly => CachedObject::new(&object),
             Transform::Trim(trim) => CachedObject::new(&trim(&object)),
             Transform::Summarize(_, summarize) => CachedObject::from_summary(summarize(&object)),
         };
@@ -261,11 +292,24 @@ impl Watch {
             tokio::select! {
                 biased;
                 () = self.relist.notified() => {}
+                () = self.list_needed() => {}
                 ended = AssertUnwindSafe(attempt).catch_unwind() => if ended.is_err() {
                     let why = format!("the agent's watch of {} has crashed", self.query.resource);
                     self.state.lock().refuse(None, why);
                     sleep(PAUSE_AFTER_PANIC).await;
                 }
+            }
+        }
+    }
+
+    /// Resolves when a subscriber waits for a list, and none is under way.
+    async fn list_needed(&self) {
+        loop {
+            self.unlisted.notified().await;
+            sleep(NEW_SUBSCRIBER_DELAY).await;
+            let state = self.state.lock();
+            if !state.is_listing && !state.cache.unlisted.is_empty() {
+                return;
             }
         }
     }
@@ -321,7 +365,10 @@ impl Watch {
         state
             .cache
             .finish_listing(listed, revision.parse().unwrap_or(0), followed);
-        (state.behind, state.refusals) = (false, 0);
+        (state.behind, state.is_listing, state.refusals) = (false, false, 0);
+        if !state.cache.unlisted.is_empty() {
+            self.unlisted.notify_one();
+        }
         state.wake_all();
         self.emit(|| WatchEvent::Listed(state.cache.all()));
     }
@@ -380,11 +427,21 @@ impl Watch {
         &self,
         cluster: &dyn Cluster,
     ) -> Result<(HashMap<ObjectKey, Arc<CachedObject>>, String), ApiError> {
-        self.state.lock().cache.begin_listing();
+        {
+            let mut state = self.state.lock();
+            state.is_listing = true;
+            state.cache.begin_listing();
+        }
         let (mut listed, mut continue_from) = (HashMap::new(), String::new());
         loop {
             let page = cluster.list(&self.query, &continue_from).await?;
-            listed.extend(page.items.into_iter().map(|object| self.to_cached(object)));
+            for object in page.objects() {
+                let object = object?;
+                if self.keeps(&object) {
+                    let (key, live) = self.to_cached(object);
+                    listed.insert(key, live);
+                }
+            }
             continue_from = page.continue_from;
             if continue_from.is_empty() {
                 return Ok((listed, page.revision));

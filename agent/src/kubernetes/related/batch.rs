@@ -2,25 +2,29 @@
 //!
 //! Pods are selected by `KEY in (VALUE, …)`, so the agent gets its own pods and few others, on one
 //! connection for many workloads. Jobs and events have no label to go by, and are watched by
-//! namespace for as long as a probe needs them.
+//! namespace, or across the cluster if that takes too many, for as long as a probe needs them.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
-use tokio::sync::Notify;
-
 use super::topic::{RelatedObject, Topic, TopicSource};
-use crate::kubernetes::{
-    Query,
-    informer::{Informer, SetWatch, Trim},
+use crate::{
+    kubernetes::{
+        Query,
+        informer::{Informer, SetWatch, Trim},
+    },
+    wake::Wake,
 };
 
 /// Keeps the request line under the 8 KiB that proxies commonly allow.
 const MAX_SELECTOR_BYTES: usize = 6000;
 /// A comma, as a URL encodes it.
 const SEPARATOR_BYTES: usize = 3;
+
+/// Past this many namespaces, a source that has no label to go by is watched across the cluster.
+const MAX_NAMESPACE_WATCHES: usize = 16;
 
 /// What a batch watches.
 #[derive(Debug, Clone, PartialEq)]
@@ -67,7 +71,7 @@ impl Scope {
         (query, trim)
     }
 
-    pub fn open(self, informer: &Informer, wake: &Arc<Notify>) -> Batch {
+    pub fn open(self, informer: &Informer, wake: &Wake) -> Batch {
         let (query, trim) = self.query();
         Batch {
             watch: informer.follow_all(query, Some(trim), wake),
@@ -82,7 +86,10 @@ impl Batch {
     pub fn covers(&self, topic: &Topic) -> bool {
         match self.scope.source {
             TopicSource::PodsByLabel(_) => self.scope.topics.contains(topic),
-            _ => topic.source == self.scope.source && topic.namespace == self.scope.namespace,
+            _ => {
+                topic.source == self.scope.source
+                    && (self.scope.namespace.is_empty() || topic.namespace == self.scope.namespace)
+            }
         }
     }
 
@@ -170,7 +177,35 @@ pub fn plan(
         }
         scopes.extend(split(key.0, topics));
     }
+    if !is_namespace_scoped {
+        for source in [
+            TopicSource::AllPods,
+            TopicSource::Jobs,
+            TopicSource::Warnings,
+        ] {
+            widen(&mut scopes, batches, source);
+        }
+    }
     scopes
+}
+
+/// Replaces the new scopes of `source` by one for the whole cluster, if they would be too many.
+/// Once that has listed, it serves the topics of the existing batches too.
+fn widen(scopes: &mut Vec<Scope>, batches: &[Batch], source: TopicSource) {
+    let new = scopes.iter().filter(|it| it.source == source).count();
+    let existing = batches
+        .iter()
+        .filter(|it| it.scope.source == source)
+        .count();
+    if new > 0 && new + existing > MAX_NAMESPACE_WATCHES {
+        let narrow = scopes.extract_if(.., |it| it.source == source);
+        let topics = narrow.flat_map(|it| it.topics).collect();
+        scopes.push(Scope {
+            source,
+            namespace: String::new(),
+            topics,
+        });
+    }
 }
 
 fn split(source: TopicSource, topics: BTreeSet<Topic>) -> Vec<Scope> {

@@ -11,15 +11,13 @@ mod topic;
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::{
-    sync::Notify,
-    time::{Instant, timeout_at},
-};
+use tokio::time::{Instant, timeout_at};
 
 use batch::{Batch, BatchContents};
 pub use topic::{RelatedObject, Topic};
 
 use super::informer::Informer;
+use crate::wake::Wake;
 
 /// A watch is opened again to take in new topics. In a burst of works they wait this long, so that
 /// one list serves many.
@@ -37,19 +35,19 @@ pub enum Listing {
 
 struct Entry {
     listing: Listing,
-    subscribers: Vec<Arc<Notify>>,
+    subscribers: Vec<Wake>,
 }
 
 #[derive(Default)]
 pub struct RelatedObjects {
     topics: Mutex<HashMap<Topic, Entry>>,
     /// Notified when a topic is added or removed, or a watch has changed.
-    changed: Arc<Notify>,
+    changed: Wake,
 }
 
 impl RelatedObjects {
     /// Wakes `wake` whenever the topic's listing changes.
-    pub fn subscribe(self: &Arc<Self>, topic: Topic, wake: &Arc<Notify>) -> Subscription {
+    pub fn subscribe(self: &Arc<Self>, topic: Topic, wake: &Wake) -> Subscription {
         let mut topics = self.topics.lock();
         let entry = topics.entry(topic.clone()).or_insert_with(|| {
             self.changed.notify_one();
@@ -127,7 +125,7 @@ impl RelatedObjects {
 pub struct Subscription {
     objects: Arc<RelatedObjects>,
     topic: Topic,
-    wake: Arc<Notify>,
+    wake: Wake,
 }
 
 impl Subscription {
@@ -144,10 +142,7 @@ impl Drop for Subscription {
         let Some(Entry { subscribers, .. }) = topics.get_mut(&self.topic) else {
             return;
         };
-        if let Some(own) = subscribers
-            .iter()
-            .position(|it| Arc::ptr_eq(it, &self.wake))
-        {
+        if let Some(own) = subscribers.iter().position(|it| *it == self.wake) {
             subscribers.swap_remove(own);
         }
         if subscribers.is_empty() {

@@ -57,8 +57,15 @@ fn a_long_selector_is_split_and_loses_no_value() {
 }
 
 #[test]
+fn warnings_in_many_namespaces_share_one_watch_where_the_agents_rights_allow() {
+    let topics = Vec::from_iter((0..100).map(|n| Topic::warnings(&format!("team-{n}"), "u")));
+    assert_eq!(watches(topics.clone(), false), [r#"events in "": "#]);
+    assert_eq!(watches(topics, true).len(), 100);
+}
+
+#[test]
 fn a_topic_ends_with_its_last_subscription() {
-    let (objects, wake) = (Arc::<RelatedObjects>::default(), Arc::default());
+    let (objects, wake) = (Arc::<RelatedObjects>::default(), Wake::default());
     let [first, second] = [(); 2].map(|()| objects.subscribe(Topic::jobs("shop", "u1"), &wake));
     drop(first);
     assert_eq!(objects.topics.lock().len(), 1);

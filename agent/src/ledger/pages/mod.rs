@@ -5,11 +5,13 @@ mod secrets;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
+    pin::pin,
     sync::Arc,
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use futures::future::join_all;
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt, future::join_all};
 use roadstead_model::kubernetes::manifest::{annotation, text};
 use serde_json::{Map, Value};
 
@@ -17,7 +19,7 @@ use super::{
     Error, FORMAT_VERSION, Record,
     codec::{self, Encoded},
 };
-use crate::kubernetes::{ApiError, Cluster};
+use crate::kubernetes::{self, ApiError, Cluster};
 
 const ROLE_LABEL: &str = "roadstead.dev/ledger";
 const FORMAT_ANNOTATION: &str = "roadstead.dev/format-version";
@@ -26,7 +28,7 @@ const WRITER_ANNOTATION: &str = "roadstead.dev/writer";
 const PART_KEY: &str = "part";
 
 /// A work's new entry, or `None` to remove it.
-pub type RecordChanges = Vec<(String, Option<Encoded>)>;
+pub type RecordChange = (String, Option<Encoded>);
 
 /// Why the cluster would not create a Secret that a work's record needs, as under a quota.
 #[derive(Clone)]
@@ -36,7 +38,7 @@ pub struct RejectedSecret {
     pub is_page: bool,
 }
 
-/// The same as [`RecordChanges`] for one page, once the parts exist.
+/// The same as each [`RecordChange`] for one page, once the parts exist.
 type Edits = Vec<(String, Option<Vec<u8>>)>;
 
 #[derive(Default)]
@@ -89,46 +91,31 @@ impl Pages {
             namespace: namespace.into(),
             writer: format!("{:032x}", fastrand::u128(..)),
         };
-        let (mut stored_pages, mut stored_parts) = (Vec::new(), HashMap::new());
-        for secret in secrets.list().await? {
-            let name = text(&secret["metadata"]["name"]).to_owned();
-            let format = annotation(&secret, FORMAT_ANNOTATION).unwrap_or_default();
-            if format != FORMAT_VERSION.to_string() {
-                return Err(Error::UnknownFormat {
-                    secret: name,
-                    format: format.into(),
-                });
-            }
-            if secret["metadata"]["labels"][ROLE_LABEL] == "part" {
-                stored_parts.insert(name, secret);
-            } else {
-                stored_pages.push((name, secret));
-            }
-        }
+        let (pages, entries, parts) = read_secrets(&secrets).await?;
         let mut ledger = Self {
             secrets,
-            pages: BTreeMap::new(),
-            parts: stored_parts.keys().cloned().collect(),
+            pages,
+            parts: parts.keys().cloned().collect(),
             parts_of_work: HashMap::new(),
         };
+        // Each part is freed as soon as the records that name it are decoded.
+        let entries = entries.into_iter().map(|entry| entry.with_parts(&parts));
+        let entries: Vec<_> = entries.collect::<Result<_, _>>()?;
+        drop(parts);
         let mut records = Vec::new();
-        for (name, secret) in stored_pages {
-            let mut page = LedgerPage {
-                stored: Some(StoredSecret::of(&secret)),
-                works: BTreeSet::new(),
-            };
-            for entry in secret["data"].as_object().into_iter().flat_map(Map::values) {
-                let damaged = |cause| Error::Damaged {
-                    secret: name.clone(),
-                    cause,
-                };
-                let (record, parts) = read_entry(entry, &stored_parts).map_err(damaged)?;
-                page.works.insert(record.name.clone());
-                let parts = parts.into_iter().collect();
-                ledger.parts_of_work.insert(record.name.clone(), parts);
-                records.push(record);
-            }
-            ledger.pages.insert(name, page);
+        for StoredEntry {
+            page,
+            part_names,
+            content,
+        } in entries
+        {
+            let compressed = Vec::from_iter(content.iter().map(|it| &it[..])).concat();
+            drop(content);
+            let record = codec::decode(&compressed).map_err(|cause| damaged(&page, cause))?;
+            let page = ledger.pages.entry(page).or_default();
+            page.works.insert(record.name.clone());
+            (ledger.parts_of_work).insert(record.name.clone(), part_names.into_iter().collect());
+            records.push(record);
         }
         Ok((ledger, records))
     }
@@ -156,11 +143,12 @@ impl Pages {
     /// the changes may have been stored; writing them again is safe.
     pub async fn write(
         &mut self,
-        changes: RecordChanges,
+        changes: impl Stream<Item = Result<RecordChange, Error>>,
     ) -> Result<BTreeMap<String, RejectedSecret>, Error> {
         let mut edits: BTreeMap<String, Edits> = BTreeMap::new();
         let (mut refused, mut new_parts) = (BTreeMap::new(), Vec::new());
-        for (work, encoded) in changes {
+        let mut changes = pin!(changes);
+        while let Some((work, encoded)) = changes.try_next().await? {
             let parts = encoded.as_ref().map_or(&[][..], |encoded| &encoded.parts);
             match self.create_parts(parts).await {
                 Err(error) if is_refusal(&error) => {
@@ -281,25 +269,78 @@ fn is_refusal(error: &ApiError) -> bool {
     matches!(error.code(), Some(400 | 403 | 413 | 422))
 }
 
-fn read_entry(
-    entry: &Value,
-    parts: &HashMap<String, Value>,
-) -> Result<(Record, Vec<String>), String> {
-    let bytes = |value: &Value| {
-        BASE64_STANDARD
-            .decode(text(value))
-            .map_err(|_| "a value is not base64".to_owned())
-    };
-    let mut compressed = bytes(entry)?;
-    let names = codec::part_names(&compressed);
-    if !names.is_empty() {
-        compressed.clear();
+fn damaged(secret: &str, cause: String) -> Error {
+    Error::Damaged {
+        secret: secret.into(),
+        cause,
     }
-    for name in &names {
-        let part = parts
-            .get(name)
-            .ok_or_else(|| format!("its part {name} is missing"))?;
-        compressed.extend(bytes(&part["data"][PART_KEY])?);
+}
+
+/// The content of each part by its name. `None` if it is not base64.
+type Parts = HashMap<String, Option<Bytes>>;
+
+/// One work's record as the Secrets hold it.
+struct StoredEntry {
+    page: String,
+    part_names: Vec<String>,
+    /// The compressed record, in pieces.
+    content: Vec<Bytes>,
+}
+
+impl StoredEntry {
+    fn with_parts(mut self, parts: &Parts) -> Result<Self, Error> {
+        if !self.part_names.is_empty() {
+            let part = |name: &String| match parts.get(name) {
+                Some(Some(content)) => Ok(content.clone()),
+                Some(None) => Err(damaged(
+                    &self.page,
+                    format!("its part {name} is not base64"),
+                )),
+                None => Err(damaged(&self.page, format!("its part {name} is missing"))),
+            };
+            self.content = self.part_names.iter().map(part).collect::<Result<_, _>>()?;
+        }
+        Ok(self)
     }
-    Ok((codec::decode(&compressed)?, names))
+}
+
+/// Lists the ledger's Secrets, and keeps only their compressed content.
+async fn read_secrets(
+    secrets: &Secrets,
+) -> Result<(BTreeMap<String, LedgerPage>, Vec<StoredEntry>, Parts), Error> {
+    let (mut pages, mut entries, mut parts) = (BTreeMap::new(), Vec::new(), Parts::new());
+    let bytes = |value: &Value| BASE64_STANDARD.decode(text(value)).ok().map(Bytes::from);
+    let query = secrets.query();
+    let mut listed = pin!(kubernetes::list_all(&*secrets.cluster, &query));
+    while let Some(secret) = listed.try_next().await? {
+        let name = text(&secret["metadata"]["name"]).to_owned();
+        let format = annotation(&secret, FORMAT_ANNOTATION).unwrap_or_default();
+        if format != FORMAT_VERSION.to_string() {
+            return Err(Error::UnknownFormat {
+                secret: name,
+                format: format.into(),
+            });
+        }
+        if secret["metadata"]["labels"][ROLE_LABEL] == "part" {
+            parts.insert(name, bytes(&secret["data"][PART_KEY]));
+            continue;
+        }
+        for entry in secret["data"].as_object().into_iter().flat_map(Map::values) {
+            let entry =
+                bytes(entry).ok_or_else(|| damaged(&name, "a value is not base64".into()))?;
+            entries.push(StoredEntry {
+                page: name.clone(),
+                part_names: codec::part_names(&entry),
+                content: vec![entry],
+            });
+        }
+        pages.insert(
+            name,
+            LedgerPage {
+                stored: Some(StoredSecret::of(&secret)),
+                works: BTreeSet::new(),
+            },
+        );
+    }
+    Ok((pages, entries, parts))
 }

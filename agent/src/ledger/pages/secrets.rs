@@ -36,19 +36,10 @@ impl Secrets {
         }
     }
 
-    pub(super) async fn list(&self) -> Result<Vec<Value>, ApiError> {
-        let query = Query {
+    pub(super) fn query(&self) -> Query {
+        Query {
             label_selector: ROLE_LABEL.into(),
             ..Query::core("secrets", "Secret", &self.namespace)
-        };
-        let (mut secrets, mut continue_from) = (Vec::new(), String::new());
-        loop {
-            let page = self.cluster.list(&query, &continue_from).await?;
-            secrets.extend(page.items);
-            continue_from = page.continue_from;
-            if continue_from.is_empty() {
-                return Ok(secrets);
-            }
         }
     }
 

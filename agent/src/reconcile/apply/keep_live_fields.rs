@@ -17,6 +17,9 @@ pub fn ignore_fields(body: &mut Value, live: &Value, manager: &str, ignored: &[P
     paths.retain(|path| !is_identity(path));
     paths.sort();
     paths.dedup();
+    if paths.is_empty() {
+        return false;
+    }
     let wanted = body.clone();
     let mut copied = false;
     // Last first, so that removing a list element does not move those still to come.

@@ -5,15 +5,12 @@ use std::sync::Arc;
 
 use roadstead_model::api::work::StrategyType;
 use serde_json::Value;
-use tokio::time::Instant;
+use tokio::{sync::SemaphorePermit, time::Instant};
 
 use super::{flapping::FlapDetector, stuck_pod::StuckPodRemover, write::Writer};
 use crate::{
     backoff::Retry,
-    kubernetes::{
-        Query,
-        informer::{CacheEntry, ObjectWatch},
-    },
+    kubernetes::informer::{CacheEntry, ObjectWatch},
     ledger::RunOutcome,
     reconcile::{
         context::{Creation, ReconcileContext},
@@ -55,28 +52,16 @@ pub struct ManagedObject {
 
 impl ManagedObject {
     pub fn new(ctx: &ReconcileContext, target: Target) -> Self {
-        let (id, mut query) = (
-            &target.id,
-            ctx.our_objects(&target.id, &target.version, &target.kind),
-        );
-        if target.strategy == StrategyType::ReadOnly {
-            let name = id
-                .name
-                .replace('\\', r"\\")
-                .replace(',', r"\,")
-                .replace('=', r"\=");
-            query = Query {
-                namespace: id.namespace.clone(),
-                label_selector: String::new(),
-                field_selector: format!("metadata.name={name}"),
-                ..query
-            };
-        }
+        let (id, informer) = (&target.id, &ctx.shared.informer);
+        let query = ctx.our_objects(id, &target.version, &target.kind);
+        let wake = ctx.wake.for_object(target.ordinal);
         Self {
-            watch: ctx
-                .shared
-                .informer
-                .follow(query, &id.namespace, &id.name, ctx.wake),
+            watch: match target.strategy {
+                StrategyType::ReadOnly => {
+                    informer.follow_unlabelled(query, &id.namespace, &id.name, &wake)
+                }
+                _ => informer.follow(query, &id.namespace, &id.name, &wake),
+            },
             progress: ApplyProgress::Unobserved,
             retry: Retry::default(),
             flapping: FlapDetector::default(),
@@ -186,12 +171,30 @@ impl ManagedObject {
         {
             return ctx.requeue_at(Some(allowed));
         }
-        let live = match seen {
-            CacheEntry::Present(live) => Some(live.parse()),
+        let _memory = self.reserve_memory(ctx).await;
+        let live = match (seen, self.watch.seen()) {
+            // During a wait for memory, someone may have suspended the object.
+            (CacheEntry::Present(old), CacheEntry::Present(new)) if old.uid == new.uid => {
+                Some(new.parse())
+            }
+            (CacheEntry::Present(live), _) => Some(live.parse()),
             _ => None,
         };
         let result = self.perform(ctx, action, live).await;
         self.record_result(ctx, result);
+    }
+
+    /// Waits until the manifest and the live object may be parsed for a write.
+    pub async fn reserve_memory<'a>(
+        &self,
+        ctx: &ReconcileContext<'a>,
+    ) -> Option<SemaphorePermit<'a>> {
+        let live = match self.watch.seen() {
+            CacheEntry::Present(live) => live.parsed_bytes(),
+            _ => 0,
+        };
+        let manifest = ctx.desired.summaries()[self.target.ordinal].parsed_bytes;
+        ctx.shared.write_memory.reserve(manifest.max(live)).await
     }
 
     async fn perform(

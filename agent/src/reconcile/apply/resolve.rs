@@ -8,7 +8,10 @@ use roadstead_model::{api::work::ResourceIdentifier, kubernetes::manifest::Ident
 use super::managed_object::ManagedObject;
 use crate::{
     backoff::Retry,
-    reconcile::{context::ReconcileContext, desired::Target, failure::ReconcileError},
+    reconcile::{
+        context::ReconcileContext, desired::Target, failure::ReconcileError,
+        manifests::MAX_MANIFEST_BYTES,
+    },
 };
 
 /// A CRD is served within moments of being created. After this many tries, something is wrong.
@@ -112,7 +115,7 @@ async fn resolve(
     ordinal: usize,
     failures: u32,
 ) -> Result<Target, ResolveError> {
-    let identity = Identity::of(&ctx.desired.manifests()[ordinal]);
+    let identity = ctx.desired.identity(ordinal);
     let Identity {
         group,
         version,
@@ -124,9 +127,16 @@ async fn resolve(
             "it needs apiVersion, kind and metadata.name".into(),
         ));
     }
-    let api_version = roadstead_model::kubernetes::manifest::text(
-        &ctx.desired.manifests()[ordinal]["apiVersion"],
-    );
+    if ctx.desired.summaries()[ordinal].is_oversized() {
+        return Err(ResolveError::Invalid(format!(
+            "it is larger than the {} MiB that an API server accepts",
+            MAX_MANIFEST_BYTES >> 20
+        )));
+    }
+    let api_version = match group {
+        "" => version.to_owned(),
+        _ => format!("{group}/{version}"),
+    };
     let resource_type = match ctx
         .shared
         .discovery
@@ -134,7 +144,7 @@ async fn resolve(
         .await
     {
         Ok(Some(resource_type)) => resource_type,
-        _ if failures < MAX_NEW_CRD_TRIES && ctx.desired.defines_kind(group, kind) => {
+        _ if failures < MAX_NEW_CRD_TRIES && ctx.desired.manifests.defines_kind(group, kind) => {
             return Err(ResolveError::AwaitingCrd);
         }
         Ok(None) => {
@@ -149,6 +159,8 @@ async fn resolve(
             }));
         }
     };
+    // Its digests take time, and other works share this thread.
+    tokio::task::coop::consume_budget().await;
     let target = ctx.desired.target(ordinal, &resource_type);
     let allowed = &ctx.shared.settings.only_namespaces;
     if resource_type.namespaced && identity.namespace.is_empty() {

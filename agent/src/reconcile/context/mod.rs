@@ -3,44 +3,44 @@
 
 mod rules;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use parking_lot::Mutex;
 use roadstead_model::api::work::ResourceIdentifier;
 use serde_json::{Value, json};
 use tokio::{
-    sync::{Notify, OnceCell},
+    sync::OnceCell,
     time::{Instant, timeout},
 };
 
-use super::{desired::DesiredWork, failure::ReconcileError, shared::Shared};
+use super::{
+    data_searches::OwnersOfData, desired::DesiredWork, failure::ReconcileError, shared::Shared,
+};
 use crate::{
     kubernetes::{ApiError, Query, Reply, Request, Verb, core_id},
     ledger::{DeletionMode, ObjectEntry, ObjectOwner},
+    wake::Wake,
 };
 
 pub use self::rules::{Creation, ObjectRules, OrdinaryRules};
 
 /// A call that takes longer is waiting on something other than the API server's capacity, such as a
-/// webhook. It releases its permit, so that it cannot starve other works.
+/// webhook. It changes its permit for one of many more, so that it does not starve other works.
 pub const MAX_PERMIT_HOLD: Duration = Duration::from_secs(1);
 
 /// How many objects of one work are written at once.
 pub const MAX_CONCURRENT_OBJECTS: usize = 8;
-
-/// Maps the UID of an owner, direct or not, to the name of some data that it owns.
-pub type OwnersOfData = HashMap<String, String>;
 
 pub struct ReconcileContext<'a> {
     pub shared: &'a Shared,
     pub desired: &'a DesiredWork,
     pub rules: &'a dyn ObjectRules,
     pub deletion: Option<DeletionMode>,
-    pub wake: &'a Arc<Notify>,
+    pub wake: &'a Wake,
     pub began: Instant,
     pub namespace_created: OnceCell<Result<(), ApiError>>,
     /// Cached by namespace. The empty name stands for the whole cluster.
-    pub owners_of_data: tokio::sync::Mutex<HashMap<String, Result<OwnersOfData, ApiError>>>,
+    pub owners_of_data: tokio::sync::Mutex<HashMap<String, OwnersOfData>>,
     /// The earliest time for which a stage has asked for another reconcile.
     pub requeue_time: Mutex<Option<Instant>>,
 }
@@ -111,6 +111,11 @@ impl ReconcileContext<'_> {
         if let Ok(answer) = timeout(MAX_PERMIT_HOLD, &mut call).await {
             return answer;
         }
+        let _slow = tokio::select! {
+            biased;
+            answer = &mut call => return answer,
+            slow = self.shared.slow_call_permits.acquire() => slow,
+        };
         drop(permit);
         call.await
     }

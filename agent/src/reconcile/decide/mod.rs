@@ -32,15 +32,14 @@ pub struct ObjectSummary {
 }
 
 impl ObjectSummary {
-    pub fn of(object: &Value, manifest: &Value, manager: &str) -> Self {
+    pub fn of(object: &Value, withheld_ttl: Option<u64>, manager: &str) -> Self {
         Self {
             uid: uid_of(object).into(),
             fingerprint: managed_fields::fingerprint(object, manager),
             suspended: is_suspended(object),
             terminating: is_terminating(object),
             has_ocm_owner: adopt::has_ocm_owner(object),
-            lacks_ttl: body::withheld_ttl(manifest)
-                .is_some_and(|ttl| object["spec"][body::JOB_TTL] != ttl),
+            lacks_ttl: withheld_ttl.is_some_and(|ttl| object["spec"][body::JOB_TTL] != ttl),
         }
     }
 }

@@ -18,10 +18,12 @@ use tokio::sync::Semaphore;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
+    data_searches::DataSearches,
     denials::Denials,
     desired::DesiredWork,
     kept_data::KeptObjects,
     locks::ObjectLocks,
+    memory_budget::MemoryBudget,
     outbox::Updates,
     prune, recovery,
     shared::{Settings, Shared},
@@ -30,12 +32,15 @@ use super::{
 use crate::{
     kubernetes::{Cluster, Discovery, informer::Informer},
     ledger::{self, DeletionMode, Ledger, Record},
+    packed_json::PackedJson,
 };
 
 /// Enough calls to keep an API server busy, but few enough not to crowd out its other clients.
 const MAX_CONCURRENT_CALLS: usize = 24;
+/// How many more calls may wait on something else, such as a webhook. Each holds a connection.
+const MAX_SLOW_CALLS: usize = 256;
 /// How many new, edited or deleted works are reconciled at once. It is enough to use all the
-/// concurrent calls, and it bounds memory.
+/// concurrent calls. The memory budgets bound their size.
 const MAX_CONCURRENT_CHANGES: usize = 64;
 const FINAL_STORE_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -88,7 +93,11 @@ impl Engine {
             locks: ObjectLocks::default(),
             denials: Denials::default(),
             call_permits: Semaphore::new(MAX_CONCURRENT_CALLS),
+            slow_call_permits: Semaphore::new(MAX_SLOW_CALLS),
+            data_searches: DataSearches::default(),
             change_permits: Semaphore::new(MAX_CONCURRENT_CHANGES),
+            write_memory: MemoryBudget::default(),
+            removal_memory: MemoryBudget::default(),
             workers: Mutex::default(),
             begun: CancellationToken::new(),
         });
@@ -149,12 +158,9 @@ impl Engine {
     }
 
     pub fn inventory(&self) -> Vec<WorkHeader> {
-        self.shared.ledger.read(|state| {
-            state
-                .records()
-                .map(|record| record.delivery().header)
-                .collect()
-        })
+        self.shared
+            .ledger
+            .read(|state| state.records().map(Record::header).collect())
     }
 
     /// The health state of each work that has a report.
@@ -164,12 +170,8 @@ impl Engine {
 
     /// `None` for a work that is being removed, which the hub must not take back as wanted.
     pub fn fetch(&self, name: &str) -> Option<Delivery> {
-        self.shared.ledger.read(|state| {
-            state
-                .record(name)
-                .filter(|record| record.deletion.is_none())
-                .map(Record::delivery)
-        })
+        let record = self.record(name).filter(|record| record.deletion.is_none());
+        record.map(|record| record.delivery())
     }
 
     /// A stale delivery is ignored. One that cannot be read is reported, and the last good one
@@ -189,7 +191,9 @@ impl Engine {
                 .outbox
                 .refuse(delivery.header.version.clone(), cause)
         };
-        DesiredWork::read(delivery).inspect_err(refuse).ok()
+        DesiredWork::read(&delivery.header, &PackedJson::new(&delivery.spec_json))
+            .inspect_err(refuse)
+            .ok()
     }
 
     /// The hub gets `Update::Removed` when the removal is complete. That is at once if the ledger
@@ -207,8 +211,7 @@ impl Engine {
         let latest = latest.filter(|latest| {
             !release && latest.header.version.name == name && latest.header.version.uid == uid
         });
-        let existing =
-            (self.shared.ledger).read(|state| Some(state.record(&name)?.delivery().header));
+        let existing = (self.shared.ledger).read(|state| Some(state.record(&name)?.header()));
         let is_known = existing
             .as_ref()
             .is_some_and(|existing| existing.version.uid == uid);

@@ -93,8 +93,9 @@ pub struct HealthEvaluator {
 }
 
 impl Subscriptions {
-    fn new(ctx: &ReconcileContext, namespace: &str, uid: &str, query: RelatedQuery) -> Self {
-        let subscribe = |topic| ctx.shared.related.subscribe(topic, ctx.wake);
+    fn new(ctx: &ReconcileContext, target: &Target, uid: &str, query: RelatedQuery) -> Self {
+        let (namespace, wake) = (&target.id.namespace, ctx.wake.for_object(target.ordinal));
+        let subscribe = |topic| ctx.shared.related.subscribe(topic, &wake);
         let pods = query.pods.as_ref().map(|it| Topic::pods(namespace, it));
         let warnings = query.warnings_about.iter();
         Self {
@@ -173,7 +174,7 @@ impl HealthEvaluator {
             if (current.query == query && current.uid == live.uid) || round == MAX_QUERY_ROUNDS {
                 break Arc::new(evaluation);
             }
-            self.subscriptions = Subscriptions::new(ctx, &target.id.namespace, &live.uid, query);
+            self.subscriptions = Subscriptions::new(ctx, target, &live.uid, query);
             (found, round) = (self.subscriptions.read(), round + 1);
         };
         let wait = |time: Timestamp| Duration::try_from(time.duration_since(now)).ok();
@@ -216,7 +217,7 @@ impl HealthEvaluator {
         let last_selection = ctx.entry(&target.id).selection;
         let is_listed = !found.is_unlisted && found.refusal.is_none();
         let service = ServiceContext {
-            manifests: ctx.desired.manifests(),
+            pod_templates: ctx.desired.manifests.pod_templates(),
             last_selection: last_selection.as_deref(),
         };
         let subject = Subject {
@@ -284,7 +285,7 @@ fn assess_subject(ctx: &ReconcileContext, target: &Target, subject: &Subject) ->
     Evaluation {
         summary: ObjectSummary::of(
             object,
-            &ctx.desired.manifests()[target.ordinal],
+            ctx.desired.summaries()[target.ordinal].withheld_ttl,
             &target.manager,
         ),
         // From the probe alone: empty feedback must not make a finished Job run again.

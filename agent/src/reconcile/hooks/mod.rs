@@ -6,11 +6,7 @@ mod remove;
 
 use roadstead_model::{
     api::health::{Health, HealthState},
-    canonical,
-    kubernetes::{
-        helm::{Hook, HookPhase, Operation},
-        manifest::Identity,
-    },
+    kubernetes::helm::{Hook, HookPhase, Operation},
 };
 
 use super::{
@@ -52,21 +48,21 @@ impl Hooks {
     /// Continues `log` if it is about these manifests, and otherwise starts an install, an upgrade
     /// or a rollback.
     pub fn new(desired: &DesiredWork, mut log: HookLog) -> Self {
-        let mut hooks: Vec<_> = (0..desired.manifests().len())
-            .filter_map(|ordinal| Some((ordinal, desired.hook(ordinal)?)))
+        let mut hooks: Vec<_> = (0..desired.summaries().len())
+            .filter_map(|ordinal| Some((ordinal, desired.hook(ordinal)?.clone())))
             .collect();
         hooks.sort_by_key(|(ordinal, hook)| {
             (
                 hook.awaits_health,
                 hook.weight,
                 desired.rank(*ordinal),
-                Identity::of(&desired.manifests()[*ordinal]).name,
+                desired.identity(*ordinal).name,
             )
         });
         let workload = if hooks.is_empty() {
             String::new()
         } else {
-            canonical::digest_of(&desired.manifests().into())
+            desired.manifests.digest().to_owned()
         };
         if log.workload != workload {
             log = HookLog {

@@ -2,7 +2,7 @@
 //! have then run, and running them again could replace a generated password.
 
 use futures::{StreamExt, stream};
-use roadstead_model::kubernetes::manifest::{Identity, annotation};
+use roadstead_model::kubernetes::manifest::annotation;
 use serde_json::Value;
 
 use crate::{
@@ -53,7 +53,7 @@ fn is_orphan(object: &Value) -> bool {
 }
 
 async fn was_installed(ctx: &ReconcileContext<'_>, ordinal: usize) -> Result<bool, ReconcileError> {
-    let object = Identity::of(&ctx.desired.manifests()[ordinal]);
+    let object = ctx.desired.identity(ordinal);
     let failure = |error: ApiError| ReconcileError {
         unanswered: error.is_unanswered(),
         ..ReconcileError::new(format!(
@@ -70,7 +70,7 @@ async fn was_installed(ctx: &ReconcileContext<'_>, ordinal: usize) -> Result<boo
     if is_container(&target.id) {
         return Ok(false);
     }
-    let read = ctx.send_as_agent(&target.id, &target.version, Verb::Get);
+    let read = ctx.send_as_agent(&target.id, &target.version, Verb::GetMetadata);
     match read.await {
         Ok(reply) => Ok(
             annotation(&reply.object, "meta.helm.sh/release-name").is_some()

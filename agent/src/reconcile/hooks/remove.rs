@@ -88,6 +88,7 @@ async fn try_remove(
     let id = &managed.target.id;
     // Its result is stored first, or a crash would leave no trace that it ran.
     ctx.store().await.map_err(ReconcileError::new)?;
+    let _memory = prune::reserve_memory(ctx, &managed.watch).await;
     let _lock = ctx.shared.locks.lock(id).await;
     let Some((object, version)) = prune::find(ctx, id, &managed.watch).await? else {
         return Ok(true);

@@ -20,7 +20,7 @@ use crate::{
         decide,
         desired::Target,
         failure::{ReconcileError, WriteError},
-        object::{body, metadata::uid_of},
+        object::metadata::uid_of,
         write_gate::WriteGate,
     },
 };
@@ -115,6 +115,7 @@ async fn passes_dry_run(ctx: &ReconcileContext<'_>, managed: &mut ManagedObject)
             ctx.requeue_at(managed.retry.at);
             return false;
         }
+        let _memory = managed.reserve_memory(ctx).await;
         if let Err(write_error) = get_or_create(ctx, &managed.target, true).await {
             managed.record_result(ctx, Err(write_error));
             return false;
@@ -230,8 +231,7 @@ async fn create(
     target: &Target,
     dry_run: bool,
 ) -> Result<Value, ApiError> {
-    let manifest = &ctx.desired.manifests()[target.ordinal];
-    let body = body::prepare(manifest, &target.id.namespace, ctx.agent());
+    let body = ctx.desired.body(target, ctx.agent());
     let verb = Verb::Create {
         body: &body,
         manager: &target.manager,

@@ -21,7 +21,7 @@ use super::{
     apply::resolve::ManifestState, context::ReconcileContext, desired::DesiredWork,
     write_gate::WriteGate,
 };
-use crate::kubernetes::informer::SetWatch;
+use crate::kubernetes::related::Subscription;
 
 pub use self::rules::object_rules;
 
@@ -29,7 +29,7 @@ pub use self::rules::object_rules;
 pub struct JobReconciler {
     pods: Pods,
     /// Warnings about the custom resources that lack pods, by their UID.
-    warnings: BTreeMap<String, SetWatch>,
+    warnings: BTreeMap<String, Subscription>,
     /// The report, once nothing can change it. A finished job then needs no watch.
     final_report: Option<JobReport>,
     /// The hub has asked for a stop, and the job had not succeeded.

@@ -8,7 +8,6 @@ use roadstead_model::{
         health::{Health, HealthState},
         work::ResourceIdentifier,
     },
-    health::probes,
     kubernetes::manifest::text,
 };
 use serde_json::Value;
@@ -16,7 +15,10 @@ use tokio::time::Instant;
 
 use crate::{
     backoff::Retry,
-    kubernetes::{Query, Verb, core_id, informer::SetWatch},
+    kubernetes::{
+        Verb, core_id,
+        related::{Listing, Subscription, Topic},
+    },
     reconcile::{
         context::ReconcileContext,
         object::metadata::{is_terminating, uid_of},
@@ -29,26 +31,26 @@ pub type PodListing = Option<Result<Vec<Value>, String>>;
 
 #[derive(Default)]
 pub struct Pods {
-    labelled: Option<SetWatch>,
+    labelled: Option<Subscription>,
     /// Opened only when the job's pods must go.
-    unlabelled: Option<Vec<SetWatch>>,
+    unlabelled: Option<Vec<Subscription>>,
     force_at: Option<Instant>,
     retry: Retry,
     /// Why a pod that should go was not deleted at the latest attempt.
     failure: Option<String>,
 }
 
-fn follow(ctx: &ReconcileContext, job: &JobRun, label_selector: String) -> SetWatch {
-    let query = Query {
-        label_selector,
-        ..Query::core("pods", "Pod", &job.namespace)
-    };
-    (ctx.shared.informer).follow_all(query, Some(probes::trim_pod), ctx.wake)
+fn follow(ctx: &ReconcileContext, job: &JobRun, key: &str, value: &str) -> Subscription {
+    let topic = Topic::pods(&job.namespace, &[(key.into(), value.into())].into());
+    ctx.shared.related.subscribe(topic, ctx.wake)
 }
 
-fn read(watch: &SetWatch) -> PodListing {
-    let listed = watch.listed()?;
-    Some(listed.map(|pods| pods.iter().map(|pod| pod.parse()).collect()))
+fn read(subscription: &Subscription) -> PodListing {
+    match subscription.listing() {
+        Listing::NotListed => None,
+        Listing::Refused(why) => Some(Err(why)),
+        Listing::Listed(pods) => Some(Ok(pods.iter().map(|pod| pod.live.parse()).collect())),
+    }
 }
 
 pub fn is_active(pod: &Value) -> bool {
@@ -61,16 +63,19 @@ impl Pods {
         if job.parts.is_empty() {
             return Some(Ok(Vec::new()));
         }
-        let open = || follow(ctx, job, format!("{JOB_LABEL}={}", job.id));
+        let open = || follow(ctx, job, JOB_LABEL, &job.id);
         read(self.labelled.get_or_insert_with(open))
     }
 
     pub fn all(&mut self, ctx: &ReconcileContext, job: &JobRun) -> PodListing {
         let labelled = self.labelled(ctx, job);
         let unlabelled = self.unlabelled.get_or_insert_with(|| {
-            let selectors =
-                (ctx.desired.manifests().iter()).filter_map(suspension::unlabelled_pods);
-            selectors.map(|it| follow(ctx, job, it)).collect()
+            let manifests =
+                (0..ctx.desired.summaries().len()).map(|it| ctx.desired.manifests.parse(it));
+            let labels = manifests.filter_map(|it| suspension::unlabelled_pods(&it));
+            labels
+                .map(|(key, value)| follow(ctx, job, key, &value))
+                .collect()
         });
         let listings = unlabelled.iter().map(read).chain([labelled]);
         let lists: Result<Vec<_>, _> = listings.collect::<Option<_>>()?;

@@ -7,18 +7,15 @@ use roadstead_model::{
         work::WorkStatus,
     },
     health::job::ObjectState,
-    kubernetes::{
-        builtin,
-        manifest::{Identity, text},
-    },
+    kubernetes::{builtin, manifest::text},
 };
 use serde_json::Value;
 
 use super::{JobReconciler, job_of};
 use crate::{
     kubernetes::{
-        Query,
-        informer::{CacheEntry, SetWatch},
+        informer::CacheEntry,
+        related::{Listing, Topic},
     },
     reconcile::{
         apply::resolve::{ManifestState, ResolveError},
@@ -112,22 +109,21 @@ impl JobReconciler {
             .filter(|entry| entry.outcome.is_none())
             .filter_map(|entry| entry.uid);
         let watches = uids.map(|uid| {
-            let query = Query {
-                field_selector: format!("type=Warning,involvedObject.uid={uid}"),
-                ..Query::core("events", "Event", &job.namespace)
+            let subscribe = || {
+                ctx.shared
+                    .related
+                    .subscribe(Topic::warnings(&job.namespace, &uid), ctx.wake)
             };
-            let existing = self.warnings.remove(&uid);
-            (
-                uid,
-                existing.unwrap_or_else(|| ctx.shared.informer.follow_all(query, None, ctx.wake)),
-            )
+            let subscription = self.warnings.remove(&uid).unwrap_or_else(subscribe);
+            (uid, subscription)
         });
         self.warnings = watches.collect();
-        let events = self
-            .warnings
-            .values()
-            .flat_map(SetWatch::all)
-            .map(|event| event.parse());
+        // A warning only adds a cause, so the report does not wait for their list.
+        let events = self.warnings.values().flat_map(|it| match it.listing() {
+            Listing::Listed(events) => events,
+            Listing::NotListed | Listing::Refused(_) => Vec::new(),
+        });
+        let events = events.map(|event| event.live.parse());
         let latest = events.max_by_key(|event| text(&event["lastTimestamp"]).to_owned())?;
         let [kind, name] = ["kind", "name"].map(|field| text(&latest["involvedObject"][field]));
         let message = format!(
@@ -168,7 +164,7 @@ fn objects(
     let all = manifest_states
         .iter()
         .zip(&status.resource_status.manifests)
-        .zip(ctx.desired.manifests());
+        .zip(ctx.desired.summaries());
     all.map(|((manifest_state, manifest_status), manifest)| {
         let (created, outcome) = match manifest_state {
             ManifestState::Resolved(managed) => {
@@ -187,7 +183,7 @@ fn objects(
             },
         };
         ObjectState {
-            label: Identity::of(manifest).to_string(),
+            label: manifest.identity().to_string(),
             created,
             outcome,
             health: manifest_status.health.clone(),

@@ -6,16 +6,13 @@
 
 use std::collections::BTreeMap;
 
-use roadstead_model::{
-    api::{
-        batch::{
-            JobRun, reason,
-            suspension::{self, StopAction},
-        },
-        health::{Health, HealthState},
-        work::ResourceIdentifier,
+use roadstead_model::api::{
+    batch::{
+        JobRun, reason,
+        suspension::{self, StopAction},
     },
-    kubernetes::manifest::Identity,
+    health::{Health, HealthState},
+    work::ResourceIdentifier,
 };
 use serde_json::Value;
 
@@ -148,14 +145,16 @@ impl Suspender {
         entry: &ObjectEntry,
         pod_state: PodState,
     ) -> Result<StopProgress, ReconcileError> {
-        let mut manifests = ctx.desired.manifests().iter().enumerate();
-        let found = manifests.find(|(_, manifest)| {
-            let identity = Identity::of(manifest);
+        let found = ctx.desired.summaries().iter().position(|manifest| {
+            let identity = manifest.identity();
             identity.is(&id.group, &entry.kind) && identity.name == id.name
         });
-        let Some((ordinal, manifest)) = found else {
+        let Some(ordinal) = found else {
             return Ok(StopProgress::default());
         };
+        let bytes = ctx.desired.summaries()[ordinal].parsed_bytes;
+        let _memory = ctx.shared.removal_memory.reserve(bytes).await;
+        let manifest = &ctx.desired.manifests.parse(ordinal);
         let treatment = match job.asks_for_capacity(ordinal) || has_failed(entry) {
             true => StopAction::Delete,
             false => {
@@ -269,9 +268,12 @@ impl Suspender {
             let CacheEntry::Present(live) = managed.watch.seen() else {
                 continue;
             };
-            let (target, live) = (&managed.target, live.parse());
-            let manifest = &ctx.desired.manifests()[target.ordinal];
-            let Some(patch) = suspension::resume_patch(manifest, &live) else {
+            let target = &managed.target;
+            let patch = suspension::resume_patch(
+                &ctx.desired.manifests.parse(target.ordinal),
+                &live.parse(),
+            );
+            let Some(patch) = patch else {
                 continue;
             };
             if is_due && !ctx.is_superseded() {

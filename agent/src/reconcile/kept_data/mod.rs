@@ -13,12 +13,13 @@ use std::{
 
 use jiff::Timestamp;
 use roadstead_model::api::{data::KeptObject, work::ResourceIdentifier};
-use tokio::sync::{Mutex, Notify, watch};
+use tokio::sync::{Mutex, watch};
 
 use super::failure::ReconcileError;
 use crate::{
     kubernetes::Cluster,
     ledger::{self, ObjectEntry},
+    wake::Wake,
 };
 
 pub use secret::NAME as SECRET_NAME;
@@ -33,7 +34,7 @@ pub struct KeptObjects {
     /// in order.
     stored: Mutex<Option<Vec<KeptObject>>>,
     /// Wakes the task that keeps the list up to date and stored.
-    pub changed: Arc<Notify>,
+    pub changed: Wake,
     /// There was no Secret at the start, so the hub may know of more.
     may_be_lost: AtomicBool,
 }
@@ -48,7 +49,7 @@ impl KeptObjects {
             namespace: namespace.into(),
             list: watch::Sender::new(list.collect()),
             stored: Mutex::new(Some(objects)),
-            changed: Arc::default(),
+            changed: Wake::default(),
             may_be_lost,
         })
     }

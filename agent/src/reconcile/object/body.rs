@@ -24,15 +24,15 @@ const JOB_NAME_LABELS: [&str; 2] = ["job-name", "batch.kubernetes.io/job-name"];
 pub const JOB_TTL: &str = "ttlSecondsAfterFinished";
 
 /// `namespace` is empty for a cluster-scoped kind. `manifest` has been resolved, so it has a name.
-pub fn prepare(manifest: &Value, namespace: &str, agent: &str) -> Value {
-    let identity = Identity::of(manifest);
-    let mut body = manifest.clone();
+pub fn prepare(mut body: Value, namespace: &str, agent: &str) -> Value {
+    let Identity { group, kind, .. } = Identity::of(&body);
+    let (group, kind) = (group.to_owned(), kind.to_owned());
     remove(&mut body, "", &["status"]);
     if let Some(metadata) = map_at(&mut body, "/metadata") {
         clean_metadata(metadata, namespace, agent);
     }
     drop_null_timestamps(&mut body);
-    match (identity.group, identity.kind) {
+    match (group.as_str(), kind.as_str()) {
         ("", "Secret") => fold_string_data(&mut body),
         ("batch", "Job") => clean_job(&mut body),
         // Binding fills it in, which would count as drift.
@@ -194,7 +194,7 @@ mod tests {
         rest["apiVersion"] = api_version.into();
         rest["kind"] = kind.into();
         rest["metadata"]["name"] = "a".into();
-        prepare(&rest, "", "agent")
+        prepare(rest, "", "agent")
     }
 
     #[test]

@@ -3,6 +3,7 @@
 
 use roadstead_model::api::work::ResourceIdentifier;
 use serde_json::Value;
+use tokio::sync::SemaphorePermit;
 
 use super::data;
 use crate::{
@@ -17,6 +18,24 @@ use crate::{
         object::metadata::{is_terminating, uid_of},
     },
 };
+
+/// What is reserved for an object whose size no watch shows and whose manifest may be gone.
+const UNKNOWN_OBJECT_BYTES: usize = 4 << 20;
+
+/// Waits until [`find`] may parse the object.
+pub async fn reserve_memory<'a>(
+    ctx: &ReconcileContext<'a>,
+    watch: &ObjectWatch,
+) -> Option<SemaphorePermit<'a>> {
+    let largest = ctx.desired.manifests.most_parsed_bytes();
+    let bytes = match watch.seen() {
+        CacheEntry::Present(live) => live.parsed_bytes(),
+        CacheEntry::Absent { .. } => 0,
+        _ if ctx.deletion.is_some() => largest,
+        _ => largest.max(UNKNOWN_OBJECT_BYTES),
+    };
+    ctx.shared.removal_memory.reserve(bytes).await
+}
 
 /// The live object and a version that serves it. `None` only when it is proven to be gone: the
 /// watch misses an object that lost our label, and a version may be retired while it lives on.

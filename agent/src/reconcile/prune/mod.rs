@@ -23,7 +23,7 @@ use super::{
 use crate::{backoff::Retry, ledger::ObjectEntry};
 
 pub use self::{
-    delete::{delete, find},
+    delete::{delete, find, reserve_memory},
     remaining::{RemainingObject, identity, removal_health},
 };
 

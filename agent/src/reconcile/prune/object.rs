@@ -1,6 +1,7 @@
 //! Removes one object that its work has dropped: deletes it, orphans it, transfers it or keeps it
 //! as data. The pruner calls this for each.
 
+use futures::{TryStreamExt, future::ready};
 use roadstead_model::{
     api::{
         data::{RemovalCause, is_kept},
@@ -13,14 +14,14 @@ use serde_json::Value;
 
 use super::{
     data,
-    delete::{delete, find},
+    delete::{delete, find, reserve_memory},
     remaining::removing,
     transfer::{leave_to_other_owners, orphan, transfer_ownership},
 };
 use crate::{
     backoff::Retry,
     kubernetes::{
-        Query,
+        self, Query,
         informer::{CacheEntry, ObjectWatch},
     },
     ledger::{DeletionMode, ObjectEntry, is_container},
@@ -83,6 +84,7 @@ async fn prune_object(
     failures: u32,
 ) -> Result<PruneOutcome, ReconcileError> {
     let (work, ledger) = (ctx.desired.work(), &ctx.shared.ledger);
+    let _memory = reserve_memory(ctx, watch).await;
     let _lock = ctx.shared.locks.lock(id).await;
     let waiting = |health, watched| {
         Ok(PruneOutcome::Waiting {
@@ -212,8 +214,9 @@ async fn has_foreign_instances(
         resource: text(&crd["spec"]["names"]["plural"]).into(),
         ..Query::default()
     };
-    match ctx.shared.cluster.list(&instances, "").await {
-        Ok(page) => Ok(!page.items.iter().all(is_terminating)),
+    let all = kubernetes::list_all(&*ctx.shared.cluster, &instances);
+    match all.try_any(|it| ready(!is_terminating(&it))).await {
+        Ok(found) => Ok(found),
         Err(error) if error.is_not_found() => Ok(false),
         Err(error) => Err(ReconcileError::of_call(id, &error)),
     }

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use roadstead_model::api::work::ResourceIdentifier;
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::to_raw_value};
 use tokio::{sync::watch, time::sleep};
 
 use super::objects::{Event, Objects};
@@ -184,7 +184,9 @@ impl Cluster for SimulatedCluster {
                 .iter()
                 .filter(|(id, object)| selects(query, id, object));
             Ok(Page {
-                items: selected.map(|(_, object)| object.clone()).collect(),
+                items: selected
+                    .map(|(_, object)| to_raw_value(object).unwrap())
+                    .collect(),
                 revision: objects.history.len().to_string(),
                 continue_from: String::new(),
             })

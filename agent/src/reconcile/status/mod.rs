@@ -12,7 +12,7 @@ use roadstead_model::{
         },
     },
     kubernetes::{
-        manifest::{Identity, SUSPEND_ANNOTATION},
+        manifest::SUSPEND_ANNOTATION,
         meta::{Condition, ConditionStatus, find_condition},
     },
 };
@@ -105,7 +105,7 @@ fn resource_meta(
     ordinal: usize,
     manifest_state: &mut ManifestState,
 ) -> ResourceMeta {
-    let identity = Identity::of(&ctx.desired.manifests()[ordinal]);
+    let identity = ctx.desired.identity(ordinal);
     let id = manifest_state.managed().map(|managed| &managed.target.id);
     ResourceMeta {
         ordinal,

@@ -136,8 +136,8 @@ pub fn has_progress(live: &Value) -> bool {
 }
 
 /// Selects the pods of an object that has no template to put the job's label in.
-pub fn unlabelled_pods(manifest: &Value) -> Option<String> {
+pub fn unlabelled_pods(manifest: &Value) -> Option<(&'static str, String)> {
     let identity = Identity::of(manifest);
     (identity.is("trainer.kubeflow.org", "TrainJob"))
-        .then(|| format!("jobset.sigs.k8s.io/jobset-name={}", identity.name))
+        .then(|| ("jobset.sigs.k8s.io/jobset-name", identity.name.into()))
 }

@@ -33,7 +33,7 @@ pub use cron_job::config_references;
 pub use deadline::Deadline;
 pub use query::{RelatedQuery, related_query, trim_event, trim_job, trim_pod};
 pub use related::{Related, controller_of, labels_in};
-pub use service::{PodSelection, ServiceContext};
+pub use service::{PodSelection, PodTemplate, ServiceContext};
 pub use stateful_set::stuck_pod;
 pub(crate) use validate::check_probe;
 pub use validate::validate;

@@ -30,9 +30,46 @@ pub struct PodSelection {
 /// What is needed to tell a Service that has lost its pods from one that is meant to have none.
 #[derive(Debug, Clone, Copy)]
 pub struct ServiceContext<'a> {
-    /// The manifests of its work.
-    pub manifests: &'a [Value],
+    /// Those of its work's manifests.
+    pub pod_templates: &'a [PodTemplate],
     pub last_selection: Option<&'a PodSelection>,
+}
+
+/// What a Service's probe reads of a manifest that makes pods.
+#[derive(Debug, Clone)]
+pub struct PodTemplate {
+    /// As `Kind/name`.
+    workload: String,
+    namespace: String,
+    labels: Vec<(String, String)>,
+    port_names: Vec<String>,
+}
+
+impl PodTemplate {
+    pub fn of(manifest: &Value) -> Option<Self> {
+        let (identity, spec) = (Identity::of(manifest), &manifest["spec"]);
+        let template = match identity.is("", "Pod") {
+            true => manifest,
+            false => (spec.get("template")).or(spec["jobTemplate"]["spec"].get("template"))?,
+        };
+        Some(Self {
+            workload: format!("{}/{}", identity.kind, identity.name),
+            namespace: identity.namespace.into(),
+            labels: labels_in(&template["metadata"]["labels"])
+                .into_iter()
+                .collect(),
+            port_names: port_names(template).map(String::from).collect(),
+        })
+    }
+}
+
+fn port_names(pod: &Value) -> impl Iterator<Item = &str> {
+    let containers = ["containers", "initContainers"].map(|list| items(&pod["spec"][list]));
+    let ports = containers
+        .into_iter()
+        .flatten()
+        .flat_map(|container| items(&container["ports"]));
+    ports.map(|port| text(&port["name"]))
 }
 
 pub fn evaluate(subject: &Subject) -> Health {
@@ -99,18 +136,13 @@ fn unresolved_ports(
     let names: Vec<_> = ports
         .map(|port| port["targetPort"].as_str())
         .collect::<Option<_>>()?;
-    let templates = workloads(context, subject.object).map(|(_, template)| template);
-    let pods = subject
-        .related
-        .pods_beside(subject.object)
-        .into_iter()
-        .chain(templates);
+    let templates = selected_templates(context, subject.object, selector);
+    let pods = subject.related.pods_beside(subject.object).into_iter();
     let is_served = pods
         .filter(|pod| has_labels(pod, selector))
-        .flat_map(|pod| ["containers", "initContainers"].map(|list| items(&pod["spec"][list])))
-        .flatten()
-        .flat_map(|container| items(&container["ports"]))
-        .any(|port| names.contains(&text(&port["name"])));
+        .flat_map(port_names)
+        .chain(templates.flat_map(|it| &it.port_names).map(String::as_str))
+        .any(|name| names.contains(&name));
     let message = || {
         format!(
             "it has no endpoints, as no selected pod has a port named {}",
@@ -131,22 +163,24 @@ fn selected_workload(
     service: &Value,
     selector: &Labels,
 ) -> Option<String> {
-    let found = workloads(context, service).find(|(_, pod)| has_labels(pod, selector));
-    found.map(|(name, _)| name)
+    let found = selected_templates(context, service, selector).next();
+    found.map(|template| template.workload.clone())
 }
 
-/// The work's workloads in the Service's namespace, each with its pod template.
-fn workloads<'a>(
+/// The work's pod templates whose pods the Service would select.
+fn selected_templates<'a>(
     context: ServiceContext<'a>,
     service: &'a Value,
-) -> impl Iterator<Item = (String, &'a Value)> {
-    context.manifests.iter().filter_map(|manifest| {
-        let (identity, spec) = (Identity::of(manifest), &manifest["spec"]);
-        let template = match identity.is("", "Pod") {
-            true => manifest,
-            false => (spec.get("template")).or(spec["jobTemplate"]["spec"].get("template"))?,
+    selector: &'a Labels,
+) -> impl Iterator<Item = &'a PodTemplate> {
+    let namespace = Identity::of(service).namespace;
+    context.pod_templates.iter().filter(move |template| {
+        let has_label = |(key, value)| {
+            template
+                .labels
+                .iter()
+                .any(|it| (&it.0, &it.1) == (key, value))
         };
-        (identity.namespace == Identity::of(service).namespace)
-            .then(|| (format!("{}/{}", identity.kind, identity.name), template))
+        template.namespace == namespace && selector.iter().all(has_label)
     })
 }

@@ -20,6 +20,7 @@ use crate::{
         decide::adopt::{self, Ownership},
         desired::Target,
         failure::{ReconcileError, WriteError},
+        manifests::ManifestSummary,
         object::{body, managed_fields, metadata::uid_of},
     },
 };
@@ -50,16 +51,28 @@ pub struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn manifest(&self) -> &Value {
-        &self.ctx.desired.manifests()[self.target.ordinal]
+    /// Parsed for each use, so that a write holds as few copies of a large object as it can.
+    fn body(&self) -> Value {
+        self.ctx.desired.body(self.target, self.ctx.agent())
+    }
+
+    fn manifest(&self) -> Value {
+        self.ctx.desired.manifests.parse(self.target.ordinal)
+    }
+
+    fn summary(&self) -> &ManifestSummary {
+        &self.ctx.desired.summaries()[self.target.ordinal]
     }
 
     fn failure(&self, error: &ApiError) -> ReconcileError {
         if error.is_unauthorized() && self.ctx.desired.executor.is_none() {
             self.ctx.shared.denials.note(&self.target.id);
         }
-        match secrets::malformed_value(self.manifest())
-            .filter(|_| matches!(error.code(), Some(400 | 500)))
+        let may_be_malformed =
+            self.target.kind == "Secret" && matches!(error.code(), Some(400 | 500));
+        match may_be_malformed
+            .then(|| secrets::malformed_value(&self.manifest()))
+            .flatten()
         {
             Some((field, fault)) => ReconcileError {
                 is_permanent: true,
@@ -104,9 +117,12 @@ impl Writer<'_> {
                 ReconcileError::new(format!("it belongs to the job of work {work}")).into(),
             );
         }
-        let body = body::prepare(self.manifest(), &target.id.namespace, ctx.agent());
+
         let rules = self.ignore_rules(&entry);
-        let ignored = locate(&rules, &body)?;
+        let ignored = match rules.is_empty() {
+            true => Vec::new(),
+            false => locate(&rules, &self.body())?,
+        };
         if let Some(duplicate_owner) = ownership.duplicate_owner() {
             let cause = format!(
                 "work {duplicate_owner} writes it as the field manager {:?} too, and each would remove the other's fields; give each its own fieldManager",
@@ -130,18 +146,18 @@ impl Writer<'_> {
         let was_applied = live
             .as_ref()
             .is_some_and(|live| managed_fields::applied_by(live, &target.manager).is_some());
-        let reply =
-            self.put(&ownership, &body, &ignored, live)
-                .await
-                .map_err(|mut write_error| {
-                    if let (WriteError::Failed(failure), Err(error)) = (&mut write_error, namespace)
-                        && failure.message.starts_with("namespaces ")
-                    {
-                        failure.message = format!("cannot create its namespace: {error}");
-                        failure.unanswered = error.is_unanswered();
-                    }
-                    write_error
-                })?;
+        let reply = self
+            .put(&ownership, &ignored, live)
+            .await
+            .map_err(|mut write_error| {
+                if let (WriteError::Failed(failure), Err(error)) = (&mut write_error, namespace)
+                    && failure.message.starts_with("namespaces ")
+                {
+                    failure.message = format!("cannot create its namespace: {error}");
+                    failure.unanswered = error.is_unanswered();
+                }
+                write_error
+            })?;
         // Recorded before the takeover, which removes the previous managers from the object.
         if entry.uid.as_deref() != Some(uid_of(&reply.object)) {
             self.record_new_uid(&ownership, &reply);
@@ -152,7 +168,7 @@ impl Writer<'_> {
         let data_changed = (is_config && data_before.as_ref() != Some(&object["data"]))
             .then(|| managed_fields::last_write(&object))
             .flatten();
-        self.record_write(&body, &object, data_changed);
+        self.record_write(&object, data_changed);
         Ok(object)
     }
 
@@ -177,7 +193,7 @@ impl Writer<'_> {
         }
     }
 
-    fn record_write(&self, body: &Value, object: &Value, data_changed: Option<jiff::Timestamp>) {
+    fn record_write(&self, object: &Value, data_changed: Option<jiff::Timestamp>) {
         let (ctx, target) = (self.ctx, self.target);
         ctx.update_entry(&target.id, |entry| {
             entry.managers = vec![target.manager.clone()];
@@ -189,7 +205,7 @@ impl Writer<'_> {
                 manifest: target.manifest_digest.clone(),
                 run: target.run_digest.clone(),
                 fingerprint: managed_fields::fingerprint(object, &target.manager),
-                replicas: body["spec"]["replicas"].as_i64(),
+                replicas: self.summary().replicas,
                 data_changed,
             });
         });
@@ -218,9 +234,10 @@ impl Writer<'_> {
         mut object: Value,
         first_apply: bool,
     ) -> Result<Value, ReconcileError> {
+        let manifest = json!({"metadata": self.manifest()["metadata"].take()});
         for _ in 0..MAX_ROUNDS {
             let Some(patch) =
-                ownership.takeover_patch(&object, self.manifest(), self.ctx.agent(), first_apply)
+                ownership.takeover_patch(&object, &manifest, self.ctx.agent(), first_apply)
             else {
                 return Ok(object);
             };
@@ -258,7 +275,8 @@ impl Writer<'_> {
     /// Gives a finished Job its time to live, once its outcome is safe in the ledger.
     pub async fn start_ttl(&self, uid: &str) -> Result<Value, WriteError> {
         self.ctx.store().await?;
-        let body = json!({"metadata": {"uid": uid}, "spec": {body::JOB_TTL: body::withheld_ttl(self.manifest())}});
+        let body =
+            json!({"metadata": {"uid": uid}, "spec": {body::JOB_TTL: self.summary().withheld_ttl}});
         let reply = self
             .send(Verb::MergePatch {
                 body: &body,

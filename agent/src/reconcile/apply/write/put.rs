@@ -26,7 +26,7 @@ impl Writer<'_> {
     pub(super) async fn put(
         &self,
         ownership: &Ownership<'_>,
-        wanted: &Value,
+
         ignored: &[Path],
         mut live: Option<Value>,
     ) -> Result<Reply, WriteError> {
@@ -51,15 +51,15 @@ impl Writer<'_> {
                 }
                 (None, StrategyType::CreateOnly) => {
                     self.send(Verb::Create {
-                        body: wanted,
+                        body: &self.body(),
                         manager,
                         dry_run: false,
                     })
                     .await
                 }
-                (None, _) => self.apply_new(wanted, round == 0).await,
+                (None, _) => self.apply_new(round == 0).await,
                 (Some(live), strategy) => {
-                    let body = self.update_body(ownership, wanted, ignored, live)?;
+                    let body = self.update_body(ownership, ignored, live)?;
                     let force = must_force
                         || (strategy == StrategyType::Update && ownership.others.is_empty());
                     self.send(Verb::Apply {
@@ -88,7 +88,7 @@ impl Writer<'_> {
                 }
             } else if let Some(patch) = live
                 .as_ref()
-                .and_then(|live| body::strategy_switch(wanted, live, &error))
+                .and_then(|live| body::strategy_switch(&self.body(), live, &error))
             {
                 let switched = self
                     .send(Verb::MergePatch {
@@ -98,7 +98,7 @@ impl Writer<'_> {
                     .await;
                 live = Some(switched.map_err(|error| self.failure(&error))?.object);
             } else if error.is_immutable_field() {
-                live = self.recreate(ownership, wanted, &error).await?;
+                live = self.recreate(ownership, &self.body(), &error).await?;
             } else {
                 if error.is_not_found() && !error.is_object_missing() {
                     self.ctx
@@ -115,8 +115,8 @@ impl Writer<'_> {
     /// With `only_if_absent`, the apply fails if the object exists after all, so that it is read
     /// first. Leaving the apply unforced is not enough, since another agent's work may use our
     /// field manager's name.
-    async fn apply_new(&self, wanted: &Value, only_if_absent: bool) -> Result<Reply, ApiError> {
-        let mut body = wanted.clone();
+    async fn apply_new(&self, only_if_absent: bool) -> Result<Reply, ApiError> {
+        let mut body = self.body();
         if only_if_absent {
             body["metadata"]["resourceVersion"] = ONLY_IF_ABSENT.into();
         }
@@ -173,12 +173,12 @@ impl Writer<'_> {
     fn update_body(
         &self,
         ownership: &Ownership,
-        wanted: &Value,
         ignored: &[Path],
         live: &Value,
     ) -> Result<Value, ReconcileError> {
         let manager = self.target.manager.as_str();
-        let mut body = wanted.clone();
+        let mut body = self.body();
+        let wanted = &body;
         let in_live = locate(&self.ignore_rules(ownership.entry), live)?;
         let mut left = keep_live_fields::only_in_live(&in_live, wanted, live);
         left.extend_from_slice(ignored);

@@ -1,6 +1,6 @@
 //! Finds the objects whose deletion would make the garbage collector delete data.
 
-use std::{pin::pin, time::Duration};
+use std::{collections::HashMap, pin::pin, time::Duration};
 
 use futures::TryStreamExt;
 use roadstead_model::{
@@ -12,7 +12,8 @@ use serde_json::Value;
 use crate::{
     kubernetes::{self, ApiError, Query, ResourceType, Verb},
     reconcile::{
-        context::{OwnersOfData, ReconcileContext},
+        context::ReconcileContext,
+        data_searches::OwnersOfData,
         object::metadata::{is_terminating, uid_of},
     },
 };
@@ -29,17 +30,16 @@ pub(super) async fn data_owned_by(
 ) -> Result<Option<String>, ApiError> {
     let mut known = ctx.owners_of_data.lock().await;
     if !known.contains_key(namespace) {
-        known.insert(namespace.into(), find_owners(ctx, namespace).await);
+        let search = Box::pin(find_owners(ctx, namespace));
+        let found = ctx.shared.data_searches.share(namespace, search).await;
+        known.insert(namespace.into(), found);
     }
     let owners = known[namespace].as_ref().map_err(Clone::clone)?;
     Ok(owners.get(uid).cloned())
 }
 
-async fn find_owners(
-    ctx: &ReconcileContext<'_>,
-    namespace: &str,
-) -> Result<OwnersOfData, ApiError> {
-    let mut owners = OwnersOfData::new();
+async fn find_owners(ctx: &ReconcileContext<'_>, namespace: &str) -> OwnersOfData {
+    let mut owners = HashMap::new();
     for query in data_queries(ctx, namespace).await? {
         let mut objects = pin!(kubernetes::list_all(&*ctx.shared.cluster, &query));
         while let Some(object) = objects.try_next().await? {
@@ -52,7 +52,7 @@ async fn find_owners(
             }
         }
     }
-    Ok(owners)
+    Ok(owners.into())
 }
 
 /// A namespaced object can own only what is in its namespace.
@@ -73,7 +73,7 @@ async fn data_queries(ctx: &ReconcileContext<'_>, namespace: &str) -> Result<Vec
 
 async fn add_ancestors(
     ctx: &ReconcileContext<'_>,
-    owners: &mut OwnersOfData,
+    owners: &mut HashMap<String, String>,
     data: String,
     object: Value,
 ) -> Result<(), ApiError> {

@@ -16,14 +16,14 @@ fn after(steps: &[Edit]) -> String {
             json!({"selector": {"app": selected}}),
             json!({}),
         );
-        let manifests = Vec::from_iter(made.map(|app| {
+        let templates = Vec::from_iter(made.and_then(|app| {
             let spec = json!({"template": {"metadata": {"labels": {"app": app}}}});
-            object("apps/v1", "Deployment", spec, json!({}))
+            PodTemplate::of(&object("apps/v1", "Deployment", spec, json!({})))
         }));
         let pod =
             running.map(|app| json!({"metadata": {"namespace": "shop", "labels": {"app": app}}}));
         let context = ServiceContext {
-            manifests: &manifests,
+            pod_templates: &templates,
             last_selection: last_selection.as_ref(),
         };
         let subject = Subject {
@@ -81,7 +81,7 @@ fn evaluate_with(
     last_selection: Option<&PodSelection>,
 ) -> (String, Option<PodSelection>) {
     let context = ServiceContext {
-        manifests: &[],
+        pod_templates: &[],
         last_selection,
     };
     let subject = Subject {
