@@ -201,6 +201,23 @@ impl Client {
         std::io::copy(&mut body, &mut std::io::sink()).or_fail(path);
     }
 
+    /// Returns the status code. The answer is read to its end, and not parsed.
+    #[track_caller]
+    pub fn send_and_discard(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> u16 {
+        let (head, body) = self
+            .open(method, path, headers, body)
+            .or_fail(path)
+            .into_parts();
+        std::io::copy(&mut body.into_reader(), &mut std::io::sink()).or_fail(path);
+        head.status.as_u16()
+    }
+
     /// Like [`Self::request`], but fails only if there is no answer.
     pub fn try_request(&self, method: &str, path: &str, body: &Value) -> anyhow::Result<Response> {
         let content_type = if method == "PATCH" {

@@ -139,9 +139,16 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
 
     let kubeconfig = dir.join(admin_kubeconfig::FILE_NAME);
     tracing::info!(api = api_url, agents = agent_url, kubeconfig = %kubeconfig.display(), "serving");
+    let ports = [&api_socket, &agent_socket].map(|port| port.unauthenticated.clone());
     let served = futures::future::join3(
-        listener::serve(api_socket, Arc::new(api_tls), api, shutdown.clone()),
-        listener::serve(agent_socket, agent_tls, agents.router(), shutdown.clone()),
+        listener::serve(api_socket, &ports, Arc::new(api_tls), api, shutdown.clone()),
+        listener::serve(
+            agent_socket,
+            &ports,
+            agent_tls,
+            agents.router(),
+            shutdown.clone(),
+        ),
         OptionFuture::from(replicas.as_ref().map(|replicas| replicas.run(&shutdown))),
     );
     let outcome = tokio::select! {

@@ -12,6 +12,7 @@ mod watch;
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use http::{HeaderMap, Method, Response, StatusCode, header};
 use kube::client::Body;
 use serde_json::Value;
@@ -26,6 +27,12 @@ pub use watch::{Event, Watch};
 use crate::output;
 
 const JSON: &str = "application/json";
+/// The hub's `Retry-After` is one second.
+const BUSY_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_secs(1))
+    .with_max_delay(Duration::from_secs(2))
+    .with_jitter()
+    .without_max_times();
 /// How often a read, change and write is tried while others keep writing the same object.
 const MAX_CONFLICT_ATTEMPTS: u32 = 10;
 
@@ -130,8 +137,34 @@ impl Hub {
         .await
     }
 
-    /// Sends a request and returns a successful response, whose body is still to be read.
+    /// Sends a request and returns a successful response, whose body is still to be read. A hub that
+    /// answers 429 has done nothing, so any request can be sent again, for half of the timeout.
     async fn open(
+        &self,
+        method: Method,
+        path: &str,
+        accept: &str,
+        body: Option<&Value>,
+    ) -> Result<Response<Body>, Error> {
+        let deadline = tokio::time::Instant::now() + self.timeout / 2;
+        let mut delays = BUSY_BACKOFF.build();
+        loop {
+            match (
+                self.open_once(method.clone(), path, accept, body).await,
+                delays.next(),
+            ) {
+                (Err(error), Some(delay))
+                    if error.has_code(StatusCode::TOO_MANY_REQUESTS)
+                        && tokio::time::Instant::now() + delay < deadline =>
+                {
+                    tokio::time::sleep(delay).await;
+                }
+                (outcome, _) => return outcome,
+            }
+        }
+    }
+
+    async fn open_once(
         &self,
         method: Method,
         path: &str,

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use serde_saphyr::granit_parser::{self, ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
 
-use super::{Error, YamlErrorKind, scalar::Form, size, text::Text};
+use super::{Document, Error, YamlErrorKind, build, scalar::Form, size, text::Text};
 use crate::limits::MAX_NESTING_LEVELS;
 
 pub(super) struct Token<'a> {
@@ -21,7 +21,12 @@ pub(super) enum Kind<'a> {
     List,
     Map,
     End,
+    /// A whole list or map, in place of its tokens.
+    Folded(Box<Document<String>>),
 }
+
+/// A list or map of this many tokens is folded, since they take several times the size of its JSON.
+const MIN_FOLDED_TOKENS: usize = 1024;
 
 /// The position and size of a value in the token list, with its aliases counted as if expanded.
 #[derive(Clone, Copy)]
@@ -39,6 +44,8 @@ struct Tokenizer<'a> {
     anchors: HashMap<usize, Extent>,
     bytes: usize,
     alias_bytes: usize,
+    /// The last token that an alias may refer to.
+    last_anchored: usize,
 }
 
 pub(super) fn options() -> granit_parser::Options {
@@ -50,8 +57,9 @@ pub(super) enum TokenizeError {
     Refused(Error),
 }
 
-/// The root values of all documents, one after the other.
-pub(super) fn tokenize<'a>(text: &'a Text) -> Result<Vec<Token<'a>>, TokenizeError> {
+/// The root values of all documents, one after the other. With `folds`, large lists and maps become
+/// JSON as soon as they end.
+pub(super) fn tokenize<'a>(text: &'a Text, folds: bool) -> Result<Vec<Token<'a>>, TokenizeError> {
     let mut tokenizer = Tokenizer::default();
     for event in Parser::new_from_str_with_options(&text.content, options()) {
         let (event, span) = event.map_err(TokenizeError::Syntax)?;
@@ -60,9 +68,16 @@ pub(super) fn tokenize<'a>(text: &'a Text) -> Result<Vec<Token<'a>>, TokenizeErr
             text.check_intact(value, line)
                 .map_err(TokenizeError::Refused)?;
         }
+        let (depth, innermost) = (
+            tokenizer.open.len(),
+            tokenizer.open.last().map(|it| it.0.start),
+        );
         tokenizer
             .take(event, line)
             .map_err(|cause| TokenizeError::Refused(cause.at(line)))?;
+        if let Some(ended) = innermost.filter(|_| folds && tokenizer.open.len() < depth) {
+            tokenizer.fold(ended).map_err(TokenizeError::Refused)?;
+        }
     }
     Ok(tokenizer.tokens)
 }
@@ -121,6 +136,16 @@ impl<'a> Tokenizer<'a> {
         Ok(())
     }
 
+    /// Folds the tokens from `start` on, unless an alias may refer to one inside.
+    fn fold(&mut self, start: usize) -> Result<(), Error> {
+        if self.tokens.len() - start >= MIN_FOLDED_TOKENS && self.last_anchored <= start {
+            let folded = build::json_at(&self.tokens, start)?;
+            self.tokens.truncate(start + 1);
+            self.tokens[start].kind = Kind::Folded(Box::new(folded));
+        }
+        Ok(())
+    }
+
     fn check_limits(&mut self, value: Extent) -> Result<(), YamlErrorKind> {
         self.bytes += value.bytes;
         if self.bytes > size::MAX_MEMORY_BYTES {
@@ -141,6 +166,7 @@ impl<'a> Tokenizer<'a> {
     fn finish(&mut self, value: Extent, anchor: usize) {
         if anchor != 0 {
             self.anchors.insert(anchor, value);
+            self.last_anchored = self.last_anchored.max(value.start);
         }
         if let Some((parent, _)) = self.open.last_mut() {
             parent.bytes += value.bytes;

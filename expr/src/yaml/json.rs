@@ -11,12 +11,10 @@ use super::{
 };
 use crate::limits::MAX_NESTING_LEVELS;
 
-/// kubectl's test for JSON.
-pub(super) fn opens(text: &str) -> bool {
-    text.trim_start().starts_with('{')
-}
-
-pub(super) fn read(text: &Text) -> Result<Vec<Document>, Error> {
+pub(super) fn read<T>(
+    text: &Text,
+    parse: fn(&str) -> serde_json::Result<T>,
+) -> Result<Vec<Document<T>>, Error> {
     let mut documents = Vec::new();
     let mut rest = &*text.content;
     let mut line = 1;
@@ -28,9 +26,8 @@ pub(super) fn read(text: &Text) -> Result<Vec<Document>, Error> {
             return Ok(documents);
         }
         let (source, after) = content.split_at(measure(content, line, &mut bytes)?);
-        let mut value = parse(source).map_err(|error| explain(&error, line))?;
+        let value = parse(source).map_err(|error| explain(&error, line))?;
         text.check_intact(source, line)?;
-        normalise_numbers(&mut value);
         documents.push(Document {
             value,
             line,
@@ -73,12 +70,18 @@ fn measure(text: &str, first_line: usize, bytes: &mut usize) -> Result<usize, Er
     Ok(text.len())
 }
 
-fn parse(source: &str) -> serde_json::Result<Value> {
+pub(super) fn validated(source: &str) -> serde_json::Result<String> {
+    serde_json::from_str::<serde::de::IgnoredAny>(source).map(|_| source.to_owned())
+}
+
+/// Reads JSON whose depth has been checked, with its numbers as kubectl writes them.
+pub fn parse_json(source: &str) -> serde_json::Result<Value> {
     let mut deserializer = serde_json::Deserializer::from_str(source);
     // The library's limit is one level lower than ours, and `measure` has already enforced ours.
     deserializer.disable_recursion_limit();
-    let value = Value::deserialize(&mut deserializer)?;
+    let mut value = Value::deserialize(&mut deserializer)?;
     deserializer.end()?;
+    normalise_numbers(&mut value);
     Ok(value)
 }
 

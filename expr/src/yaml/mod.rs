@@ -23,14 +23,18 @@ mod text;
 
 use serde_json::Value;
 
-pub use locate::line_of;
+pub use self::{
+    json::parse_json,
+    locate::line_of,
+    size::{MAP as MAP_BYTES, VALUE as VALUE_BYTES},
+};
 
 use crate::limits;
 
 /// One document of a file.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Document {
-    pub value: Value,
+pub struct Document<T = Value> {
+    pub value: T,
     /// Where its content starts, counted from 1.
     pub line: usize,
     /// The lines of keys that repeat an earlier key. As with kubectl, the last one counts.
@@ -105,29 +109,50 @@ impl Error {
 ///
 /// Empty documents are dropped. A `List` stays one document.
 pub fn read_documents(bytes: &[u8]) -> Result<Vec<Document>, Error> {
+    let mut documents = read(bytes, &['{'], parse_json, |text| {
+        read_yaml(text, false, build::documents)
+    })?;
+    documents.retain(|document| !document.value.is_null());
+    Ok(documents)
+}
+
+/// As [`read_documents`], but each document stays JSON text, which takes far less memory. Read it, or
+/// parts of it, with [`parse_json`].
+pub fn read_documents_as_json(bytes: &[u8]) -> Result<Vec<Document<String>>, Error> {
+    let mut documents = read(bytes, &['{', '['], json::validated, |text| {
+        read_yaml(text, true, build::json_documents)
+    })?;
+    documents.retain(|document| document.value != "null");
+    Ok(documents)
+}
+
+/// Text that starts with one of `json_openers` is tried as JSON first. For kubectl that is `{`.
+fn read<T>(
+    bytes: &[u8],
+    json_openers: &[char],
+    from_json: fn(&str) -> serde_json::Result<T>,
+    from_yaml: fn(text::Text) -> Result<Vec<Document<T>>, Error>,
+) -> Result<Vec<Document<T>>, Error> {
     if bytes.len() > limits::MAX_INPUT_BYTES {
         return Err(YamlErrorKind::TooLarge.at(1));
     }
     let text = text::decode(bytes)?;
-    let mut documents = if json::opens(&text.content) {
-        // `{` also opens a YAML flow map. If the text is neither valid JSON nor valid YAML, report
-        // the error of the parser that got further: that is the format the author meant.
-        json::read(&text).or_else(|as_json| match as_json.cause {
-            YamlErrorKind::Json { .. } => read_yaml(text).map_err(|as_yaml| {
-                let is_syntax = matches!(as_yaml.cause, YamlErrorKind::Yaml { .. });
-                if is_syntax && as_yaml.line <= as_json.line {
-                    as_json
-                } else {
-                    as_yaml
-                }
-            }),
-            _ => Err(as_json),
-        })?
-    } else {
-        read_yaml(text)?
-    };
-    documents.retain(|document| !document.value.is_null());
-    Ok(documents)
+    if !text.content.trim_start().starts_with(json_openers) {
+        return from_yaml(text);
+    }
+    // `{` also opens a YAML flow map. If the text is neither valid JSON nor valid YAML, report the
+    // error of the parser that got further: that is the format the author meant.
+    json::read(&text, from_json).or_else(|as_json| match as_json.cause {
+        YamlErrorKind::Json { .. } => from_yaml(text).map_err(|as_yaml| {
+            let is_syntax = matches!(as_yaml.cause, YamlErrorKind::Yaml { .. });
+            if is_syntax && as_yaml.line <= as_json.line {
+                as_json
+            } else {
+                as_yaml
+            }
+        }),
+        _ => Err(as_json),
+    })
 }
 
 /// Reads input that must hold exactly one document, such as a request body.
@@ -140,12 +165,16 @@ pub fn read_one(bytes: &[u8]) -> Result<Value, Error> {
     }
 }
 
-fn read_yaml(mut text: text::Text) -> Result<Vec<Document>, Error> {
+fn read_yaml<T>(
+    mut text: text::Text,
+    folds: bool,
+    build: fn(&[events::Token]) -> Result<T, Error>,
+) -> Result<T, Error> {
     text.check_printable()?;
     let mut reparsed = 0;
     loop {
-        let error = match events::tokenize(&text) {
-            Ok(tokens) => return build::documents(&tokens),
+        let error = match events::tokenize(&text, folds) {
+            Ok(tokens) => return build(&tokens),
             Err(events::TokenizeError::Refused(error)) => return Err(error),
             Err(events::TokenizeError::Syntax(error)) => error,
         };

@@ -9,6 +9,6 @@ pub(super) const MAX_MEMORY_BYTES: usize = 768 << 20;
 pub(super) const MAX_ALIAS_BYTES: usize = 64 << 20;
 
 /// Any value or key, apart from its text.
-pub(super) const VALUE: usize = size_of::<serde_json::Value>();
+pub const VALUE: usize = size_of::<serde_json::Value>();
 /// A map allocates room for eleven entries at once.
-pub(super) const MAP: usize = 20 * VALUE;
+pub const MAP: usize = 20 * VALUE;

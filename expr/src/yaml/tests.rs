@@ -8,7 +8,29 @@ use super::*;
 use crate::path::Step;
 
 fn read(text: &str) -> Value {
-    read_one(text.as_bytes()).unwrap_or_else(|error| panic!("{text:?}: {error}"))
+    let value = read_one(text.as_bytes()).unwrap_or_else(|error| panic!("{text:?}: {error}"));
+    let parsed = read_documents_as_json(text.as_bytes()).unwrap().into_iter();
+    let parsed = parsed.map(|it| Document {
+        value: parse_json(&it.value).unwrap(),
+        line: it.line,
+        repeated_keys: it.repeated_keys,
+    });
+    assert_eq!(
+        Vec::from_iter(parsed),
+        read_documents(text.as_bytes()).unwrap()
+    );
+    value
+}
+
+#[test]
+fn large_collections_read_the_same_as_text() {
+    let items = "  - {a: 1.0, a: on}\n".repeat(400);
+    let text = format!(
+        "whole: &whole\n list:\n{items}inner:\n  - &inner x\n{items}again: [*whole, *inner]\n<<: *whole\n"
+    );
+    let value = read(&text);
+    assert_eq!(value["again"], json!([{"list": value["list"]}, "x"]));
+    assert_eq!(value["list"][399], json!({"a": true}));
 }
 
 fn refusal(text: impl AsRef<[u8]>) -> Error {

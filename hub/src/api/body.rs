@@ -4,47 +4,51 @@ use std::{sync::Arc, time::Duration};
 
 use axum::body::{Body, HttpBody};
 use http::{StatusCode, header::CONTENT_TYPE};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use roadstead_expr::yaml;
-use roadstead_model::limits::MAX_REQUEST_BODY_BYTES;
-use serde_json::Value;
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::timeout,
+use roadstead_model::{
+    kubernetes::outline::{ManifestsPath, Outline, ParsedSize},
+    limits::MAX_REQUEST_BODY_BYTES,
+};
+use serde::de::IgnoredAny;
+use tokio::time::timeout;
+
+use super::{
+    ApiError, Call,
+    memory::{Size, WriteMemory},
+    response::JSON,
 };
 
-use super::{ApiError, Call, response::JSON};
-use crate::auth::PerCallerLimit;
-
 pub(super) const READ_TIMEOUT: Duration = Duration::from_secs(60);
-const BUDGET_TIMEOUT: Duration = Duration::from_secs(10);
-/// Bodies below this never wait, so that large uploads cannot starve ordinary writes.
-const MIN_BUDGETED_BYTES: usize = 64 * 1024;
+/// What reading YAML may take for each byte, if nothing in it can be folded.
+const YAML_BYTES_PER_BYTE: usize = 20;
 
-/// Limits the total size of the large bodies that are in memory at once. Once parsed, a body takes
-/// several times its size.
-pub(super) struct BodyBudget {
-    all: Arc<Semaphore>,
-    /// Each caller has a smaller limit, so that a slow one leaves room for the others.
-    each: PerCallerLimit,
+/// A request's body as JSON text.
+pub(super) struct RequestBody {
+    /// `null` for an empty body.
+    pub json: String,
+    /// The lines on which a key repeats an earlier one.
+    pub repeated_keys: Vec<usize>,
+    pub memory: Arc<WriteMemory>,
 }
 
-impl Default for BodyBudget {
-    fn default() -> Self {
-        Self {
-            all: Arc::new(Semaphore::new(2 * MAX_REQUEST_BODY_BYTES)),
-            each: PerCallerLimit::new(MAX_REQUEST_BODY_BYTES),
+impl RequestBody {
+    pub fn size(&self, path: ManifestsPath) -> Size {
+        Size {
+            text: self.json.len(),
+            parsed: ParsedSize::of(self.json.as_bytes(), path),
         }
+    }
+
+    /// Reserve its [`Self::size`] first.
+    pub fn parse(&self, path: ManifestsPath) -> Result<Outline, ApiError> {
+        Outline::read(&self.json, path, yaml::parse_json).map_err(unreadable)
     }
 }
 
-pub(super) struct ParsedBody {
-    /// Null for an empty body.
-    pub value: Value,
-    /// The lines on which a key repeats an earlier one.
-    pub repeated_keys: Vec<usize>,
-    /// The value's share of the memory budget, which is returned when this is dropped.
-    _share: Option<[OwnedSemaphorePermit; 2]>,
+/// The body has been checked as a whole, so this is about one string or number, and quotes neither.
+pub(super) fn unreadable(error: serde_json::Error) -> ApiError {
+    ApiError::bad_request(format!("cannot read the request body: {error}"))
 }
 
 /// The content type without parameters such as `charset`. JSON if the request has none.
@@ -68,55 +72,14 @@ pub(super) fn unsupported(call: &Call, supported: &[&str]) -> ApiError {
 }
 
 /// Reads one JSON or YAML document.
-pub(super) async fn read(call: &Call, body: Body) -> Result<ParsedBody, ApiError> {
-    let too_large = || {
-        ApiError::too_large(format!(
-            "the request body is past the limit of {} MiB",
-            MAX_REQUEST_BODY_BYTES >> 20
-        ))
-    };
-    let declared = body
-        .size_hint()
-        .upper()
-        .unwrap_or(MAX_REQUEST_BODY_BYTES as u64);
-    if declared > MAX_REQUEST_BODY_BYTES as u64 {
-        discard(body).await;
-        return Err(too_large());
-    }
-    let mut share = None;
-    if declared >= MIN_BUDGETED_BYTES as u64 {
-        let BodyBudget { all, each } = &call.api.bodies;
-        let wait = async {
-            let own = each
-                .of(&call.caller.name)
-                .acquire_many_owned(declared as u32)
-                .await?;
-            all.clone()
-                .acquire_many_owned(declared as u32)
-                .await
-                .map(|shared| [own, shared])
-        };
-        let granted = timeout(BUDGET_TIMEOUT, wait)
-            .await
-            .ok()
-            .and_then(Result::ok);
-        share = Some(
-            granted
-                .ok_or_else(|| ApiError::too_many("the hub is busy with other large requests"))?,
-        );
-    }
-    let bytes = match timeout(
-        READ_TIMEOUT,
-        Limited::new(body, MAX_REQUEST_BODY_BYTES).collect(),
-    )
-    .await
-    {
-        Ok(Ok(collected)) => collected.to_bytes(),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
+pub(super) async fn read(call: &Call, mut body: Body) -> Result<RequestBody, ApiError> {
+    let memory = Arc::new(WriteMemory::new(&call.caller));
+    let bytes = match timeout(READ_TIMEOUT, receive(&mut body, &memory)).await {
+        Ok(Ok(bytes)) => bytes,
         Ok(Err(error)) => {
-            return Err(ApiError::bad_request(format!(
-                "cannot read the request body: {error}"
-            )));
+            drop(memory);
+            discard(body).await;
+            return Err(error);
         }
         Err(_) => {
             let message = format!("the request body did not arrive within {READ_TIMEOUT:?}");
@@ -127,12 +90,49 @@ pub(super) async fn read(call: &Call, body: Body) -> Result<ParsedBody, ApiError
             ));
         }
     };
-    let (value, repeated_keys) = run_blocking(move || parse(&bytes)).await?;
-    Ok(ParsedBody {
-        value,
-        repeated_keys,
-        _share: share,
-    })
+    memory.reserve(Size::of_text(bytes.len()), Size::default())?;
+    let convert = move || {
+        if serde_json::from_slice::<IgnoredAny>(&bytes).is_err() {
+            memory.reserve_bytes(YAML_BYTES_PER_BYTE * bytes.len())?;
+        }
+        let (json, repeated_keys) = to_json(&bytes)?;
+        Ok(RequestBody {
+            json,
+            repeated_keys,
+            memory,
+        })
+    };
+    run_blocking(convert).await
+}
+
+/// A slow sender holds only the body's own size of the budget.
+async fn receive(body: &mut Body, memory: &WriteMemory) -> Result<Vec<u8>, ApiError> {
+    let make_room = |bytes: &mut Vec<u8>, length: usize| {
+        if length > MAX_REQUEST_BODY_BYTES {
+            return Err(ApiError::too_large(format!(
+                "the request body is past the limit of {} MiB",
+                MAX_REQUEST_BODY_BYTES >> 20
+            )));
+        }
+        if length > bytes.capacity() {
+            let capacity = length.max(2 * bytes.capacity()).min(MAX_REQUEST_BODY_BYTES);
+            memory.reserve_bytes(capacity)?;
+            bytes.reserve_exact(capacity - bytes.len());
+        }
+        Ok(())
+    };
+    let mut bytes = Vec::new();
+    let declared = body.size_hint().lower();
+    make_room(&mut bytes, declared.try_into().unwrap_or(usize::MAX))?;
+    while let Some(frame) = body.frame().await {
+        let failed =
+            |error| ApiError::bad_request(format!("cannot read the request body: {error}"));
+        let data = frame.map_err(failed)?.into_data().unwrap_or_default();
+        let length = bytes.len() + data.len();
+        make_room(&mut bytes, length)?;
+        bytes.extend_from_slice(&data);
+    }
+    Ok(bytes)
 }
 
 /// Reads and drops the rest of a body. A client that is disconnected while it is still sending sees
@@ -142,8 +142,8 @@ pub(super) async fn discard(mut body: Body) {
     timeout(Duration::from_secs(2), drained).await.ok();
 }
 
-fn parse(bytes: &[u8]) -> Result<(Value, Vec<usize>), ApiError> {
-    let mut documents = yaml::read_documents(bytes).map_err(|error| {
+fn to_json(bytes: &[u8]) -> Result<(String, Vec<usize>), ApiError> {
+    let mut documents = yaml::read_documents_as_json(bytes).map_err(|error| {
         let message = format!("cannot read the request body: {error}");
         if error.is_too_large() {
             ApiError::too_large(message)
@@ -161,7 +161,7 @@ fn parse(bytes: &[u8]) -> Result<(Value, Vec<usize>), ApiError> {
     Ok(documents
         .pop()
         .map(|document| (document.value, document.repeated_keys))
-        .unwrap_or_default())
+        .unwrap_or_else(|| ("null".into(), Vec::new())))
 }
 
 /// Runs `work` on a blocking thread. Parsing and validating a large work would otherwise delay

@@ -4,21 +4,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use roadstead_expr::text::truncate;
-use roadstead_model::canonical;
+use roadstead_model::kubernetes::{outline::Outline, raw_manifest::RawManifest};
 use serde_json::Value;
 
 const MAX_NAMED: usize = 3;
 const MAX_NAME_BYTES: usize = 120;
 
 /// For example `Deployment web: spec.replicas, added Service web`.
-pub fn changed_fields(before: &str, after: &str) -> String {
-    if before == after {
-        return String::new();
-    }
-    let [before, after] = [before, after]
-        .map(|spec| canonical::from_slice::<Value>(spec.as_bytes()).unwrap_or_default());
+pub fn changed_fields(before: &Outline, after: &Outline) -> String {
     let mut found = ChangedFields::default();
-    found.compare("", &before, &after);
+    if let (Some([_, within_spec @ ..]), Some(old), Some(new)) =
+        (before.path(), before.manifests(), after.manifests())
+    {
+        found.manifests = Some((within_spec.join("."), [old, new]));
+    }
+    found.compare("", &before.value["spec"], &after.value["spec"]);
     let named = found.named.join(", ");
     match found.count - found.named.len() {
         0 => named,
@@ -30,6 +30,8 @@ pub fn changed_fields(before: &str, after: &str) -> String {
 struct ChangedFields {
     named: Vec<String>,
     count: usize,
+    /// The path of the list of manifests, and what its digests stand for before and after.
+    manifests: Option<(String, [Vec<RawManifest>; 2])>,
 }
 
 impl ChangedFields {
@@ -45,13 +47,14 @@ impl ChangedFields {
         if before == after {
             return;
         }
+        if let Some((_, [old, new])) = self.manifests.take_if(|(at, _)| at == path) {
+            let compare = |found: &mut Self, path: &str, old: &RawManifest, new: &RawManifest| {
+                found.compare(path, &old.parse(), &new.parse());
+            };
+            return self.compare_manifests(path, &by_identity(&old), &by_identity(&new), compare);
+        }
         if let (Some(old), Some(new)) = (manifests(before), manifests(after)) {
-            let count = self.count;
-            self.compare_manifests(&old, &new);
-            if self.count == count {
-                self.add(format!("the order of {path}"));
-            }
-            return;
+            return self.compare_manifests(path, &old, &new, Self::compare);
         }
         match (before, after) {
             (Value::Object(_), Value::Object(_) | Value::Null)
@@ -76,23 +79,42 @@ impl ChangedFields {
         }
     }
 
-    fn compare_manifests(&mut self, old: &Manifests, new: &Manifests) {
+    fn compare_manifests<T: PartialEq>(
+        &mut self,
+        path: &str,
+        old: &Manifests<T>,
+        new: &Manifests<T>,
+        compare: fn(&mut Self, &str, &T, &T),
+    ) {
+        let count = self.count;
         for (identity @ (kind, _, name), after) in new {
             match old.get(identity) {
-                Some(before) => self.compare(&format!("{kind} {name}: "), before, after),
+                Some(before) if before == after => {}
+                Some(before) => compare(self, &format!("{kind} {name}: "), before, after),
                 None => self.add(format!("added {kind} {name}")),
             }
         }
         for (kind, _, name) in old.keys().filter(|it| !new.contains_key(*it)) {
             self.add(format!("removed {kind} {name}"));
         }
+        if self.count == count {
+            self.add(format!("the order of {path}"));
+        }
     }
 }
 
 /// By kind, namespace and name.
-type Manifests<'a> = BTreeMap<(&'a str, &'a str, &'a str), &'a Value>;
+type Manifests<'a, T> = BTreeMap<(&'a str, &'a str, &'a str), &'a T>;
 
-fn manifests(list: &Value) -> Option<Manifests<'_>> {
+fn by_identity(list: &[RawManifest]) -> Manifests<'_, RawManifest> {
+    let identified = list.iter().map(|manifest| {
+        let it = manifest.identity();
+        ((it.kind, it.namespace, it.name), manifest)
+    });
+    identified.collect()
+}
+
+fn manifests(list: &Value) -> Option<Manifests<'_, Value>> {
     let identified = list.as_array()?.iter().map(|object| {
         let metadata = &object["metadata"];
         let namespace = metadata["namespace"].as_str().unwrap_or_default();
@@ -139,8 +161,13 @@ mod tests {
                 "a[1], b, c and 2 more",
             ),
         ] {
-            let found = changed_fields(&before.to_string(), &after.to_string());
-            assert_eq!(found, expected);
+            for path in [None, Some(&["spec", "all"][..])] {
+                let [before, after] = [&before, &after].map(|spec| {
+                    let object = json!({"spec": spec}).to_string();
+                    Outline::read(&object, path, crate::kinds::parse_value).unwrap()
+                });
+                assert_eq!(changed_fields(&before, &after), expected);
+            }
         }
     }
 }

@@ -56,7 +56,9 @@ struct DeleteRequest {
 }
 
 async fn read_request(call: &Call, body: Body) -> Result<DeleteRequest, ApiError> {
-    let mut value = body::read(call, body).await?.value;
+    let body = body::read(call, body).await?;
+    body.memory.reserve(body.size(None), Default::default())?;
+    let mut value = body.parse(None)?.value;
     let sent: DeleteOptionsBody = match value.is_null() {
         true => DeleteOptionsBody::default(),
         false => {
@@ -87,11 +89,17 @@ pub(super) async fn one(call: Arc<Call>, body: Body) -> Result<Response, ApiErro
     let deleted = delete(&call, &call.key(), &request, |_| true).await?;
     let item = deleted.ok_or_else(|| call.not_found())?;
     if item.record.meta().deletion_timestamp.is_some() {
-        return Ok(response::with_type(
-            StatusCode::OK,
-            JSON,
-            renderer.single(&item).await?,
-        ));
+        let (json, warnings) = match renderer.single(&item).await {
+            // The object is being deleted, so the request must not look refused.
+            Err(error) if error.is_too_many() => {
+                let why =
+                    "the hub is busy with other large requests, so this shows only the metadata";
+                (renderer.without_content(&item).into(), vec![why.into()])
+            }
+            rendered => (rendered?, Vec::new()),
+        };
+        let response = response::with_type(StatusCode::OK, JSON, json.into_body());
+        return Ok(response::warn(response, warnings));
     }
     let mut details = error::status_details(&call.endpoint.version.names, &call.name);
     details["uid"] = item.record.meta().uid.as_str().into();

@@ -5,10 +5,15 @@
 
 use http::header::USER_AGENT;
 use roadstead_model::kubernetes::manifest::text;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
-    ApiError, Call, body, patch::apply_json_patch, query::FieldValidation, response::JSON,
+    ApiError, Call,
+    body::{self, RequestBody},
+    memory::Size,
+    patch::apply_json_patch,
+    query::FieldValidation,
+    response::JSON,
 };
 use crate::{
     auth::Verb,
@@ -52,30 +57,42 @@ pub(super) fn edit_of(call: &Call) -> Result<Edit, ApiError> {
     })
 }
 
-/// `stored_status` is given for a write to the status alone.
+/// `stored_status` is given for a write to the status alone. `stored_size` has been reserved.
 pub(super) fn prepare(
     call: &Call,
     edit: Edit,
-    sent: &Value,
+    sent: &RequestBody,
+    stored_size: Size,
     current: Option<&LoadedObject>,
     stored_status: Option<Value>,
     author: Option<&AuthorRights>,
 ) -> Result<Prepared, ApiError> {
+    let kind = &*call.endpoint.kind;
+    let live = || {
+        let mut live = registry::live_object(kind, current)?;
+        if let Some(status) = &stored_status {
+            live.value["status"] = status.clone();
+        }
+        live.value = to_served(call, live.value);
+        Ok::<_, ApiError>(live)
+    };
     let mut object = match edit {
-        Edit::Create | Edit::Replace | Edit::Apply => sent.clone(),
-        Edit::MergePatch | Edit::JsonPatch => {
-            let mut live = current.map_or_else(|| Ok(json!({})), LoadedObject::to_value)?;
-            if let Some(status) = &stored_status {
-                live["status"] = status.clone();
-            }
-            to_served(call, live)
+        Edit::JsonPatch => {
+            let reserve = |size| sent.memory.reserve(size, stored_size);
+            apply_json_patch(live()?, &sent.json, reserve)?
+        }
+        _ => {
+            sent.memory
+                .reserve(sent.size(kind.manifests_path()), stored_size)?;
+            sent.parse(kind.manifests_path())?
         }
     };
-    match edit {
-        Edit::MergePatch => json_patch::merge(&mut object, sent),
-        Edit::JsonPatch => apply_json_patch(&mut object, sent)?,
-        _ => {}
+    if edit == Edit::MergePatch {
+        let patch = std::mem::replace(&mut object, live()?);
+        object.remember_all(&patch);
+        json_patch::merge(&mut object.value, &patch.value);
     }
+    object.value = to_stored_object(call, object.value)?;
     let api_version = call.endpoint.version.names.api_version();
     let manager = Manager {
         name: manager_name(call),
@@ -83,9 +100,9 @@ pub(super) fn prepare(
     };
     let force = call.query.force;
     let submission = Submission {
-        kind: &*call.endpoint.kind,
+        kind,
         current,
-        object: to_stored_object(call, object)?,
+        object,
         writer: match edit {
             Edit::Apply => Writer::Apply { manager, force },
             _ => Writer::Update(manager),

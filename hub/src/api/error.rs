@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::response::json;
 use crate::{
-    auth::{AccessRevoked, Denied, Unauthenticated},
+    auth::{AccessRevoked, Denied, OverBudget, Unauthenticated},
     kinds::Names,
     registry, store,
 };
@@ -89,6 +89,10 @@ impl ApiError {
         Self::new(StatusCode::GONE, "Expired", message)
     }
 
+    pub(super) fn is_too_many(&self) -> bool {
+        self.code == StatusCode::TOO_MANY_REQUESTS
+    }
+
     pub fn status(&self) -> Value {
         json!({
             "kind": "Status",
@@ -129,6 +133,12 @@ impl From<Unauthenticated> for ApiError {
             Unauthenticated::Impersonation => Self::new(StatusCode::FORBIDDEN, "Forbidden", error),
             _ => Self::new(StatusCode::UNAUTHORIZED, "Unauthorized", error),
         }
+    }
+}
+
+impl From<OverBudget> for ApiError {
+    fn from(error: OverBudget) -> Self {
+        Self::too_many(error)
     }
 }
 

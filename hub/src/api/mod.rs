@@ -14,6 +14,7 @@ mod discovery;
 mod edit;
 mod error;
 pub mod grpc_health;
+mod memory;
 mod openapi;
 mod patch;
 mod query;
@@ -23,7 +24,9 @@ mod render;
 mod response;
 mod route;
 mod select;
+mod shared_objects;
 pub mod sign_in;
+mod slow_readers;
 mod subresource;
 #[cfg(test)]
 mod tests;
@@ -44,6 +47,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::{
     error::ApiError,
+    memory::reserve_response,
     subresource::{GetHandler, GetRequest, PostHandler, SubresourceHandler},
 };
 use self::{
@@ -55,13 +59,14 @@ use crate::{
     kinds::{self, AnyKind, Handler, ServedVersion, StatusWriter},
     registry::{self, Registry},
     store::{Key, Store},
+    system::unauthenticated::Connection,
 };
 
 pub struct Api {
     registry: Registry,
     authenticator: Arc<Authenticator>,
     endpoints: Vec<Endpoint>,
-    bodies: body::BodyBudget,
+    shared_objects: shared_objects::SharedObjects,
     retry_locks: commit::RetryLocks,
     writes: PerCallerLimit,
 
@@ -164,7 +169,7 @@ impl Api {
             endpoints: endpoints.collect(),
             registry,
             authenticator,
-            bodies: body::BodyBudget::default(),
+            shared_objects: Default::default(),
             retry_locks: commit::RetryLocks::default(),
             writes: PerCallerLimit::new(audited::MAX_CONCURRENT_WRITES),
 
@@ -196,15 +201,23 @@ async fn ready(State(api): State<Arc<Api>>) -> (StatusCode, &'static str) {
 
 async fn serve(State(api): State<Arc<Api>>, request: Request) -> Response {
     let (method, uri) = (request.method().clone(), request.uri().clone());
+    let connection = slow_readers::connection_of(&request);
     let (parts, mut body) = request.into_parts();
-    let response = dispatch(api, parts, &mut body).await.into_response();
+    let response = dispatch(api, parts, &mut body, connection)
+        .await
+        .into_response();
     // A request that was refused may not have had its body read.
     body::discard(body).await;
     tracing::debug!(%method, path = uri.path(), status = response.status().as_u16(), "request");
     response
 }
 
-async fn dispatch(api: Arc<Api>, parts: Parts, body: &mut Body) -> Result<Response, ApiError> {
+async fn dispatch(
+    api: Arc<Api>,
+    parts: Parts,
+    body: &mut Body,
+    connection: Option<Arc<Connection>>,
+) -> Result<Response, ApiError> {
     let caller = api.authenticator.authenticate(&parts).await?;
     let segments = route::segments(parts.uri.path());
     let (endpoints, headers) = (&api.endpoints, &parts.headers);
@@ -249,10 +262,11 @@ async fn dispatch(api: Arc<Api>, parts: Parts, body: &mut Body) -> Result<Respon
             if let Some((_, SubresourceHandler::Get(view))) = endpoint.subresource(subresource) {
                 return subresource::get(&call, view.as_ref(), query_text).await;
             }
-            return match verb.writes() {
-                true => audited::write(Arc::new(call), take(body)).await,
-                false => handle(Arc::new(call), take(body)).await,
+            let response = match verb.writes() {
+                true => audited::write(Arc::new(call), take(body)).await?,
+                false => handle(Arc::new(call), take(body)).await?,
             };
+            return Ok(slow_readers::bound(response, connection));
         }
         (Some(Route::WhoAmI), Method::POST) => Some(response::json(
             StatusCode::CREATED,

@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use axum::{body::Body, response::Response};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use futures::stream;
+use futures::{StreamExt, TryStreamExt, stream};
 use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::{
     ApiError, Call,
-    render::{LIST_END, Renderer},
+    memory::reserve_response,
+    render::{LIST_END, Renderer, wait_for_budget},
     response::{self, JSON},
     select::{ListItem, Selection},
+    slow_readers::Reserved,
 };
 use crate::{
     kinds::to_json,
@@ -20,7 +22,7 @@ use crate::{
 };
 
 /// A list is sent in pieces of about this size, so that it is never in memory whole.
-pub(super) const CHUNK_BYTES: usize = 64 * 1024;
+pub(super) const CHUNK_BYTES: usize = 32 * 1024;
 
 pub(super) async fn get(call: Arc<Call>) -> Result<Response, ApiError> {
     let renderer = Renderer::new(call.clone())?;
@@ -33,7 +35,7 @@ pub(super) async fn get(call: Arc<Call>) -> Result<Response, ApiError> {
     let json = renderer
         .single(&item.ok_or_else(|| call.not_found())?)
         .await?;
-    Ok(response::with_type(StatusCode::OK, JSON, json))
+    Ok(response::with_type(StatusCode::OK, JSON, json.into_body()))
 }
 
 /// All the pages of one list show the objects as they were at one revision.
@@ -58,7 +60,10 @@ pub(super) async fn list(call: Arc<Call>) -> Result<Response, ApiError> {
             .encode(to_json(&(revision, namespace, name)))
             .into();
     }
-    Ok(send_list(renderer, &metadata, page.items))
+    let reservation = reserve_response(&call.caller, size_of_val(&*page.items))?;
+    let mut response = send_list(renderer, &metadata, page.items);
+    (response.extensions_mut()).insert(Reserved(Arc::new(reservation)));
+    Ok(response)
 }
 
 fn read_token(token: &str, start: Key) -> Result<(Revision, Key), ApiError> {
@@ -88,19 +93,30 @@ pub(super) fn send_list(renderer: Renderer, metadata: &Value, items: Vec<ListIte
         while let Some(item) = items.next() {
             // The status code has been sent, so the only way to report an error is to abort the
             // body.
-            let element = renderer.element(&item).await.map_err(|error| {
-                tracing::warn!(object = %item.record.key(), ?error, "cannot finish a list");
-                std::io::Error::other("cannot finish the list")
-            })?;
-            chunk.push_str(&element);
+            let element = wait_for_budget(|| renderer.element(&item))
+                .await
+                .map_err(|error| {
+                    tracing::warn!(object = %item.record.key(), ?error, "cannot finish a list");
+                    std::io::Error::other("cannot finish the list")
+                })?;
+            let ready = element.append_to(&mut chunk);
             if items.len() > 0 {
                 chunk.push(',');
             }
+            if let Some(ready) = ready {
+                return Ok(Some((Vec::from(ready), Some((chunk, renderer, items)))));
+            }
             if chunk.len() >= CHUNK_BYTES {
-                return Ok(Some((chunk, Some((String::new(), renderer, items)))));
+                return Ok(Some((
+                    vec![chunk.into()],
+                    Some((String::new(), renderer, items)),
+                )));
             }
         }
-        Ok(Some((chunk + LIST_END, None)))
+        Ok(Some((vec![(chunk + LIST_END).into()], None)))
     });
+    let chunks = chunks
+        .map_ok(|ready| stream::iter(ready).map(Ok::<_, std::io::Error>))
+        .try_flatten();
     response::with_type(StatusCode::OK, JSON, Body::from_stream(chunks))
 }

@@ -1,22 +1,114 @@
 //! Formats objects for the handlers' responses: whole, as metadata only, or as the rows of a table.
 //! It hides what the caller's grant does not allow it to see.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use axum::body::Body;
+use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header::ACCEPT};
-use roadstead_model::kubernetes::{meta::ObjectMeta, secrets};
+use roadstead_model::kubernetes::{
+    meta::ObjectMeta,
+    outline::{Outline, ParsedSize},
+    secrets,
+};
 use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
 
-use super::{ApiError, Call, query::IncludeObject, select::ListItem};
+use super::{
+    ApiError, Call,
+    body::run_blocking,
+    memory::{MIN_RESPONSE_BYTES, reserve_response},
+    query::IncludeObject,
+    select::ListItem,
+    shared_objects::Variant,
+    slow_readers::STALL_TIMEOUT,
+};
 use crate::{
-    kinds::{Row, UNREADABLE, age, parse_stored, to_json},
-    registry::{LAST_APPLIED, LoadedObject, meta_without_content},
+    auth::Reservation,
+    kinds::{Row, UNREADABLE, age, parse_stored, parse_value, to_json, unreadable},
+    registry::{LAST_APPLIED, LoadedObject, StoredTexts},
     system::clock,
 };
 
 pub(super) const LIST_END: &str = "]}";
 const META_VERSION: &str = "meta.k8s.io/v1";
 const PARTIAL: &str = "PartialObjectMetadata";
+/// How often a response that has begun asks for memory again.
+const BUDGET_RETRY_INTERVAL: Duration = Duration::from_millis(250);
+/// Of an object's text while it is rendered. Hiding Secrets takes as many again.
+const TEXT_COPIES: usize = 3;
+
+/// JSON text, of which one large object may be shared with other responses.
+pub(super) struct Rendered {
+    text: String,
+    /// With the offset in `text` at which it belongs.
+    shared: Option<(usize, Bytes)>,
+}
+
+impl From<String> for Rendered {
+    fn from(text: String) -> Self {
+        Self { text, shared: None }
+    }
+}
+
+impl Rendered {
+    pub fn between(self, before: &str, after: &str) -> Self {
+        Self {
+            text: [before, &self.text, after].concat(),
+            shared: self
+                .shared
+                .map(|(offset, json)| (before.len() + offset, json)),
+        }
+    }
+
+    /// Appends it to `pending`. If it has a shared part, this returns what must be sent before the
+    /// text that is then pending.
+    pub fn append_to(self, pending: &mut String) -> Option<[Bytes; 2]> {
+        let Some((offset, shared)) = self.shared else {
+            pending.push_str(&self.text);
+            return None;
+        };
+        let (head, tail) = self.text.split_at(offset);
+        let before = std::mem::replace(pending, tail.to_owned()) + head;
+        Some([before.into(), shared])
+    }
+
+    pub fn into_body(self) -> Body {
+        match self.shared {
+            None => self.text.into(),
+            Some((_, shared)) if self.text.is_empty() => shared.into(),
+            Some(_) => {
+                let mut tail = String::new();
+                let parts = self.append_to(&mut tail).into_iter().flatten();
+                let parts = parts
+                    .chain([tail.into()])
+                    .map(Ok::<_, std::convert::Infallible>);
+                Body::from_stream(futures::stream::iter(parts))
+            }
+        }
+    }
+}
+
+/// For a list or a watch, which has sent its status code and so cannot answer 429. It waits for
+/// longer than a stalled response can hold memory.
+pub(super) async fn wait_for_budget<T, F>(mut attempt: impl FnMut() -> F) -> Result<T, ApiError>
+where
+    F: Future<Output = Result<T, ApiError>>,
+{
+    let mut deadline = None;
+    loop {
+        match attempt().await {
+            Err(error) if error.is_too_many() => {
+                let now = Instant::now();
+                if now >= *deadline.get_or_insert(now + 2 * STALL_TIMEOUT) {
+                    return Err(error);
+                }
+            }
+            outcome => return outcome,
+        }
+        sleep(BUDGET_RETRY_INTERVAL.mul_f64(1.0 + 3.0 * fastrand::f64())).await;
+    }
+}
 
 /// The media types in an Accept header, each with the group, version and kind that it asks for.
 pub(super) fn accepted(headers: &HeaderMap) -> impl Iterator<Item = (&str, [&str; 3])> {
@@ -43,6 +135,19 @@ enum OutputFormat {
     Table,
 }
 
+/// What the database holds of one object.
+struct Texts {
+    object: StoredTexts,
+    status: Option<String>,
+}
+
+impl Texts {
+    fn bytes(&self) -> usize {
+        self.object.bytes() + self.status.as_ref().map_or(0, String::len)
+    }
+}
+
+#[derive(Clone)]
 pub(super) struct Renderer {
     call: Arc<Call>,
     format: OutputFormat,
@@ -69,7 +174,7 @@ impl Renderer {
     }
 
     /// One object as a document of its own.
-    pub async fn single(&self, item: &ListItem) -> Result<String, ApiError> {
+    pub async fn single(&self, item: &ListItem) -> Result<Rendered, ApiError> {
         let element = self.element(item).await?;
         Ok(self.as_document(element, item))
     }
@@ -90,17 +195,31 @@ impl Renderer {
                 self.partial(&meta)
             }
             OutputFormat::Table => {
-                self.table_row(&item.row(), &self.partial(&item.record.versioned_meta()))
+                self.table_row(
+                    &item.row(),
+                    self.partial(&item.record.versioned_meta()).into(),
+                )
+                .text
             }
         };
-        Ok(self.as_document(element, item))
+        Ok(self.as_document(element.into(), item).text)
     }
 
-    fn as_document(&self, element: String, item: &ListItem) -> String {
+    /// The object with only the metadata that the cache holds.
+    pub fn without_content(&self, item: &ListItem) -> String {
+        let (names, meta) = (
+            self.call.endpoint.version.names,
+            item.record.versioned_meta(),
+        );
+        let (version, kind, meta) = (names.api_version(), names.kind, self.metadata(&meta));
+        format!(r#"{{"apiVersion":"{version}","kind":"{kind}","metadata":{meta}}}"#)
+    }
+
+    fn as_document(&self, element: Rendered, item: &ListItem) -> Rendered {
         match self.format {
             OutputFormat::Table => {
                 let metadata = json!({"resourceVersion": item.record.revision.to_string()});
-                format!("{}{element}{LIST_END}", self.list_start(&metadata))
+                element.between(&self.list_start(&metadata), LIST_END)
             }
             _ => element,
         }
@@ -137,29 +256,102 @@ impl Renderer {
     }
 
     /// One object within a list.
-    pub async fn element(&self, item: &ListItem) -> Result<String, ApiError> {
-        Ok(match (self.format, self.call.query.include_object) {
-            (OutputFormat::Whole, _) => self.whole(item).await?,
-            (OutputFormat::Metadata, _) => {
-                self.partial(&meta_without_content(self.call.store(), &item.record).await?)
-            }
-            (OutputFormat::Table, IncludeObject::None) => self.table_row(&item.row(), "null"),
+    pub async fn element(&self, item: &ListItem) -> Result<Rendered, ApiError> {
+        let object = match (self.format, self.call.query.include_object) {
+            (OutputFormat::Whole | OutputFormat::Metadata, _) => return self.stored(item).await,
+            (OutputFormat::Table, IncludeObject::None) => "null".to_owned().into(),
             // This uses only the cache, so that a table of a large fleet reads nothing from the
             // database.
             (OutputFormat::Table, IncludeObject::Metadata) => {
-                self.table_row(&item.row(), &self.partial(&item.record.versioned_meta()))
+                self.partial(&item.record.versioned_meta()).into()
             }
-            (OutputFormat::Table, IncludeObject::Object) => {
-                self.table_row(&item.row(), &self.whole(item).await?)
+            (OutputFormat::Table, IncludeObject::Object) => self.stored(item).await?,
+        };
+        Ok(self.table_row(&item.row(), object))
+    }
+
+    /// The object or its metadata, with the parts that only the database holds.
+    async fn stored(&self, item: &ListItem) -> Result<Rendered, ApiError> {
+        let Call {
+            api,
+            endpoint,
+            grant,
+            ..
+        } = &*self.call;
+        let variant = Variant {
+            version: [endpoint.version.names.group, endpoint.version.names.version],
+            reachability: item.reachability,
+            is_metadata_only: self.format == OutputFormat::Metadata,
+            hides_secrets: grant.hides_secrets(),
+            hides_owners: grant.hides_owners(),
+        };
+        let (shared, loaded) = match api.shared_objects.get(&item.record, variant) {
+            Some(shared) => (shared, None),
+            None => {
+                let texts = self.load(item).await?;
+                if texts.bytes() < MIN_RESPONSE_BYTES {
+                    return Ok(self.render(item, texts)?.into());
+                }
+                (
+                    api.shared_objects.get_or_add(&item.record, variant),
+                    Some(texts),
+                )
             }
+        };
+        let json = shared.read(&self.call.caller, Box::pin(self.render_large(item, loaded)));
+        Ok(Rendered {
+            text: String::new(),
+            shared: Some((0, json.await?)),
         })
     }
 
-    async fn whole(&self, item: &ListItem) -> Result<String, ApiError> {
-        let store = self.call.store();
-        let loaded = LoadedObject::read(store, item.record.clone()).await?;
-        let status = store.status_json(&item.record).await?;
-        self.whole_from(&item.row(), &loaded, status.as_deref())
+    async fn load(&self, item: &ListItem) -> Result<Texts, ApiError> {
+        let (store, record) = (self.call.store(), &item.record);
+        Ok(match self.format {
+            OutputFormat::Metadata => Texts {
+                object: StoredTexts::read_for_metadata(store, record).await?,
+                status: None,
+            },
+            _ => Texts {
+                object: StoredTexts::read(store, record).await?,
+                status: store.status_json(record).await?.as_deref().map(Into::into),
+            },
+        })
+    }
+
+    fn render(&self, item: &ListItem, texts: Texts) -> Result<String, ApiError> {
+        let loaded = LoadedObject::parse(texts.object, item.record.clone())?;
+        match self.format {
+            OutputFormat::Metadata => Ok(self.partial(&loaded.meta)),
+            _ => self.whole_from(&item.row(), &loaded, texts.status.as_deref()),
+        }
+    }
+
+    async fn render_large(
+        &self,
+        item: &ListItem,
+        loaded: Option<Texts>,
+    ) -> Result<(String, Reservation), ApiError> {
+        let texts = match loaded {
+            Some(texts) => texts,
+            None => self.load(item).await?,
+        };
+        let copies = TEXT_COPIES * texts.bytes();
+        let mut reservation = reserve_response(&self.call.caller, copies)?;
+        let (renderer, item) = (self.clone(), item.clone());
+        run_blocking(move || {
+            let Call {
+                endpoint, grant, ..
+            } = &*renderer.call;
+            if grant.hides_secrets() || endpoint.version.conversion.is_some() {
+                let status = texts.status.as_deref().unwrap_or_default();
+                let ParsedSize { rest, manifest } = ParsedSize::of(status.as_bytes(), None)
+                    + texts.object.parsed_size(endpoint.kind.manifests_path());
+                reservation.grow_to(2 * (copies + rest) + manifest)?;
+            }
+            Ok((renderer.render(&item, texts)?, reservation))
+        })
+        .await
     }
 
     /// Every spec and status that the API shows passes through here. The spec is parsed only to
@@ -172,18 +364,25 @@ impl Renderer {
     ) -> Result<String, ApiError> {
         let endpoint = &self.call.endpoint;
         let names = endpoint.version.names;
-        let mut json = format!(
-            r#"{{"apiVersion":"{}","kind":"{}","metadata":{},"spec":{},"status":{}}}"#,
-            names.api_version(),
-            names.kind,
-            self.metadata(&loaded.meta),
-            loaded.spec,
-            endpoint.kind.published_json(status, row)?,
-        );
+        let mut json = [
+            &format!(
+                r#"{{"apiVersion":"{}","kind":"{}","metadata":"#,
+                names.api_version(),
+                names.kind
+            ),
+            &self.metadata(&loaded.meta),
+            r#","spec":"#,
+            &loaded.spec,
+            r#","status":"#,
+            &endpoint.kind.published_json(status, row)?,
+            "}",
+        ]
+        .concat();
         if self.call.grant.hides_secrets() {
-            let mut object = parse_stored(&json, row.record)?;
+            let object = Outline::read(&json, endpoint.kind.manifests_path(), parse_value);
+            let mut object = object.map_err(|error| unreadable(row.record, &error))?;
             secrets::hide(&mut object);
-            json = object.to_string();
+            json = object.to_json();
         }
         Ok(match endpoint.version.conversion {
             Some(conversion) => {
@@ -204,7 +403,7 @@ impl Renderer {
         columns.into()
     }
 
-    fn table_row(&self, row: &Row, object: &str) -> String {
+    fn table_row(&self, row: &Row, object: Rendered) -> Rendered {
         let meta = row.record.meta();
         let is_readable = self.call.endpoint.kind.can_read(row.record);
         let own = |wide| {
@@ -220,7 +419,7 @@ impl Renderer {
         cells.extend(own(false));
         cells.push(age(meta.creation_timestamp, clock::now()));
         cells.extend(own(true));
-        format!(r#"{{"cells":{},"object":{object}}}"#, to_json(&cells))
+        object.between(&format!(r#"{{"cells":{},"object":"#, to_json(&cells)), "}")
     }
 
     fn partial(&self, meta: &ObjectMeta) -> String {

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use axum::{body::Body, response::Response};
 use http::StatusCode;
-use serde_json::Value;
+use roadstead_model::kubernetes::outline::{ManifestsPath, Outline};
 
-use super::{ApiError, Call, body, response};
+use super::{ApiError, Call, body, memory::Size, response};
 use crate::{
     auth::{Caller, Grant, Verb},
-    kinds, registry,
+    kinds,
+    registry::{self, StoredTexts},
     store::{Key, Record},
 };
 
@@ -35,8 +36,18 @@ impl SubresourceHandler {
 /// An action on an object, asked for by a POST to `.../NAME/SUBRESOURCE`.
 #[async_trait]
 pub trait PostHandler: Send + Sync {
-    /// The object need not exist. Returns the response's body.
-    async fn post(&self, caller: &Caller, key: Key, body: Value) -> Result<Value, registry::Error>;
+    /// Where the body has its manifests. Such a handler may also read the stored object's.
+    fn manifests_path(&self) -> ManifestsPath {
+        None
+    }
+
+    /// The object need not exist. Returns the response's JSON.
+    async fn post(
+        &self,
+        caller: &Caller,
+        key: Key,
+        body: Outline,
+    ) -> Result<String, registry::Error>;
 }
 
 /// A subresource that is read by a GET of `.../NAME/SUBRESOURCE`.
@@ -97,12 +108,27 @@ pub(super) async fn post(
             declared.name
         )));
     }
-    let received = body::read(call, body).await?;
-    let outcome = action
-        .post(&call.caller, call.key(), received.value)
-        .await?;
+    let (received, path) = (body::read(call, body).await?, action.manifests_path());
+    let record = path.and_then(|_| call.store().view().at(&call.key()).cloned());
+    let stored = match record {
+        Some(record) => Some(StoredTexts::read(call.store(), &record).await?),
+        None => None,
+    };
+    let (memory, stored_path) = (received.memory.clone(), call.endpoint.kind.manifests_path());
+    let text = stored.as_ref().map_or(0, |it| it.spec.len());
+    memory.reserve(Size::of_text(received.json.len()), Size::of_text(text))?;
+    let sent = body::run_blocking(move || {
+        let parsed = stored
+            .map(|it| it.parsed_size(stored_path))
+            .unwrap_or_default();
+        (received.memory).reserve(received.size(path), Size { text, parsed })?;
+        received.parse(path)
+    });
+    let outcome = action.post(&call.caller, call.key(), sent.await?).await?;
     if let Some(detail) = declared.audit_detail {
+        let outcome = serde_json::from_str(&outcome).map_err(ApiError::internal)?;
         call.audit_action(&detail(&outcome));
     }
-    Ok(response::json(StatusCode::OK, &outcome))
+    let json = memory.into_response(outcome);
+    Ok(response::with_type(StatusCode::OK, response::JSON, json))
 }

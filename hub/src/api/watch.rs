@@ -1,9 +1,10 @@
 //! Serves watches. Each reads the store's change feed at its own pace, so a slow client delays no
-//! other.
+//! other. Watches share a large event, and `slow_readers` ends one whose client stops reading.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use axum::{body::Body, response::Response};
+use bytes::Bytes;
 use futures::StreamExt;
 use http::StatusCode;
 
@@ -17,8 +18,9 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use super::{
     ApiError, Call,
+    memory::reserve_response,
     read::CHUNK_BYTES,
-    render::Renderer,
+    render::{Renderer, wait_for_budget},
     response::{self, JSON},
     select::{ListItem, Selection},
 };
@@ -32,8 +34,6 @@ use crate::{
 /// do not all reconnect at once.
 const MIN_WATCH_LIFETIME: Duration = Duration::from_secs(1800);
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(30);
-/// A client that reads nothing for this long is disconnected.
-const SEND_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) async fn start(call: Arc<Call>) -> Result<Response, ApiError> {
     let (renderer, selection) = (Renderer::new(call.clone())?, Selection::new(call.clone())?);
@@ -71,7 +71,7 @@ struct Watch {
     call: Arc<Call>,
     renderer: Renderer,
     selection: Selection,
-    sender: mpsc::Sender<String>,
+    sender: mpsc::Sender<Bytes>,
     /// Complete events that have not been sent to the connection yet.
     pending: String,
 }
@@ -152,7 +152,10 @@ impl Watch {
         if !streaming_list.unwrap_or(asked.is_none()) {
             return Ok(asked.unwrap_or(latest));
         }
-        for item in self.selection.all(latest).await? {
+        let items = self.selection.all(latest).await?;
+        let _reserved =
+            reserve_response(&self.call.caller, size_of_val(&*items)).map_err(ApiError::from)?;
+        for item in items {
             self.send("ADDED", &item).await?;
         }
         if streaming_list.is_some() {
@@ -165,8 +168,25 @@ impl Watch {
     }
 
     async fn send(&mut self, event: &str, item: &ListItem) -> Result<(), WatchEnd> {
-        let object = self.renderer.single(item).await?;
-        self.push(event, &object);
+        let object = match self.renderer.single(item).await {
+            Err(error) if error.is_too_many() => {
+                self.flush().await?;
+                tokio::select! {
+                    object = wait_for_budget(|| self.renderer.single(item)) => object?,
+                    () = self.sender.closed() => return Err(WatchEnd::Gone),
+                }
+            }
+            object => object?,
+        };
+        let event = object.between(&format!(r#"{{"type":"{event}","object":"#), "}\n");
+        if let Some(ready) = event.append_to(&mut self.pending) {
+            // Checked once, since an error must not come in the middle of an event.
+            self.check_authorized()?;
+            for chunk in ready {
+                self.sender.send(chunk).await.map_err(|_| WatchEnd::Gone)?;
+            }
+            return self.send_pending().await;
+        }
         if self.pending.len() >= CHUNK_BYTES {
             self.flush().await?;
         }
@@ -184,11 +204,16 @@ impl Watch {
 
     /// Sends the pending events, if the caller is still authorised.
     async fn flush(&mut self) -> Result<(), WatchEnd> {
+        self.check_authorized()?;
+        self.send_pending().await
+    }
+
+    fn check_authorized(&mut self) -> Result<(), WatchEnd> {
         if let Err(revoked) = self.authorizer.check() {
             self.pending.clear();
             return Err(WatchEnd::Failed(revoked.into()));
         }
-        self.send_pending().await
+        Ok(())
     }
 
     async fn send_pending(&mut self) -> Result<(), WatchEnd> {
@@ -197,7 +222,7 @@ impl Watch {
         }
         let chunk = std::mem::take(&mut self.pending);
         self.sender
-            .send_timeout(chunk, SEND_TIMEOUT)
+            .send(chunk.into())
             .await
             .map_err(|_| WatchEnd::Gone)
     }

@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use axum::{body::Body, response::Response};
 use http::StatusCode;
-use roadstead_model::kubernetes::manifest::text;
-use serde_json::Value;
+use roadstead_model::kubernetes::outline::ParsedSize;
 use tokio::sync::OnceCell;
 
 use super::{
     ApiError, Call,
-    body::{self, run_blocking},
+    body::{self, RequestBody, run_blocking},
     changed_fields::changed_fields,
     commit::{self, AttemptError},
     edit::{self, Edit},
+    memory::{Size, WriteMemory},
     query::FieldValidation,
     render::Renderer,
     response::{self, JSON},
@@ -22,14 +22,13 @@ use super::{
 };
 use crate::{
     kinds::parse_stored,
-    registry::{Error, LAST_APPLIED, LoadedObject, Prepared},
+    registry::{Error, LAST_APPLIED, LoadedObject, Prepared, StoredTexts},
     store::{self, Record, Write},
 };
 
 pub(super) async fn write(call: Arc<Call>, body: Body) -> Result<Response, ApiError> {
     let renderer = Renderer::new(call.clone())?;
     let edit = edit::edit_of(&call)?;
-    // The rest of `received` holds the body's share of the memory budget until this returns.
     let received = body::read(&call, body).await?;
     let duplicates = received.repeated_keys.iter();
     let duplicates =
@@ -39,7 +38,7 @@ pub(super) async fn write(call: Arc<Call>, body: Body) -> Result<Response, ApiEr
             "strict decoding error: {first}"
         )));
     }
-    let (sent, key, lock) = (Arc::new(received.value), call.key(), OnceCell::new());
+    let (sent, key, lock) = (Arc::new(received), call.key(), OnceCell::new());
     let committed = commit::retry(&key, || async {
         let outcome = attempt(&call, edit, &sent).await;
         if matches!(outcome, Err(AttemptError::Conflict)) {
@@ -49,7 +48,9 @@ pub(super) async fn write(call: Arc<Call>, body: Body) -> Result<Response, ApiEr
     })
     .await?;
     drop(lock);
-    respond(&call, &renderer, committed, duplicates).await
+    let memory = sent.memory.clone();
+    drop(sent);
+    respond(&call, &renderer, committed, duplicates, memory).await
 }
 
 struct Committed {
@@ -61,7 +62,7 @@ struct Committed {
 async fn attempt(
     call: &Arc<Call>,
     edit: Edit,
-    sent: &Arc<Value>,
+    sent: &Arc<RequestBody>,
 ) -> Result<Committed, AttemptError> {
     let before = call.store().view().at(&call.key()).cloned();
     let mut prepared = prepare(call, edit, sent.clone(), before.clone()).await?;
@@ -76,9 +77,7 @@ async fn attempt(
     }
     let written = match call.commit(writes, call.query.dry_run).await {
         // If the name was generated, the next attempt generates another.
-        Err(store::Error::Exists(key))
-            if edit == Edit::Create && !text(&sent["metadata"]["name"]).is_empty() =>
-        {
+        Err(store::Error::Exists(key)) if edit == Edit::Create && !prepared.has_generated_name => {
             let (names, name) = (call.endpoint.kind.names(), key.name);
             return Err(Error::AlreadyExists { names, name }.into());
         }
@@ -95,17 +94,20 @@ async fn attempt(
 async fn prepare(
     call: &Arc<Call>,
     edit: Edit,
-    sent: Arc<Value>,
+    sent: Arc<RequestBody>,
     record: Option<Arc<Record>>,
 ) -> Result<Prepared, ApiError> {
     let (store, status_only) = (call.store(), call.is_for_status_only());
     let current = match record {
-        Some(record) => Some(LoadedObject::read(store, record).await?),
+        Some(record) => Some((StoredTexts::read(store, &record).await?, record)),
         None if matches!(edit, Edit::Create | Edit::Apply) && !status_only => None,
         None => return Err(call.not_found()),
     };
+    let mut stored_size = Size::of_text(current.as_ref().map_or(0, |(texts, _)| texts.bytes()));
+    sent.memory
+        .reserve(Size::of_text(sent.json.len()), stored_size)?;
     let mut stored_status = None;
-    if let Some(LoadedObject { record, .. }) = current.as_ref().filter(|_| status_only) {
+    if let Some((_, record)) = current.as_ref().filter(|_| status_only) {
         let json = store.status_json(record).await?;
         stored_status = Some(parse_stored(json.as_deref().unwrap_or("{}"), record)?);
     }
@@ -115,16 +117,37 @@ async fn prepare(
     };
     let (call, mut origin) = (call.clone(), call.origin());
     run_blocking(move || {
+        let path = call.endpoint.kind.manifests_path();
+        if let Some((texts, _)) = &current {
+            stored_size.parsed = texts.parsed_size(path);
+            // A server-side apply may compare with it.
+            if let Some(applied) = texts.last_applied.as_ref().filter(|_| edit == Edit::Apply) {
+                stored_size.parsed = stored_size.parsed + ParsedSize::of(applied.as_bytes(), path);
+            }
+            sent.memory
+                .reserve(Size::of_text(sent.json.len()), stored_size)?;
+        }
+        let current = current.map(|(texts, record)| LoadedObject::parse(texts, record));
+        let current = current.transpose()?;
         let mut prepared = edit::prepare(
             &call,
             edit,
             &sent,
+            stored_size,
             current.as_ref(),
             stored_status,
             author.as_ref(),
         )?;
         if let Some(current) = current.filter(|_| !status_only) {
-            origin.summary = changed_fields(&current.spec, &prepared.spec);
+            if current.spec != prepared.spec {
+                let after = LoadedObject::new(
+                    current.record.clone(),
+                    Default::default(),
+                    prepared.spec.clone(),
+                );
+                origin.summary =
+                    changed_fields(current.spec_outline(path)?, after.spec_outline(path)?);
+            }
             if let Some(marker) = call.endpoint.kind.halt_marker()
                 && current.record.private(marker).is_some()
                 && confirms_spec(edit, &current, &prepared)
@@ -166,6 +189,7 @@ async fn respond(
         prepared,
     }: Committed,
     duplicate_fields: Vec<String>,
+    memory: Arc<WriteMemory>,
 ) -> Result<Response, ApiError> {
     let store = call.store();
     // A dry run used up no revision, and a token that it made would not work.
@@ -178,11 +202,7 @@ async fn respond(
         None => (store.status_json(&after).await?.as_deref()).map(Arc::from),
     };
     let item = ListItem::current(after.clone(), &store.view());
-    let mut loaded = LoadedObject {
-        record: after,
-        meta: prepared.meta,
-        spec: prepared.spec,
-    };
+    let mut loaded = LoadedObject::new(after, prepared.meta, prepared.spec);
     loaded.meta.resource_version = revision.map(|it| it.to_string()).unwrap_or_default();
     let json = renderer.single_from(&item, &loaded, status.as_deref())?;
 
@@ -197,7 +217,7 @@ async fn respond(
         None => StatusCode::CREATED,
     };
     Ok(response::warn(
-        response::with_type(code, JSON, json),
+        response::with_type(code, JSON, memory.into_response(json)),
         warnings,
     ))
 }

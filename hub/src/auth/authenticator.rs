@@ -21,16 +21,17 @@ use super::{
     authentication::{
         oidc::{self, Provider},
         session::BrowserSession,
-        throttle::{Throttle, network_of},
+        throttle::Throttle,
         token::{Token, bearer_in},
     },
     authorization::RoleGrantIndex,
     caller::{Credential, Shared},
+    memory_budget::MemoryBudget,
 };
 use crate::{
     kinds::{AccessTokens, Kind},
     store::{self, Store, retry_on_conflict},
-    system::listener::Peer,
+    system::{addresses::network_of, flags, listener::Peer},
 };
 
 /// Slows down a client that retries at once, whatever the answer.
@@ -47,6 +48,10 @@ pub struct Options {
         default_value_t = 1000
     )]
     max_watches: usize,
+
+    /// The memory that large requests and responses share. Past it, they are answered with 429
+    #[arg(long, env = "ROADSTEAD_REQUEST_MEMORY", value_name = "SIZE", default_value = "512Mi", value_parser = flags::size)]
+    request_memory: usize,
 
     #[command(flatten)]
     oidc: oidc::Options,
@@ -72,6 +77,7 @@ impl Authenticator {
                 store,
                 audit,
                 watches: PerCallerLimit::new(options.max_watches),
+                memory: MemoryBudget::new(options.request_memory),
                 denials: Throttle::default(),
                 grants: RoleGrantIndex::default(),
             }),
@@ -189,6 +195,9 @@ impl Authenticator {
     }
 
     fn caller_for(&self, credential: Credential, request: &Parts) -> Caller {
+        if let Some(peer) = request.extensions.get::<Peer>() {
+            peer.connection.mark_authenticated();
+        }
         let (name, groups) = match &credential {
             Credential::Token(token) => {
                 let groups = token

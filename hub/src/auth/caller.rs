@@ -14,6 +14,7 @@ use super::{
     },
     authorization::{Decision, RoleGrantIndex, decide},
     management_cluster::ManagementClusterError,
+    memory_budget::{MemoryBudget, Reservation},
 };
 use crate::store::Store;
 
@@ -42,6 +43,7 @@ pub(super) struct Shared {
     pub store: Store,
     pub audit: AuditLog,
     pub watches: PerCallerLimit,
+    pub memory: Arc<MemoryBudget>,
     /// Limits the refusals that are logged for each caller. Otherwise any caller could push the
     /// changes of others out of the audit log.
     pub denials: Throttle<String>,
@@ -106,6 +108,11 @@ impl Caller {
                 watches.each()
             )
         })
+    }
+
+    /// An empty share of the hub's memory budget, which stays free below `min_bytes`.
+    pub fn reservation(&self, min_bytes: usize) -> Reservation {
+        Reservation::empty(self.shared.memory.clone(), self.name.clone(), min_bytes)
     }
 
     /// An entry for the audit log, about a request of this caller.

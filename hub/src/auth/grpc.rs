@@ -9,7 +9,9 @@ use axum::{
 };
 use tonic::Status;
 
-use super::{Access, AccessRevoked, Authenticator, Caller, Denied, Grant, Unauthenticated};
+use super::{
+    Access, AccessRevoked, Authenticator, Caller, Denied, Grant, OverBudget, Unauthenticated,
+};
 
 /// Middleware that authenticates, and leaves the [`Caller`] among the request's extensions.
 pub async fn authenticate_grpc(
@@ -45,6 +47,12 @@ pub async fn authorize_grpc<T>(
         Ok(grant) => Ok((caller.clone(), grant)),
         Err(error @ Denied::Forbidden { .. }) => Err(Status::permission_denied(error.to_string())),
         Err(error @ Denied::Undecided(_)) => Err(Status::unavailable(error.to_string())),
+    }
+}
+
+impl From<OverBudget> for Status {
+    fn from(error: OverBudget) -> Self {
+        Self::resource_exhausted(error.to_string())
     }
 }
 

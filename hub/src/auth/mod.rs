@@ -22,6 +22,7 @@ mod caller;
 mod credentials;
 mod grpc;
 mod management_cluster;
+mod memory_budget;
 mod per_caller_limit;
 mod submitter;
 mod watch_authorizer;
@@ -36,6 +37,7 @@ pub use self::{
     caller::{Caller, Denied},
     credentials::{credentials_in, describe_credential},
     grpc::{authenticate_grpc, authorize_grpc},
+    memory_budget::{OverBudget, Reservation},
     per_caller_limit::PerCallerLimit,
     watch_authorizer::WatchAuthorizer,
 };

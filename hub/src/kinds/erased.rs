@@ -9,6 +9,7 @@ use roadstead_model::{
     kubernetes::{
         decode::decode,
         meta::ObjectMeta,
+        outline::{ManifestsPath, Outline},
         validation::{FieldError, ValidationResult},
     },
 };
@@ -17,14 +18,14 @@ use serde_json::{Value, json};
 use super::{
     AccessRule, AddedField, Admission, AuthorRights, Column, DECLARED, Deletion, Field, Kind,
     Names, Object, Propagation, Protection, Row, ServedVersion, StatusWriter, Subresource,
-    parse_stored, to_json,
+    decode_outline, parse_stored, to_json,
 };
 use crate::store::{self, Cache, Content, Key, Private, Record, Store, Summary, Write};
 
 /// A whole object that someone wants stored.
 pub struct ProposedObject<'a> {
     /// Unknown fields are removed from it.
-    pub object: &'a mut Value,
+    pub object: &'a mut Outline,
     pub current: Option<&'a Record>,
     pub current_spec: Option<&'a str>,
     pub author: Option<&'a AuthorRights>,
@@ -54,6 +55,7 @@ pub trait AnyKind: Send + Sync {
     fn removed_with(&self) -> Option<&'static str>;
     fn checks_author(&self) -> bool;
     fn halt_marker(&self) -> Option<&'static str>;
+    fn manifests_path(&self) -> ManifestsPath;
     fn is_read_only(&self) -> bool;
     fn status_writer(&self) -> StatusWriter;
     fn added_fields(&self) -> &'static [AddedField];
@@ -120,6 +122,10 @@ impl<K: Kind> AnyKind for K {
         K::HALT_MARKER
     }
 
+    fn manifests_path(&self) -> ManifestsPath {
+        K::MANIFESTS
+    }
+
     fn is_read_only(&self) -> bool {
         K::READ_ONLY
     }
@@ -163,16 +169,16 @@ impl<K: Kind> AnyKind for K {
             now,
             complete_metadata,
         } = proposal;
-        let decoded = decode::<Object<K>>(written)?;
+        let decoded = decode_outline::<K>(written)?;
         let mut object = decoded.typed;
         let mut findings = ValidationResult::default();
         complete_metadata(&mut object.metadata, &mut findings);
         // The spec is stored as it was written. If defaults were added or dropped, kubectl would
         // find a difference each time that it applied the same file.
-        if !written["spec"].is_object() {
-            written["spec"] = canonical::to_value(&object.spec);
+        if !written.value["spec"].is_object() {
+            written.value["spec"] = canonical::to_value(&object.spec);
         }
-        let mut spec = Content::of(&written["spec"]);
+        let mut spec = Content::new(written.json_under(&["spec"]));
         let mut admission = Admission::<K> {
             object: &object,
             current,
@@ -201,8 +207,8 @@ impl<K: Kind> AnyKind for K {
                 .extend(K::finalizer_removal_warning(&object, &removed));
         }
         if let Some(replacement) = &admission.spec {
-            written["spec"] = canonical::to_value(replacement);
-            spec = Content::of(&written["spec"]);
+            written.value["spec"] = canonical::to_value(replacement);
+            spec = Content::new(written.json_under(&["spec"]));
         }
         Ok(AdmittedObject {
             spec,

@@ -32,6 +32,7 @@ mod work;
 use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
+use roadstead_model::kubernetes::{outline::ManifestsPath, raw_manifest::RawManifest};
 use roadstead_model::{
     api::batch::Submitter,
     canonical,
@@ -44,7 +45,9 @@ use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-pub(crate) use self::typed::{parse_stored, to_json};
+pub(crate) use self::typed::{
+    decode_outline, outline_of, parse_stored, parse_value, to_json, unreadable,
+};
 pub use self::{
     access::{AccessRule, BelongsTo, MinRole},
     access_token::{AccessTokens, BEARER_KEY},
@@ -116,6 +119,14 @@ pub trait Kind: Send + Sync + Sized + 'static {
     const COLUMNS: &[Column] = &[];
     /// What a field selector may use, besides name and namespace.
     const FIELDS: &[Field] = &[];
+
+    /// Where an object has its manifests, if it has any. See [`Self::manifests_mut`].
+    const MANIFESTS: ManifestsPath = None;
+
+    /// The list at [`Self::MANIFESTS`].
+    fn manifests_mut(_spec: &mut Self::Spec) -> Option<&mut Vec<RawManifest>> {
+        None
+    }
 
     /// Validates a new object or a changed spec. Metadata has been checked already.
     fn admit(&self, admission: &mut Admission<Self>);

@@ -15,7 +15,11 @@ use roadstead_model::{
         work::{self, CLEANUP_FINALIZER},
     },
     canonical,
-    kubernetes::meta::{self, Condition, ConditionStatus},
+    kubernetes::{
+        meta::{self, Condition, ConditionStatus},
+        outline::ManifestsPath,
+        raw_manifest::RawManifest,
+    },
     planners::rollout,
 };
 use serde_json::Value;
@@ -95,6 +99,13 @@ impl Kind for ReplicaSets {
             published(row, |set| set.reason)
         }),
     ];
+
+    const MANIFESTS: ManifestsPath =
+        Some(&["spec", "manifestWorkTemplate", "workload", "manifests"]);
+
+    fn manifests_mut(spec: &mut ReplicaSetSpec) -> Option<&mut Vec<RawManifest>> {
+        Some(&mut spec.manifest_work_template.workload.manifests)
+    }
 
     fn admit(&self, admission: &mut Admission<Self>) {
         let set = admission.object;
@@ -259,6 +270,13 @@ impl Kind for Revisions {
     ];
 
     const READ_ONLY: bool = true;
+
+    const MANIFESTS: ManifestsPath =
+        Some(&["spec", "manifestWorkTemplate", "workload", "manifests"]);
+
+    fn manifests_mut(spec: &mut Content) -> Option<&mut Vec<RawManifest>> {
+        Some(&mut spec.manifest_work_template.workload.manifests)
+    }
 
     fn admit(&self, _: &mut Admission<Self>) {}
 

@@ -1,11 +1,19 @@
 //! Reads and writes records in a kind's own types. Controllers, agents' sessions and the dashboard
 //! use these methods in place of raw JSON.
 
-use roadstead_model::{canonical, kubernetes::meta::ObjectMeta};
+use roadstead_model::{
+    canonical,
+    kubernetes::{
+        decode::{Decoded, decode},
+        meta::ObjectMeta,
+        outline::Outline,
+        validation::FieldError,
+    },
+};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
 
-use super::{CachedObject, Kind};
+use super::{CachedObject, Kind, Object};
 use crate::store::{Error, Record, Store, Summary, Write};
 
 impl Record {
@@ -95,6 +103,40 @@ impl Write {
     }
 }
 
+/// As [`decode`], for an object's outline.
+pub(crate) fn decode_outline<K: Kind>(
+    outline: &mut Outline,
+) -> Result<Decoded<Object<K>>, FieldError> {
+    let mut decoded = decode::<Object<K>>(&mut outline.value)?;
+    if let (Some(digests), Some(manifests)) = (
+        K::manifests_mut(&mut decoded.typed.spec),
+        outline.manifests(),
+    ) {
+        *digests = manifests;
+    }
+    Ok(decoded)
+}
+
+pub(crate) fn outline_of<K: Kind>(object: &Object<K>) -> Outline {
+    let mut object = object.clone();
+    let manifests = K::manifests_mut(&mut object.spec).map(std::mem::take);
+    Outline::join(
+        canonical::to_value(&object),
+        K::MANIFESTS,
+        manifests.unwrap_or_default(),
+    )
+}
+
+/// The [`roadstead_model::kubernetes::outline::Parser`] for what the hub has stored.
+pub(crate) fn parse_value(json: &str) -> serde_json::Result<serde_json::Value> {
+    parse(json)
+}
+
+fn parse<T: DeserializeOwned>(json: &str) -> serde_json::Result<T> {
+    // Only deeply nested JSON needs the slower parser.
+    serde_json::from_str(json).or_else(|_| canonical::from_slice(json.as_bytes()))
+}
+
 pub(crate) fn to_json(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).expect("resources have string keys")
 }
@@ -108,13 +150,13 @@ fn status_json(status: &impl serde::Serialize) -> String {
 }
 
 pub(crate) fn parse_stored<T: DeserializeOwned>(json: &str, record: &Record) -> Result<T, Error> {
-    // Only deeply nested JSON needs the slower parser.
-    let parsed = serde_json::from_str(json).or_else(|_| canonical::from_slice(json.as_bytes()));
-    // The parser's own message could quote a Secret.
-    parsed.map_err(|error| {
-        Error::Damaged(format!(
-            "{record:?} is unreadable at byte {}",
-            error.column()
-        ))
-    })
+    parse(json).map_err(|error| unreadable(record, &error))
+}
+
+/// The parser's own message could quote a Secret.
+pub(crate) fn unreadable(record: &Record, error: &serde_json::Error) -> Error {
+    Error::Damaged(format!(
+        "{record:?} is unreadable at byte {}",
+        error.column()
+    ))
 }

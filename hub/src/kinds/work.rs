@@ -7,7 +7,11 @@ use roadstead_model::{
     },
     canonical,
     health::work_status::{self, Reachability},
-    kubernetes::meta::{ConditionStatus, find_condition, is_default},
+    kubernetes::{
+        meta::{ConditionStatus, find_condition, is_default},
+        outline::ManifestsPath,
+        raw_manifest::RawManifest,
+    },
     planners::rollout::RuleResults,
 };
 use serde_json::Value;
@@ -78,6 +82,12 @@ impl Kind for Works {
         Field::new(STATE_FIELD, state),
         Field::new("status.health.reason", reason),
     ];
+
+    const MANIFESTS: ManifestsPath = Some(&["spec", "workload", "manifests"]);
+
+    fn manifests_mut(spec: &mut WorkSpec) -> Option<&mut Vec<RawManifest>> {
+        Some(&mut spec.workload.manifests)
+    }
 
     fn admit(&self, admission: &mut Admission<Self>) {
         let ManifestWork { metadata, spec, .. } = admission.object;

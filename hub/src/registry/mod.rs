@@ -18,18 +18,18 @@ mod version_skew;
 
 use std::sync::Arc;
 
-use roadstead_model::{api::cluster, canonical, kubernetes::meta::ObjectMeta};
+use roadstead_model::{api::cluster, kubernetes::meta::ObjectMeta};
 
 pub use self::{
     error::{Error, OwnedField},
-    loaded::{LAST_APPLIED, LoadedObject, meta_without_content},
-    prepare::{Prepared, Submission, Writer, drop_server_fields, invalid, prepare},
+    loaded::{LAST_APPLIED, LoadedObject, StoredTexts},
+    prepare::{Prepared, Submission, Writer, drop_server_fields, invalid, live_object, prepare},
     rendered::RenderedWork,
     status::prepare_status,
     version_skew::require_upgraded_replicas,
 };
 use crate::{
-    kinds::{AnyKind, Kind, Kinds, Object, Propagation, Row, parse_stored},
+    kinds::{AnyKind, Kind, Kinds, Object, Propagation, Row, outline_of, parse_stored},
     store::{self, Record, Store, Write, retry_on_conflict},
     system::clock,
 };
@@ -105,7 +105,9 @@ impl Registry {
             return Ok(None);
         };
         let stored = self.store.status::<K>(&record).await?;
-        let LoadedObject { record, meta, spec } = LoadedObject::read(&self.store, record).await?;
+        let LoadedObject {
+            record, meta, spec, ..
+        } = LoadedObject::read(&self.store, record).await?;
         Ok(Some(Object::<K> {
             api_version: K::NAMES.api_version(),
             kind: K::NAMES.kind.to_owned(),
@@ -164,15 +166,18 @@ impl Registry {
         current: Option<&Arc<Record>>,
         object: &Object<K>,
     ) -> Result<Vec<Write>, Error> {
-        let mut value = canonical::to_value(object);
+        let mut outline = outline_of::<K>(object);
         let mut loaded = None;
         if let Some(record) = current {
             let current = loaded.insert(LoadedObject::read(&self.store, record.clone()).await?);
             // Keep the stored spec if it is equivalent, since serialising the typed one could
             // change its digest. Also keep the metadata that the cache does not hold.
             if parse_stored::<K::Spec>(&current.spec, record)? == object.spec {
-                value["spec"] = parse_stored(&current.spec, record)?;
+                let stored = current.spec_outline(K::MANIFESTS)?;
+                outline.value["spec"] = stored.value["spec"].clone();
+                outline.remember_all(stored);
             }
+            let value = &mut outline.value;
             value["metadata"]["managedFields"] = current.meta.managed_fields.clone().into();
             if let Some(applied) = current.meta.annotations.get(LAST_APPLIED) {
                 value["metadata"]["annotations"][LAST_APPLIED] = applied.as_str().into();
@@ -181,7 +186,7 @@ impl Registry {
         let submission = Submission {
             kind: self.kind(K::RESOURCE)?,
             current: loaded.as_ref(),
-            object: value,
+            object: outline,
             writer: Writer::Hub,
             author: None,
             strict: false,

@@ -8,6 +8,7 @@ use roadstead_model::{
     kubernetes::{
         manifest::text,
         meta::ObjectMeta,
+        outline::Outline,
         validation::{FieldError, FieldErrorType},
     },
     limits,
@@ -35,7 +36,7 @@ pub struct Submission<'a> {
     /// Absent for a new object.
     pub current: Option<&'a LoadedObject>,
     /// In the stored form.
-    pub object: Value,
+    pub object: Outline,
     pub writer: Writer<'a>,
     /// Given if the kind checks it.
     pub author: Option<&'a AuthorRights>,
@@ -60,6 +61,8 @@ pub struct Prepared {
     /// The metadata and spec as they will be, without a resource version.
     pub meta: ObjectMeta,
     pub spec: Arc<str>,
+    /// Whether the hub chose the name, from `generateName`.
+    pub has_generated_name: bool,
     /// The status for the response, if the write sets one.
     pub status: Option<Arc<str>>,
     /// To show in place of `status` once the write is committed. It can hold a new token's secret.
@@ -69,18 +72,18 @@ pub struct Prepared {
 }
 
 pub fn prepare(store: &Store, mut submission: Submission) -> Result<Prepared, Error> {
-    drop_server_fields(&mut submission.object)?;
+    drop_server_fields(&mut submission.object.value)?;
     let Writer::Apply { manager, force } = submission.writer else {
         return prepare_whole(store, submission);
     };
     let sent = &mut submission.object;
-    let name = text(&sent["metadata"]["name"]).to_owned();
-    let unknown_fields = prune(submission.kind, &name, sent, submission.strict)?;
-    let live = live_object(submission.current)?;
+    let name = text(&sent.value["metadata"]["name"]).to_owned();
+    let unknown_fields = prune(submission.kind, &name, &mut sent.value, submission.strict)?;
+    let live = live_object(submission.kind, submission.current)?;
     let mut merged =
         ownership::apply(live, sent, manager, force, clock::now()).map_err(Error::Owned)?;
     for field in ["name", "namespace", "uid", "resourceVersion"] {
-        merged["metadata"][field] = sent["metadata"][field].take();
+        merged.value["metadata"][field] = sent.value["metadata"][field].take();
     }
     submission.object = merged;
     Ok(Prepared {
@@ -89,8 +92,12 @@ pub fn prepare(store: &Store, mut submission: Submission) -> Result<Prepared, Er
     })
 }
 
-fn live_object(current: Option<&LoadedObject>) -> Result<Value, Error> {
-    Ok(current.map_or_else(|| Ok(json!({})), LoadedObject::to_value)?)
+/// The metadata and the spec of the current object, or an empty object.
+pub fn live_object(kind: &dyn AnyKind, current: Option<&LoadedObject>) -> Result<Outline, Error> {
+    Ok(match current {
+        Some(current) => current.to_outline(kind.manifests_path())?,
+        None => Outline::join(json!({}), kind.manifests_path(), Vec::new()),
+    })
 }
 
 /// Removes the fields that the kind does not have, and returns their names.
@@ -122,10 +129,10 @@ fn prepare_whole(store: &Store, submission: Submission) -> Result<Prepared, Erro
     let (names, now) = (kind.names(), clock::now());
     let record = current.map(|current| &*current.record);
     if let Some(record) = record {
-        let given = |field| text(&object["metadata"][field]);
+        let given = |field| text(&object.value["metadata"][field]);
         metadata::check_preconditions(names, record, given("uid"), given("resourceVersion"))?;
     }
-    let name = text(&object["metadata"]["name"]).to_owned();
+    let name = text(&object.value["metadata"]["name"]).to_owned();
     let complete_metadata = |meta: &mut _, findings: &mut _| {
         metadata::complete(meta, names, record.map(Record::meta), now, findings)
     };
@@ -158,20 +165,22 @@ fn prepare_whole(store: &Store, submission: Submission) -> Result<Prepared, Erro
         return Err(invalid(kind, &admitted.meta.name, std::mem::take(errors)));
     }
     if !matches!(writer, Writer::Hub) {
-        let live = live_object(current)?;
+        let (live, object) = (live_object(kind, current)?.value, &object.value);
         let (before, after) = (&live["spec"], &object["spec"]);
         let too_new = version_skew::check(kind.added_fields(), before, after, &store.view());
         if !too_new.is_empty() {
             return Err(invalid(kind, &admitted.meta.name, too_new));
         }
         if let Writer::Update(manager) = writer {
-            admitted.meta.managed_fields = ownership::after_update(&live, &object, manager, now);
+            admitted.meta.managed_fields = ownership::after_update(&live, object, manager, now);
         }
     }
+    drop(object);
     let desired = desired_of(&mut admitted, record, now);
     Ok(Prepared {
         writes: writes_for(kind, record, desired, &admitted),
         spec: admitted.spec.text().clone(),
+        has_generated_name: name.is_empty(),
         meta: admitted.meta,
         status: admitted.status.map(|(_, json)| json),
         one_time_status: admitted.one_time_status,

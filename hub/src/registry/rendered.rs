@@ -29,6 +29,10 @@ impl RenderedWork {
         }
     }
 
+    pub fn bytes(&self) -> usize {
+        self.content.text().len()
+    }
+
     /// The write that [`super::Registry::prepare`] would give. `None` if the caller must use that
     /// function instead: when the metadata is invalid, the spec is unchanged, or a user has edited
     /// or deleted the work.

@@ -29,14 +29,14 @@ const MAX_STATUS_BYTES: usize = 256 * 1024;
 /// `stored` is the current object's stored status, or an empty object.
 pub fn prepare_status(mut submission: Submission, stored: Value) -> Result<Prepared, Error> {
     let kind = submission.kind;
-    let given = |field| text(&submission.object["metadata"][field]);
+    let given = |field| text(&submission.object.value["metadata"][field]);
     let current = (submission.current).ok_or_else(|| not_found(kind.names(), given("name")))?;
     let record = &*current.record;
     let name = &record.key().name;
     let (uid, version) = (given("uid"), given("resourceVersion"));
     metadata::check_status_preconditions(kind.names(), record, uid, version)?;
 
-    let mut sent = json!({"status": submission.object["status"].take()});
+    let mut sent = json!({"status": submission.object.value["status"].take()});
     let unknown_fields = prune(kind, name, &mut sent, submission.strict)?;
     let live = json!({"metadata": {"managedFields": managers_of(record)?}, "status": stored});
     let mut after = merge(&live, sent, submission.writer)?;
@@ -64,6 +64,7 @@ pub fn prepare_status(mut submission: Submission, stored: Value) -> Result<Prepa
         meta: current.meta.clone(),
         spec: current.spec.clone(),
         status: Some(Arc::from(status)),
+        has_generated_name: false,
         one_time_status: None,
         warnings: findings.warnings,
         unknown_fields,
@@ -80,8 +81,8 @@ fn merge(live: &Value, mut sent: Value, writer: Writer) -> Result<Value, Error> 
     let now = clock::now();
     sent["metadata"]["managedFields"] = match writer {
         Writer::Apply { manager, force } => {
-            return ownership::apply(live.clone(), &sent, manager, force, now)
-                .map_err(Error::Owned);
+            let merged = ownership::apply(live.clone().into(), &sent.into(), manager, force, now);
+            return Ok(merged.map_err(Error::Owned)?.value);
         }
         Writer::Update(manager) => ownership::after_update(live, &sent, manager, now).into(),
         Writer::Hub => live["metadata"]["managedFields"].clone(),

@@ -237,7 +237,7 @@ async fn a_taint_keeps_the_time_at_which_it_was_added() {
     );
     let record = hub.registry.update::<Clusters>(&both).await.unwrap();
     let taints = record.read_spec::<Clusters>().unwrap().taints;
-    assert_eq!(canonical::to_value(&taints[0]), old);
+    assert_eq!(roadstead_model::canonical::to_value(&taints[0]), old);
     assert!(taints[1].time_added > taints[0].time_added);
     assert_eq!(
         hub.registry.update::<Clusters>(&both).await.unwrap(),

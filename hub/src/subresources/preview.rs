@@ -10,9 +10,12 @@ use roadstead_model::{
         placement::{Explanation, PlacementSpec},
         replica_set::Phase,
     },
-    canonical,
     health::work_status::Reachability,
-    kubernetes::{decode::decode, manifest::Identity, validation::ValidationResult},
+    kubernetes::{
+        manifest::Identity,
+        outline::{ManifestsPath, Outline},
+        validation::ValidationResult,
+    },
     planners::{
         placement,
         rollout::{
@@ -35,7 +38,9 @@ use crate::{
     },
     kinds::{
         Bindings, ClusterSets, Clusters, Kind, Object, Placements, ReplicaSets, Works,
+        decode_outline,
         replica_set_author::{self, changes_content},
+        to_json,
     },
     registry::{Error, not_found},
     store::{Key, Store},
@@ -45,6 +50,8 @@ use crate::{
 /// With substitution, every cluster can have a different change. Beyond this many for one action,
 /// the clusters are listed without their differences.
 const MAX_DIFFERENT_CHANGES: usize = 20;
+/// Once the differences have reached this size, further changes are listed without theirs.
+const MAX_DIFFERENCES_BYTES: usize = 8 << 20;
 
 async fn authorize<K: Kind>(
     caller: &Caller,
@@ -63,7 +70,7 @@ pub struct Explain(pub ControllerContext);
 
 #[async_trait]
 impl PostHandler for Explain {
-    async fn post(&self, caller: &Caller, key: Key, _: Value) -> Result<Value, Error> {
+    async fn post(&self, caller: &Caller, key: Key, _: Outline) -> Result<String, Error> {
         let grant = authorize::<Clusters>(caller, Verb::List, "", "").await;
         let snapshot = self.0.snapshot();
         let mut clusters = controllers::explain(&snapshot, &NamespacedName::of(&key))?;
@@ -75,7 +82,7 @@ impl PostHandler for Explain {
                     .as_ref()
                     .is_ok_and(|grant| grant.covers_cluster(&explained.name))
         });
-        Ok(canonical::to_value(&Explanation { clusters }))
+        Ok(to_json(&Explanation { clusters }))
     }
 }
 
@@ -84,7 +91,11 @@ pub struct PreviewWork(pub ControllerContext);
 
 #[async_trait]
 impl PostHandler for PreviewWork {
-    async fn post(&self, caller: &Caller, key: Key, body: Value) -> Result<Value, Error> {
+    fn manifests_path(&self) -> ManifestsPath {
+        Works::MANIFESTS
+    }
+
+    async fn post(&self, caller: &Caller, key: Key, body: Outline) -> Result<String, Error> {
         let store = self.0.store();
         let record = store.view().at(&key).cloned();
         authorize_write::<Works>(caller, &key, record.is_some()).await?;
@@ -99,7 +110,7 @@ impl PostHandler for PreviewWork {
         let lookup = Lookup::of_added(before.as_ref(), &after);
         let lookups = Vec::from_iter(lookup.as_ref().map(|it| (key.namespace.as_str(), it)));
         let adoptions = adoptions(&self.0.agents, &lookups, 0).await;
-        Ok(canonical::to_value(&WorkPreview { adoptions }))
+        Ok(to_json(&WorkPreview { adoptions }))
     }
 }
 
@@ -115,9 +126,20 @@ pub struct PreviewSet(pub ControllerContext);
 
 #[async_trait]
 impl PostHandler for PreviewSet {
-    async fn post(&self, caller: &Caller, key: Key, body: Value) -> Result<Value, Error> {
+    fn manifests_path(&self) -> ManifestsPath {
+        Some(&[
+            "set",
+            "spec",
+            "manifestWorkTemplate",
+            "workload",
+            "manifests",
+        ])
+    }
+
+    async fn post(&self, caller: &Caller, key: Key, mut body: Outline) -> Result<String, Error> {
+        let set = Some(body.take("set")).filter(|set| !set.value.is_null());
         // The parser's own message could quote a Secret.
-        let request = PreviewRequest::deserialize(body)
+        let request = PreviewRequest::deserialize(body.value)
             .map_err(|_| Error::BadRequest("the body must have the fields set and with".into()))?;
         let (context, store) = (&self.0, self.0.store());
         let unsynced = context.unsynced_clusters(&context.snapshot().fleet);
@@ -126,7 +148,7 @@ impl PostHandler for PreviewSet {
             .replica_set(&NamespacedName::of(&key))
             .owner
             .clone();
-        let (meta, spec) = match (request.set, &stored) {
+        let (meta, spec) = match (set, &stored) {
             (Some(set), _) => {
                 let mut set = decode_valid::<ReplicaSets>(set, |set| {
                     rollout::validate(&set.metadata, &set.spec)
@@ -181,22 +203,23 @@ impl PostHandler for PreviewSet {
                 Err(denied) => Adoptions::unknown(denied.to_string()),
             };
         }
-        Ok(canonical::to_value(&preview))
+        Ok(to_json(&preview))
     }
 }
 
 /// Decodes and validates an object of a request.
 fn decode_valid<K: Kind>(
-    mut value: Value,
+    object: impl Into<Outline>,
     validate: impl Fn(&Object<K>) -> ValidationResult,
 ) -> Result<Object<K>, Error> {
-    let name = Identity::of(&value).name.to_owned();
+    let mut outline = object.into();
+    let name = Identity::of(&outline.value).name.to_owned();
     let invalid = |errors| Error::Invalid {
         names: &K::NAMES,
         name: name.clone(),
         errors,
     };
-    let object = decode::<Object<K>>(&mut value)
+    let object = decode_outline::<K>(&mut outline)
         .map_err(|error| invalid(vec![error]))?
         .typed;
     match validate(&object).errors {
@@ -338,6 +361,7 @@ async fn group_changes(
 
     let (mut changes, mut lookups) = (Vec::<PreviewChange>::new(), Lookups::new());
     let mut shown = BTreeMap::<_, usize>::new();
+    let mut shown_bytes = 0;
     let mut not_shown: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (action, clusters, wanted) in groups {
         let mut change = PreviewChange {
@@ -361,8 +385,15 @@ async fn group_changes(
             };
             let cluster = fleet.clusters.get(first).filter(|_| wanted.is_some());
             let after = cluster.and_then(|cluster| effective.render(cluster, tenant).ok());
-            if !brief {
+            if !brief && shown_bytes >= MAX_DIFFERENCES_BYTES {
+                change.message = "its differences are left out, since those above are large".into();
+            } else if !brief {
                 change.differences = rollout::differences(before.as_ref(), after.as_ref());
+                let sides = change
+                    .differences
+                    .iter()
+                    .flat_map(|it| [&it.before, &it.after]);
+                shown_bytes += sides.map(|side| side.json().len()).sum::<usize>();
             }
             if let Some(before) = &before {
                 change.effects = Effects::between(before, after.as_ref());

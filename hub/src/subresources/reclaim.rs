@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use roadstead_model::api::cluster::Reclaim;
+use roadstead_model::kubernetes::outline::Outline;
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::{
     agents::Agents,
@@ -19,13 +19,13 @@ pub struct ReclaimWork(pub Arc<Agents>);
 
 #[async_trait::async_trait]
 impl PostHandler for ReclaimWork {
-    async fn post(&self, _: &Caller, key: Key, body: Value) -> Result<Value, Error> {
+    async fn post(&self, _: &Caller, key: Key, body: Outline) -> Result<String, Error> {
         let cluster = self.0.store().view().at(&key).cloned();
         cluster.ok_or_else(|| not_found(&Clusters::NAMES, &key.name))?;
-        let request = Reclaim::deserialize(&body).map_err(|error| {
+        let request = Reclaim::deserialize(&body.value).map_err(|error| {
             Error::BadRequest(format!("the body must be {{\"work\": NAME, \"action\": Take, Overrule or Release}}: {error}"))
         })?;
         self.0.reclaim(&key.name, request).await?;
-        Ok(body)
+        Ok(body.to_json())
     }
 }

@@ -4,15 +4,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
-use roadstead_model::{api::access_token::TokenRotation, canonical};
+use roadstead_model::{api::access_token::TokenRotation, kubernetes::outline::Outline};
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::{
     agents::Agents,
     api::PostHandler,
     auth::Caller,
-    kinds::{AccessTokens, Kind},
+    kinds::{AccessTokens, Kind, to_json},
     registry::{Error, not_found, require_upgraded_replicas},
     store::{Key, Store},
 };
@@ -21,9 +20,9 @@ pub struct RotateToken(pub Store, pub AccessTokens);
 
 #[async_trait]
 impl PostHandler for RotateToken {
-    async fn post(&self, _: &Caller, key: Key, body: Value) -> Result<Value, Error> {
+    async fn post(&self, _: &Caller, key: Key, body: Outline) -> Result<String, Error> {
         let Self(store, tokens) = self;
-        let request = TokenRotation::deserialize(&body).map_err(|error| {
+        let request = TokenRotation::deserialize(&body.value).map_err(|error| {
             Error::BadRequest(format!(
                 "the body must be {{\"overlapSeconds\": N}}: {error}"
             ))
@@ -34,7 +33,7 @@ impl PostHandler for RotateToken {
         let overlap = SignedDuration::from_secs(request.overlap_seconds.into());
         let (write, status) = tokens.rotate(&record, overlap, Timestamp::now())?;
         store.commit(vec![write]).await?;
-        Ok(canonical::to_value(&status))
+        Ok(to_json(&status))
     }
 }
 
@@ -42,10 +41,8 @@ pub struct RotateCertificate(pub Arc<Agents>);
 
 #[async_trait]
 impl PostHandler for RotateCertificate {
-    async fn post(&self, _: &Caller, key: Key, _: Value) -> Result<Value, Error> {
+    async fn post(&self, _: &Caller, key: Key, _: Outline) -> Result<String, Error> {
         require_upgraded_replicas(&self.0.store().view())?;
-        Ok(canonical::to_value(
-            &self.0.rotate_certificate(&key.name).await?,
-        ))
+        Ok(to_json(&self.0.rotate_certificate(&key.name).await?))
     }
 }

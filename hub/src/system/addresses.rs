@@ -1,6 +1,9 @@
 //! Where the hub listens, and the URLs and names under which clients and agents reach it.
 
-use std::{collections::BTreeSet, net::SocketAddr};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, Ipv6Addr, SocketAddr},
+};
 
 use http::Uri;
 
@@ -63,7 +66,7 @@ pub fn public_url(advertised: Option<&Uri>, mut bound: SocketAddr) -> String {
             bound.set_ip(std::net::Ipv4Addr::LOCALHOST.into())
         }
         SocketAddr::V6(_) if bound.ip().is_unspecified() => {
-            bound.set_ip(std::net::Ipv6Addr::LOCALHOST.into())
+            bound.set_ip(Ipv6Addr::LOCALHOST.into())
         }
         _ => {}
     }
@@ -80,6 +83,14 @@ pub fn serving_names(listen: &[SocketAddr], advertised: &[Uri]) -> Vec<String> {
     let hosts = advertised.iter().filter_map(Uri::host);
     names.extend(hosts.map(|host| host.trim_matches(['[', ']']).to_lowercase()));
     names.into_iter().collect()
+}
+
+/// One IPv6 host can use any address in its /64.
+pub fn network_of(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        IpAddr::V6(address) => std::net::Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        address => address,
+    }
 }
 
 #[cfg(test)]

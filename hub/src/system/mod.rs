@@ -10,3 +10,4 @@ pub mod moment;
 pub mod random;
 pub mod roots;
 pub mod threads;
+pub mod unauthenticated;

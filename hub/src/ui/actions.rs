@@ -35,6 +35,7 @@ pub async fn on_rollout(
     form: Bytes,
 ) -> Result<Redirect, PageError> {
     let field = |name: &str| parameter(&form, name);
+    let mut restored = Default::default();
     let action = match (field("action").as_str(), field("revision").parse()) {
         ("pause", _) => Action::SetPaused(true),
         ("resume", _) => Action::SetPaused(false),
@@ -42,7 +43,8 @@ pub async fn on_rollout(
         ("undo", Ok(revision)) => {
             let stored = replica_set::revision_name(&name, revision);
             let path = links::object::<Revisions>(&namespace, &stored);
-            Action::Undo(revision, user.get::<Value>(&path).await?["spec"].take())
+            restored = user.get_outline::<Revisions>(&path).await?;
+            Action::Undo(revision, restored.value["spec"].take())
         }
         _ => {
             let why = "the action must be pause, resume, retry, or undo with a revision";
@@ -54,12 +56,15 @@ pub async fn on_rollout(
     // A rollout in progress writes its status often, and each such write is a conflict.
     let is_conflict = |error: &EditError| matches!(error, EditError::Conflict(_));
     let edited = retry_on_conflict(is_conflict, || async {
-        // As JSON, so that the edit keeps every field that it does not change.
-        let mut set: Value = user.get(&path).await.map_err(EditError::Final)?;
-        action
-            .apply(&mut set, &uid, generation)
+        let mut set = user
+            .get_outline::<ReplicaSets>(&path)
+            .await
             .map_err(EditError::Final)?;
-        user.put(&path, &set)
+        set.remember_all(&restored);
+        action
+            .apply(&mut set.value, &uid, generation)
+            .map_err(EditError::Final)?;
+        user.put(&path, set)
             .await
             .map_err(|error| match error.code {
                 StatusCode::CONFLICT => EditError::Conflict(error),

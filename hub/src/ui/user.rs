@@ -7,16 +7,16 @@ use axum::{
     body::{Body, to_bytes},
     response::Response,
 };
-use http::{Method, header};
-use roadstead_model::canonical;
+use http::{Method, StatusCode, header};
+use roadstead_model::{canonical, kubernetes::outline::Outline};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use tower::ServiceExt;
 
 use super::{Ui, frame::PageError};
 use crate::{
+    api::reserve_response,
     auth::{Access, Caller, Denied, Grant, Verb},
-    kinds::Kind,
+    kinds::{Kind, parse_value},
     store::{Record, Store},
 };
 
@@ -94,12 +94,52 @@ impl DashboardUser {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, PageError> {
-        read(self.call(Method::GET, path, Body::empty()).await?).await
+        let answer = self.call(Method::GET, path, Body::empty()).await?;
+        self.read(answer, |json| canonical::from_slice(json.as_bytes()))
+            .await
     }
 
-    pub async fn put(&self, path: &str, object: &Value) -> Result<(), PageError> {
-        let answer = self.call(Method::PUT, path, object.to_string().into());
-        read::<serde::de::IgnoredAny>(answer.await?).await.map(drop)
+    /// The object as JSON, for an edit that keeps every field that it does not change.
+    pub async fn get_outline<K: Kind>(&self, path: &str) -> Result<Outline, PageError> {
+        let answer = self.call(Method::GET, path, Body::empty()).await?;
+        self.read(answer, |json| {
+            Outline::read(json, K::MANIFESTS, parse_value)
+        })
+        .await
+    }
+
+    pub async fn put(&self, path: &str, object: Outline) -> Result<(), PageError> {
+        let body = object.to_json().into();
+        drop(object);
+        let answer = self.call(Method::PUT, path, body).await?;
+        match answer.status().is_success() {
+            true => Ok(()),
+            false => self.read(answer, |_| Ok(())).await,
+        }
+    }
+
+    async fn read<T>(
+        &self,
+        answer: Response,
+        parse: fn(&str) -> serde_json::Result<T>,
+    ) -> Result<T, PageError> {
+        let (head, body) = answer.into_parts();
+        // Only a large answer has this header. It is collected, and then parsed.
+        let length = head.headers.get(header::CONTENT_LENGTH);
+        let length = length.and_then(|it| it.to_str().ok()?.parse::<usize>().ok());
+        let _reserved = reserve_response(&self.caller, 3 * length.unwrap_or(0))
+            .map_err(|busy| PageError::new(StatusCode::TOO_MANY_REQUESTS, busy))?;
+        let json = to_bytes(body, MAX_RESPONSE_BYTES).await;
+        let json = json.map_err(PageError::internal)?;
+        let json = str::from_utf8(&json).map_err(PageError::internal)?;
+        // The parser's own message could quote a Secret.
+        let unreadable = |_| PageError::internal("cannot read the API's answer");
+        match head.status.is_success() {
+            true => parse(json).map_err(unreadable),
+            false => Err(PageError::from_status(
+                &parse_value(json).map_err(unreadable)?,
+            )),
+        }
     }
 
     /// Calls the API in process, so that its checks, limits and audit log apply.
@@ -119,19 +159,5 @@ impl DashboardUser {
             .map_err(PageError::internal)?;
         let Ok(answer) = self.ui.api.clone().oneshot(request).await;
         Ok(answer)
-    }
-}
-
-async fn read<T: DeserializeOwned>(answer: Response) -> Result<T, PageError> {
-    let (head, body) = answer.into_parts();
-    let json = to_bytes(body, MAX_RESPONSE_BYTES).await;
-    let json = json.map_err(PageError::internal)?;
-    // The parser's own message could quote a Secret.
-    let unreadable = |_| PageError::internal("cannot read the API's answer");
-    match head.status.is_success() {
-        true => canonical::from_slice(&json).map_err(unreadable),
-        false => Err(PageError::from_status(
-            &canonical::from_slice(&json).map_err(unreadable)?,
-        )),
     }
 }

@@ -8,6 +8,7 @@ pub mod helm;
 pub mod manifest;
 pub mod meta;
 pub mod names;
+pub mod outline;
 pub mod pod_security;
 pub mod quantity;
 pub mod raw_manifest;

@@ -3,6 +3,7 @@
 mod admission;
 mod delivery;
 mod failover;
+mod hub_limits;
 mod mcad;
 mod scale;
 mod slots;
@@ -31,6 +32,8 @@ enum Benchmark {
     Scale(scale::Options),
     /// How long agents and planners wait when a replica stops, is killed or hangs
     Failover(failover::Options),
+    /// The hub's memory under the heaviest loads that are within its limits
+    HubLimits(hub_limits::Options),
 }
 
 fn main() {
@@ -40,6 +43,7 @@ fn main() {
         Benchmark::Admission(options) => admission::run(&options),
         Benchmark::Scale(options) => scale::run(&options),
         Benchmark::Failover(options) => failover::run(&options),
+        Benchmark::HubLimits(options) => hub_limits::run(&options),
     }
     clean_up();
 }

@@ -1,8 +1,14 @@
 //! What a process has used, from Linux's `/proc`.
 
-use std::{fs, time::Instant};
+use std::{
+    fs,
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::{Duration, Instant},
+};
 
 use roadstead_e2e::{OrFail, Postgres};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 
 /// `USER_HZ`, the unit of the times in `/proc`.
 const TICKS_PER_SECOND: f64 = 100.0;
@@ -31,8 +37,56 @@ pub fn resident_mib(process: u32) -> f64 {
     field(process, "status", "VmRSS:") as f64 / 1024.0
 }
 
-fn peak_resident_mib(process: u32) -> u64 {
+pub fn peak_resident_mib(process: u32) -> u64 {
     field(process, "status", "VmHWM:") >> 10
+}
+
+/// From now on, the peak counts from the present resident size.
+pub fn reset_peak(process: u32) {
+    fs::write(format!("/proc/{process}/clear_refs"), "5").or_fail("reset the peak of memory");
+}
+
+/// Kills one of the benchmark's processes if it passes a resident size, as a container's limit would.
+/// It stops watching when it is dropped.
+pub struct MemoryCap {
+    _watching: mpsc::Sender<()>,
+}
+
+impl MemoryCap {
+    pub fn on(process: u32, mib: u64) -> Self {
+        let (watching, dropped) = mpsc::channel();
+        let resident_mib = move || {
+            let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+            let kib = status.split_once("VmRSS:")?.1.split_whitespace().next()?;
+            Some(kib.parse::<u64>().ok()? >> 10)
+        };
+        thread::spawn(move || {
+            while dropped.recv_timeout(Duration::from_millis(10)) == Err(RecvTimeoutError::Timeout)
+                && let Some(resident) = resident_mib()
+            {
+                if resident > mib {
+                    eprintln!("process {process} has passed the cap of {mib} MiB, and is killed");
+                    let id = Pid::from_raw(process.cast_signed())
+                        .ok_or("it has no ID")
+                        .or_fail("name a process");
+                    return kill_process(id, Signal::KILL).or_fail("kill a process");
+                }
+            }
+        });
+        Self {
+            _watching: watching,
+        }
+    }
+}
+
+/// For a load of thousands of connections.
+pub fn raise_open_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let limit = Rlimit {
+        current: maximum,
+        maximum,
+    };
+    setrlimit(Resource::Nofile, limit).or_fail("raise the limit on open files");
 }
 
 pub fn bytes_written(process: u32) -> u64 {

@@ -2,6 +2,7 @@
 
 mod kubectl;
 mod libraries;
+mod limits;
 mod process;
 mod requests;
 mod watches;

@@ -6,18 +6,37 @@
 pub mod relay;
 mod tracker;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
-use roadstead_model::planners::queue::Watches;
+use roadstead_model::{kubernetes::outline::ParsedSize, planners::queue::Watches};
+use roadstead_proto::agent::Capacity;
+use tonic::Status;
 
 use self::relay::CapacityGuard;
 pub use self::{relay::Relay, tracker::Capacities};
-use super::Agents;
+use super::{Agents, session::Session};
 use crate::replicas::Replicas;
 
 impl Agents {
     pub fn capacities(&self) -> &Capacities {
         &self.capacities
+    }
+
+    pub(super) fn apply_capacity_report(
+        &self,
+        session: &Session,
+        report: Capacity,
+    ) -> Result<(), Status> {
+        // An agent sends at most a hundred nodes at a time, and they are nowhere near this.
+        if ParsedSize::of(&report.report_json, None).rest > tracker::MAX_BYTES {
+            return Err(Status::resource_exhausted(
+                "a capacity report is too large to parse",
+            ));
+        }
+        if (self.capacities).apply_report(session.cluster(), report.try_into()?, Instant::now()) {
+            session.mark_dirty(|dirty| dirty.capacity_watch = true);
+        }
+        Ok(())
     }
 
     /// Makes the agents of these clusters report their capacity, and all others stop.

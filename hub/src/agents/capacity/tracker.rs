@@ -4,6 +4,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -13,12 +14,15 @@ use roadstead_model::{
     planners::queue::Watches,
 };
 use tokio::sync::Notify;
-use tonic::Status;
 
 /// The limits on what an agent can put in the hub's memory.
 const MAX_NODES: usize = 20_000;
+/// For each cluster. 5,000 nodes with 50 labels each take two thirds of it.
+pub(super) const MAX_BYTES: usize = 64 << 20;
 const MAX_KINDS: usize = 2000;
 const MAX_TEXT_BYTES: usize = 512;
+/// How long a cluster that is past a limit stays so, before its agent is asked for all nodes again.
+const RETRY_INTERVAL: Duration = Duration::from_mins(5);
 
 #[derive(Default)]
 pub struct Capacities {
@@ -45,6 +49,46 @@ struct WatchedCluster {
     capacity: Arc<Capacity>,
     /// False while further pieces of a report are still to come.
     is_complete: bool,
+    /// Of its nodes.
+    bytes: usize,
+    /// When it passed a limit. Its nodes are dropped from then on, and its capacity says why.
+    exceeded_at: Option<Instant>,
+}
+
+impl WatchedCluster {
+    fn apply(&mut self, cluster: &str, mut report: CapacityReport, now: Instant) {
+        self.is_complete = !report.more;
+        let capacity = Arc::make_mut(&mut self.capacity);
+        for name in std::mem::take(&mut report.gone) {
+            self.bytes -= capacity.nodes.remove(&name).map_or(0, |it| it.bytes());
+        }
+        let mut nodes = std::mem::take(&mut report.nodes).into_iter();
+        while self.exceeded_at.is_none()
+            && let Some(node) = nodes.next()
+        {
+            self.bytes += node.bytes();
+            let replaced = capacity.nodes.insert(node.name.clone(), Arc::new(node));
+            self.bytes -= replaced.map_or(0, |it| it.bytes());
+            if self.bytes > MAX_BYTES || capacity.nodes.len() > MAX_NODES {
+                tracing::warn!(
+                    cluster,
+                    "{}; no job with pods is admitted to it",
+                    past_limits()
+                );
+                capacity.nodes.clear();
+                (self.bytes, self.exceeded_at) = (0, Some(now));
+            }
+        }
+        if self.exceeded_at.is_some() {
+            (report.unavailable_reason, self.is_complete) = (Some(past_limits()), true);
+        }
+        capacity.apply(report);
+    }
+}
+
+fn past_limits() -> String {
+    let mib = MAX_BYTES >> 20;
+    format!("its nodes are past the hub's limit of {MAX_NODES} nodes or {mib} MiB for one cluster")
 }
 
 impl State {
@@ -135,34 +179,38 @@ impl Capacities {
         })
     }
 
-    /// Ignores a report from an earlier epoch.
-    pub fn apply_report(&self, cluster: &str, mut report: CapacityReport) -> Result<(), Status> {
+    /// Ignores a report from an earlier epoch. Returns whether the agent must be sent its watch
+    /// again.
+    pub(super) fn apply_report(
+        &self,
+        cluster: &str,
+        mut report: CapacityReport,
+        now: Instant,
+    ) -> bool {
         let state = &mut *self.state.lock();
         let Some(entry) = state
             .watched
             .get_mut(cluster)
             .filter(|it| it.epoch == report.epoch)
         else {
-            return Ok(());
+            return false;
         };
+        if (entry.exceeded_at).is_some_and(|since| now - since >= RETRY_INTERVAL) {
+            state.begin_epoch(cluster);
+            self.notify.notify_one();
+            return true;
+        }
         report.kinds.retain(|(kind, _)| state.kinds.contains(kind));
         report
             .unavailable_reason
             .iter_mut()
             .for_each(|why| truncate(why, MAX_TEXT_BYTES));
-        entry.is_complete = !report.more;
-        Arc::make_mut(&mut entry.capacity).apply(report);
-        if entry.capacity.nodes.len() > MAX_NODES {
-            state.begin_epoch(cluster);
-            return Err(Status::resource_exhausted(format!(
-                "the cluster is past the limit of {MAX_NODES} nodes"
-            )));
-        }
+        entry.apply(cluster, report, now);
         if entry.is_complete {
             state.changed.insert(cluster.into());
             self.notify.notify_one();
         }
-        Ok(())
+        false
     }
 
     /// Returns the clusters whose agents must be sent their watch again.
@@ -193,5 +241,51 @@ impl Capacities {
             self.notify.notify_one();
         }
         affected
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use roadstead_model::api::batch::Node;
+
+    use super::*;
+
+    /// Reports nodes of 1 MiB each, and returns whether the watch must be sent again.
+    fn report(capacities: &Capacities, nodes: std::ops::Range<usize>, now: Instant) -> bool {
+        let node = |number: usize| Node {
+            name: number.to_string(),
+            labels: [("large".into(), "x".repeat(1 << 20))].into(),
+            ..Node::default()
+        };
+        let report = CapacityReport {
+            epoch: capacities.watch_of("c1").epoch,
+            nodes: nodes.map(node).collect(),
+            ..CapacityReport::default()
+        };
+        capacities.apply_report("c1", report, now)
+    }
+
+    #[test]
+    fn a_cluster_past_its_budget_has_no_nodes_and_says_why_until_it_fits_again() {
+        let (capacities, now) = (Capacities::default(), Instant::now());
+        capacities.set_watches(Watches {
+            clusters: ["c1".into()].into(),
+            kinds: BTreeSet::new(),
+        });
+        let latest = || {
+            let capacity = capacities.take_changes().remove(0).1.unwrap();
+            (capacity.nodes.len(), capacity.unavailable_reason.clone())
+        };
+        for _ in 0..3 {
+            assert!(!report(&capacities, 0..40, now));
+            assert_eq!(latest(), (40, None));
+        }
+        for nodes in [40..80, 0..1] {
+            assert!(!report(&capacities, nodes, now));
+            assert_eq!(latest(), (0, Some(past_limits())));
+        }
+        assert!(report(&capacities, 0..1, now + RETRY_INTERVAL));
+        assert!(!report(&capacities, 0..1, now + RETRY_INTERVAL));
+        assert_eq!(latest(), (1, None));
     }
 }

@@ -12,6 +12,7 @@ use roadstead_proto::agent::{
 };
 use tonic::{Request, Response, Status, Streaming};
 
+use super::framing::Incoming;
 use crate::{
     agents::{
         Agents,
@@ -59,6 +60,24 @@ impl AgentServer {
             ));
         }
         Ok(identity)
+    }
+
+    /// Serves `Sync`.
+    pub async fn open_stream(
+        &self,
+        request: Request<Incoming>,
+    ) -> Result<BoxStream<'static, Result<HubMessage, Status>>, Status> {
+        self.0.catch_up().await?;
+        let caller = self.authorize(&request)?;
+        let permit = self.0.connect_limiter.acquire(&caller.cluster).await?;
+        self.0
+            .revoke_certificates_before(&caller.cluster, caller.generation)
+            .await?;
+        let mut incoming = request.into_inner();
+        let handshake = Handshake::read(&mut incoming).await?;
+        Ok(sync::open(&self.0, caller, handshake, permit, incoming)
+            .await?
+            .boxed())
     }
 
     fn issue_certificate(
@@ -149,22 +168,13 @@ impl AgentService for AgentServer {
         Ok(Response::new(more.await?))
     }
 
+    /// The router passes this call to [`AgentServer::open_stream`].
     async fn sync(
         &self,
-        request: Request<Streaming<AgentMessage>>,
+        _: Request<Streaming<AgentMessage>>,
     ) -> Result<Response<Self::SyncStream>, Status> {
-        self.0.catch_up().await?;
-        let caller = self.authorize(&request)?;
-        let permit = self.0.connect_limiter.acquire(&caller.cluster).await?;
-        self.0
-            .revoke_certificates_before(&caller.cluster, caller.generation)
-            .await?;
-        let mut incoming = request.into_inner();
-        let handshake = Handshake::read(&mut incoming).await?;
-        Ok(Response::new(
-            sync::open(&self.0, caller, handshake, permit, incoming)
-                .await?
-                .boxed(),
+        Err(Status::internal(
+            "the stream was routed to the wrong handler",
         ))
     }
 }

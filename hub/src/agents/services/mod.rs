@@ -2,16 +2,19 @@
 //! and pass them to the rest of `agents`.
 
 mod agent_service;
+mod framing;
 mod join_check;
 mod replica_service;
 
 use std::sync::Arc;
 
-use axum::{Router, routing::post};
-use roadstead_model::{
-    api::{diagnostics, join_check::PATH as JOIN_CHECK_PATH},
-    limits,
+use axum::{
+    Router,
+    extract::{Request, State},
+    response::Response,
+    routing::post,
 };
+use roadstead_model::api::{diagnostics, join_check::PATH as JOIN_CHECK_PATH};
 use roadstead_proto::{
     agent::agent_service_server::{self, AgentServiceServer},
     replica::{
@@ -20,6 +23,7 @@ use roadstead_proto::{
     },
 };
 
+pub use self::framing::Incoming;
 use self::{agent_service::AgentServer, replica_service::ReplicaServer};
 use super::Agents;
 use crate::replicas::only_for_peers;
@@ -50,9 +54,17 @@ fn agent_routes(agents: &Arc<Agents>) -> Router {
         AgentServiceServer::new(AgentServer(agents.clone())).max_decoding_message_size(max_bytes)
     };
     Router::new()
-        .route_service(&path("Sync"), server(limits::MAX_STREAM_MESSAGE_BYTES))
+        .route(&path("Sync"), post(sync).with_state(agents.clone()))
         .route_service(&path("Answer"), server(diagnostics::MAX_CHUNK_BYTES))
         .route_service(&path("{method}"), server(MAX_UNARY_REQUEST_BYTES))
+}
+
+async fn sync(State(agents): State<Arc<Agents>>, request: Request) -> Response {
+    let request = tonic::Request::from_http(request.map(Incoming::new));
+    match AgentServer(agents).open_stream(request).await {
+        Ok(messages) => framing::respond(messages),
+        Err(status) => status.into_http(),
+    }
 }
 
 fn replica_routes(agents: &Arc<Agents>) -> Router {

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use roadstead_expr::text::truncate;
 use roadstead_model::{api::agent::WorkHeader, kubernetes::names};
-use roadstead_proto::agent::{AgentMessage, PROTOCOL_VERSION, agent_message::Message as Up};
-use tonic::{Status, Streaming};
+use roadstead_proto::agent::{PROTOCOL_VERSION, agent_message::Message as Up};
+use tonic::Status;
 
 use super::{AgentInventory, stream_closed};
+use crate::agents::services::Incoming;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_WORKS: usize = 100_000;
@@ -27,7 +28,7 @@ pub struct Handshake {
 }
 
 impl Handshake {
-    pub async fn read(incoming: &mut Streaming<AgentMessage>) -> Result<Self, Status> {
+    pub async fn read(incoming: &mut Incoming) -> Result<Self, Status> {
         let late = |_| {
             Status::deadline_exceeded(format!(
                 "the agent did not send Hello and its Inventory within {HANDSHAKE_TIMEOUT:?}"
@@ -39,7 +40,7 @@ impl Handshake {
     }
 }
 
-async fn read_all(incoming: &mut Streaming<AgentMessage>) -> Result<Handshake, Status> {
+async fn read_all(incoming: &mut Incoming) -> Result<Handshake, Status> {
     let Up::Hello(mut hello) = next(incoming).await? else {
         return Err(Status::invalid_argument("a stream must start with Hello"));
     };
@@ -89,7 +90,7 @@ async fn read_all(incoming: &mut Streaming<AgentMessage>) -> Result<Handshake, S
 }
 
 /// Skips the messages that only a newer hub would know.
-async fn next(incoming: &mut Streaming<AgentMessage>) -> Result<Up, Status> {
+async fn next(incoming: &mut Incoming) -> Result<Up, Status> {
     loop {
         if let Some(message) = incoming.message().await?.ok_or_else(stream_closed)?.message {
             return Ok(message);

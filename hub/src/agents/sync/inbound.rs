@@ -8,11 +8,12 @@ use std::{collections::HashMap, convert::Infallible};
 use futures::{FutureExt, future::try_join_all};
 use prost::Message;
 use roadstead_model::api::work::CLEANUP_FINALIZER;
-use roadstead_proto::agent::{self as wire, AgentMessage, agent_message::Message as Up};
-use tonic::{Status, Streaming};
+use roadstead_proto::agent::{self as wire, agent_message::Message as Up};
+use tonic::Status;
 
 use super::{action::missing_message, cluster_report, report::ReceivedReport};
 use crate::{
+    agents::services::Incoming,
     agents::{
         Agents,
         connection::ClusterConnection,
@@ -33,7 +34,7 @@ pub async fn run(
     connection: &ClusterConnection,
     session: &Session,
     permit: ConnectPermit,
-    mut incoming: Streaming<AgentMessage>,
+    mut incoming: Incoming,
 ) -> Result<Infallible, Status> {
     let mut permit = Some(permit);
     loop {
@@ -85,7 +86,7 @@ async fn store_reports(
 }
 
 /// Waits for one message, and adds those that have already arrived.
-async fn next_batch(incoming: &mut Streaming<AgentMessage>) -> Result<Vec<Up>, Status> {
+async fn next_batch(incoming: &mut Incoming) -> Result<Vec<Up>, Status> {
     let mut next = incoming.message().await?.ok_or_else(stream_closed)?;
     let (mut batch, mut bytes) = (Vec::new(), 0);
     loop {
@@ -172,9 +173,7 @@ fn handle(
             let info = cluster_report::read_cluster_info(info);
             connection.update_liveness(session, |liveness| liveness.reported.info = Some(info));
         }
-        Up::Capacity(report) => agents
-            .capacities
-            .apply_report(session.cluster(), report.try_into()?)?,
+        Up::Capacity(report) => agents.apply_capacity_report(session, report)?,
         Up::KeptData(list) => {
             let list = cluster_report::read_kept_data(list)?;
             connection

@@ -16,12 +16,12 @@ use std::{convert::Infallible, panic::AssertUnwindSafe, sync::Arc, time::Duratio
 use futures::{FutureExt, Stream};
 use jiff::Timestamp;
 use roadstead_proto::{
-    agent::{self as wire, AgentMessage, HubMessage, hub_message::Message as Down},
+    agent::{self as wire, HubMessage, hub_message::Message as Down},
     to_timestamp,
 };
 use roadstead_telemetry::metrics::GaugeGuard;
 use tokio::time::sleep;
-use tonic::{Status, Streaming};
+use tonic::Status;
 
 pub use self::inbound::MAX_CONCURRENT_REPORTS;
 use self::outbound::Outbound;
@@ -30,7 +30,9 @@ use super::{
     connection::{ClusterConnection, stream_owner},
     session::{ConnectPermit, Handshake, Session, hub_unavailable},
 };
-use crate::{pki::AgentIdentity, process_metrics::METERS, store::Error};
+use crate::{
+    agents::services::Incoming, pki::AgentIdentity, process_metrics::METERS, store::Error,
+};
 
 /// Starts serving an agent, and returns the hub's half of the stream.
 pub async fn open(
@@ -38,7 +40,7 @@ pub async fn open(
     identity: AgentIdentity,
     handshake: Handshake,
     permit: ConnectPermit,
-    incoming: Streaming<AgentMessage>,
+    incoming: Incoming,
 ) -> Result<impl Stream<Item = Result<HubMessage, Status>> + use<>, Status> {
     let (owner_revision, store, ended) = match &agents.replicas {
         None => (None, agents.store().clone(), agents.shutdown.child_token()),
@@ -62,7 +64,7 @@ async fn run(
     connection: Arc<ClusterConnection>,
     session: Arc<Session>,
     permit: ConnectPermit,
-    incoming: Streaming<AgentMessage>,
+    incoming: Incoming,
 ) {
     let _counted = GaugeGuard::increment(&METERS.agent_streams);
     let cluster = session.cluster();
@@ -89,7 +91,7 @@ async fn serve(
     connection: &ClusterConnection,
     session: &Session,
     permit: ConnectPermit,
-    incoming: Streaming<AgentMessage>,
+    incoming: Incoming,
 ) -> Result<Infallible, Status> {
     let _serving = connection.serving.lock().await;
     await_earlier_writes(session).await?;

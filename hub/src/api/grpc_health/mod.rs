@@ -19,8 +19,12 @@ use tonic::{Request, Response, Status};
 use tonic_reflection::server::{Builder as Reflection, Error as ReflectionError};
 
 use self::query::WorkFilter;
+use super::{
+    reserve_response,
+    slow_readers::{self, Reserved},
+};
 use crate::{
-    auth::{Access, Grant, Verb, WatchAuthorizer, authorize_grpc},
+    auth::{Access, Caller, Grant, Verb, WatchAuthorizer, authorize_grpc},
     kinds::{Kind, Row, Works},
     store::{self, Record, Store, WORKS},
 };
@@ -46,7 +50,8 @@ pub fn router(store: Store, shutdown: CancellationToken) -> Result<Router, Refle
         .route_service(
             &methods("grpc.reflection.v1alpha.ServerReflection"),
             reflection().build_v1alpha()?,
-        ))
+        )
+        .route_layer(axum::middleware::from_fn(slow_readers::middleware)))
 }
 
 /// Tells an agent that dialled the API's port that it has the wrong one. This needs no credentials.
@@ -79,7 +84,8 @@ impl HealthService for Service {
                 "both cluster and name are required",
             ));
         }
-        authorize_grpc(&request, Access::new(Verb::Get, WORKS, cluster, name)).await?;
+        let (caller, _) =
+            authorize_grpc(&request, Access::new(Verb::Get, WORKS, cluster, name)).await?;
         let (record, reachability) = {
             let view = self.store.view();
             (
@@ -98,30 +104,30 @@ impl HealthService for Service {
                 reachability,
             },
         );
-        Ok(Response::new(wire::GetWorkResponse {
-            work: Some(work(&record, reachability)),
-            objects: status
-                .resource_status
-                .manifests
-                .into_iter()
-                .map(Into::into)
-                .collect(),
-        }))
+        counted(
+            &caller,
+            wire::GetWorkResponse {
+                work: Some(work(&record, reachability)),
+                objects: status
+                    .resource_status
+                    .manifests
+                    .into_iter()
+                    .map(Into::into)
+                    .collect(),
+            },
+        )
     }
 
     async fn list_works(
         &self,
         request: Request<wire::ListWorksRequest>,
     ) -> Result<Response<wire::ListWorksResponse>, Status> {
-        let (_, grant) =
+        let (caller, grant) =
             authorize_grpc(&request, filtered(Verb::List, &request.get_ref().filter)).await?;
         let request = request.into_inner();
         let query = WorkFilter::new(request.filter, grant)?;
-        Ok(Response::new(
-            query
-                .page(&self.store, request.page_size, &request.page_token)
-                .await?,
-        ))
+        let page = query.page(&self.store, request.page_size, &request.page_token);
+        counted(&caller, page.await?)
     }
 
     async fn summarize_fleet(
@@ -142,7 +148,7 @@ impl HealthService for Service {
         let authorizer = WatchAuthorizer::new(&caller, &grant, None);
         let query = WorkFilter::new(request.into_inner().filter, grant)?;
         let events = authorizer
-            .guard(watch::events(&self.store, query).boxed())
+            .guard(watch::events(&self.store, query, &caller)?.boxed())
             .map(move |event| {
                 let _counted = &watch_permit;
                 event?
@@ -151,6 +157,14 @@ impl HealthService for Service {
         let final_status = futures::stream::iter([Err(Status::unavailable("the hub is stopping"))]);
         Ok(Response::new(events.chain(final_status).boxed()))
     }
+}
+
+/// A response that holds its share of the memory budget until it has been sent.
+fn counted<T: prost::Message>(caller: &Caller, message: T) -> Result<Response<T>, Status> {
+    let reservation = reserve_response(caller, 2 * message.encoded_len())?;
+    let mut response = Response::new(message);
+    (response.extensions_mut()).insert(Reserved(std::sync::Arc::new(reservation)));
+    Ok(response)
 }
 
 fn filtered(verb: Verb, filter: &Option<wire::Filter>) -> Access<'_> {

@@ -3,16 +3,20 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, stream};
 use roadstead_model::health::work_status::Reachability;
 use roadstead_proto::health::{WatchWorksResponse, Work, watch_works_response::Type};
 use tonic::Status;
 
 use super::query::WorkFilter;
-use crate::store::{Change, Feed, Key, Lagged, Store, WORKS, WorkWatch};
+use crate::{
+    api::reserve_response,
+    auth::{Caller, Reservation},
+    store::{Change, Feed, Key, Lagged, Store, WORKS, WorkWatch},
+};
 
-/// How many works are filtered before the task yields.
-const WORKS_PER_YIELD: usize = 512;
+/// A key with its names, and its place in a map.
+const SHOWN_ENTRY_BYTES: usize = 256;
 
 struct HealthWatch {
     query: Arc<WorkFilter>,
@@ -22,12 +26,15 @@ struct HealthWatch {
     /// because a cluster's loss is written to its works gradually. Their next change is compared
     /// with this reachability.
     shown_with: HashMap<Key, Reachability>,
+    shown_memory: Reservation,
+    unsent: std::vec::IntoIter<Change>,
 }
 
 pub fn events(
     store: &Store,
     query: WorkFilter,
-) -> impl Stream<Item = Result<WatchWorksResponse, Status>> + use<> {
+    caller: &Caller,
+) -> Result<impl Stream<Item = Result<WatchWorksResponse, Status>> + use<>, Status> {
     let query = Arc::new(query);
     let (mut present, mut shown_with) = (Vec::new(), HashMap::new());
     let revision = {
@@ -41,40 +48,41 @@ pub fn events(
         }
         view.revision()
     };
+    let present_memory = reserve_response(caller, size_of_val(&*present))?;
     let watch = HealthWatch {
+        shown_memory: reserve_response(caller, shown_with.len() * SHOWN_ENTRY_BYTES)?,
+        unsent: Vec::new().into_iter(),
         query: query.clone(),
         feed: store.subscribe_after(revision),
         _counted: store.watch_works(query.cluster()),
         shown_with,
     };
-    let present = stream::iter(present)
-        .chunks(WORKS_PER_YIELD)
-        .then(move |records| {
-            let works = records
-                .iter()
-                .filter_map(|(record, reachability)| query.select(record, *reachability));
-            let events: Vec<_> = works.map(|work| event(Type::Current, Some(work))).collect();
-            async {
-                tokio::task::yield_now().await;
-                Ok(events)
+    // Each event is made only when it can be sent, so a slow reader holds one at most.
+    let state = (present.into_iter(), query, present_memory);
+    let present = stream::unfold(state, async |(mut works, query, memory)| {
+        loop {
+            let (record, reachability) = works.next()?;
+            tokio::task::consume_budget().await;
+            if let Some(work) = query.select(&record, reachability) {
+                break Some((Ok(event(Type::Current, Some(work))), (works, query, memory)));
             }
-        });
-    let synced = stream::iter([Ok(vec![event(Type::Synced, None)])]);
-    let changes = stream::try_unfold(watch, |mut watch| async {
-        let changes =
-            watch.feed.next().await.map_err(|Lagged| {
-                Status::aborted("the watch fell too far behind; start it again")
-            })?;
-        let events = changes
-            .iter()
-            .filter_map(|change| watch.event_for(change))
-            .collect();
-        Ok::<_, Status>(Some((events, watch)))
+        }
     });
-    let batches = present.chain(synced).chain(changes);
-    batches
-        .map_ok(|events| stream::iter(events).map(Ok))
-        .try_flatten()
+    let synced = stream::iter([Ok(event(Type::Synced, None))]);
+    let changes = stream::try_unfold(watch, async |mut watch| {
+        loop {
+            while let Some(change) = watch.unsent.next() {
+                if let Some(event) = watch.event_for(&change) {
+                    return Ok(Some((event, watch)));
+                }
+            }
+            (watch.shown_memory).shrink_to(watch.shown_with.len() * SHOWN_ENTRY_BYTES);
+            let changes = watch.feed.next().await;
+            let lagged = |Lagged| Status::aborted("the watch fell too far behind; start it again");
+            watch.unsent = changes.map_err(lagged)?.into_iter();
+        }
+    });
+    Ok(present.chain(synced).chain(changes))
 }
 
 impl HealthWatch {

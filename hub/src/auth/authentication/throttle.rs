@@ -3,7 +3,6 @@
 
 use std::{
     hash::Hash,
-    net::{IpAddr, Ipv6Addr},
     time::{Duration, Instant},
 };
 
@@ -51,17 +50,10 @@ impl<Source: Hash + Eq> Throttle<Source> {
     }
 }
 
-/// One IPv6 host can use any address in its /64.
-pub(in crate::auth) fn network_of(address: IpAddr) -> IpAddr {
-    match address.to_canonical() {
-        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-        address => address,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::system::addresses::network_of;
 
     #[test]
     fn a_source_has_a_burst_and_then_one_each_interval() {

@@ -71,6 +71,10 @@ impl Grant {
         totals
     }
 
+    pub fn hides_owners(&self) -> bool {
+        self.hides_owners
+    }
+
     pub fn hides_secrets(&self) -> bool {
         self.hides_secrets
     }

@@ -134,6 +134,9 @@ impl RolloutController {
             for action in actions.by_ref().take(MAX_WRITES_PER_COMMIT) {
                 let more = (input.works).writes_for(registry, set, action, &mut specs, input.fleet);
                 writes.extend(more.await?);
+                if specs.must_commit() {
+                    break;
+                }
             }
             let batch = std::mem::take(&mut writes);
             expected = commit_if_unchanged(store, expected, status.take(), batch).await?;

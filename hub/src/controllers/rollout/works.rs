@@ -37,6 +37,8 @@ const EQUIVALENT_DIGEST: &str = "standsFor";
 
 /// More than most sets have overrides. A set with a spec for each cluster gains nothing by more.
 const MAX_CACHED_SPECS: usize = 16;
+/// For the cached specs, and for those that one commit holds. Each may pass it by one spec.
+const MAX_SPEC_BYTES: usize = 8 << 20;
 
 /// Renders one revision, once for all the clusters that get the same spec.
 pub struct SpecCache<'a> {
@@ -44,6 +46,8 @@ pub struct SpecCache<'a> {
     tenant: &'a Tenant,
     /// By digest.
     recent: LruCache<Arc<str>, RenderedWork>,
+    /// Of the specs that were rendered for the next commit.
+    uncommitted_bytes: usize,
 }
 
 impl<'a> SpecCache<'a> {
@@ -52,7 +56,17 @@ impl<'a> SpecCache<'a> {
             renderer,
             tenant,
             recent: LruCache::new(MAX_CACHED_SPECS),
+            uncommitted_bytes: 0,
         }
+    }
+
+    /// Whether so much has been rendered that it must be committed now. If so, the count restarts.
+    pub fn must_commit(&mut self) -> bool {
+        let is_full = self.uncommitted_bytes >= MAX_SPEC_BYTES;
+        if is_full {
+            self.uncommitted_bytes = 0;
+        }
+        is_full
     }
 
     /// `None` if the cluster can have no valid spec.
@@ -60,7 +74,12 @@ impl<'a> SpecCache<'a> {
         let digest = self.renderer.spec_digest(cluster, self.tenant).ok()?;
         if !self.recent.contains_key(&digest) {
             let spec = self.renderer.render(cluster, self.tenant).ok()?;
-            self.recent.insert(digest.clone(), RenderedWork::new(&spec));
+            while self.recent.iter().map(|(_, it)| it.bytes()).sum::<usize>() > MAX_SPEC_BYTES {
+                self.recent.remove_lru();
+            }
+            let rendered = RenderedWork::new(&spec);
+            self.uncommitted_bytes += rendered.bytes();
+            self.recent.insert(digest.clone(), rendered);
         }
         self.recent.get(&digest)
     }
@@ -157,6 +176,8 @@ impl SetWorks {
                 let spec = rendered.unwrap_or(Err("it is gone".into()));
                 let spec =
                     spec.map_err(|why| Error::BadRequest(format!("cluster {cluster}: {why}")))?;
+                let manifests = spec.workload.manifests.iter();
+                specs.uncommitted_bytes += manifests.map(|it| it.json().len()).sum::<usize>();
                 spec_write(
                     registry,
                     current,

@@ -10,7 +10,10 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use roadstead_model::{
     canonical,
-    kubernetes::manifest::{annotation, items, text},
+    kubernetes::{
+        manifest::{annotation, items, text},
+        outline::Outline,
+    },
 };
 use serde_json::{Value, json};
 
@@ -128,19 +131,19 @@ pub fn after_update(live: &Value, new: &Value, manager: Manager, now: Timestamp)
 
 /// The object that results when `manager` applies `wanted` to `live`, with its `managedFields`.
 pub fn apply(
-    mut live: Value,
-    wanted: &Value,
+    mut live: Outline,
+    wanted: &Outline,
     manager: Manager,
     force: bool,
     now: Timestamp,
-) -> Result<Value, Vec<OwnedField>> {
-    let mut others = ManagerEntries::of(&live);
+) -> Result<Outline, Vec<OwnedField>> {
+    let mut others = ManagerEntries::of(&live.value);
     let mut own = others.take(manager, APPLY);
-    let values = fields::leaves(wanted);
-    let changed = differing(&values, &fields::leaves(&live));
+    let values = fields::leaves(&wanted.value);
+    let changed = differing(&values, &fields::leaves(&live.value));
     if !force {
         let mut contested = changed.clone();
-        if manager.name == KUBECTL {
+        if manager.name == KUBECTL && !contested.is_empty() {
             let handed_over = applied_client_side(&live);
             contested.retain(|path| !handed_over.contains(path));
         }
@@ -161,22 +164,23 @@ pub fn apply(
     let paths: Paths = values.keys().cloned().collect();
     for dropped in own.paths.difference(&paths) {
         if !others.0.iter().any(|other| other.paths.contains(dropped)) {
-            fields::remove(&mut live, dropped);
+            fields::remove(&mut live.value, dropped);
         }
     }
+    live.remember_all(wanted);
     for (path, value) in &values {
-        fields::set(&mut live, path, value);
+        fields::set(&mut live.value, path, value);
     }
     // Keeps a later `kubectl apply` without `--server-side` working.
-    if manager.name == KUBECTL && annotation(&live, LAST_APPLIED).is_some() {
-        live["metadata"]["annotations"][LAST_APPLIED] = as_last_applied(wanted).into();
+    if manager.name == KUBECTL && annotation(&live.value, LAST_APPLIED).is_some() {
+        live.value["metadata"]["annotations"][LAST_APPLIED] = as_last_applied(wanted).into();
     }
     if own.paths != paths || !changed.is_empty() {
         own.time = now.to_string();
     }
     own.paths = paths;
     others.0.push(own);
-    live["metadata"]["managedFields"] = others.into_values().into();
+    live.value["metadata"]["managedFields"] = others.into_values().into();
     Ok(live)
 }
 
@@ -190,14 +194,25 @@ fn differing(these: &BTreeMap<Path, &Value>, those: &BTreeMap<Path, &Value>) -> 
 
 /// The fields that still have the value from the last `kubectl apply` without `--server-side`.
 /// Kubernetes lets kubectl take these over with no conflict.
-fn applied_client_side(live: &Value) -> Paths {
-    let applied =
-        annotation(live, LAST_APPLIED).and_then(|json| canonical::from_slice(json.as_bytes()).ok());
-    let (mut applied, mut live): (Value, _) = (applied.unwrap_or_default(), live.clone());
+fn applied_client_side(live: &Outline) -> Paths {
     // kubectl records the file's nulls in the annotation, but drops them from what it sends.
-    drop_nulls(&mut applied);
-    drop_nulls(&mut live);
-    let (applied, live) = (fields::leaves(&applied), fields::leaves(&live));
+    let without_nulls = |json: &str| {
+        let mut value = canonical::from_slice(json.as_bytes())?;
+        drop_nulls(&mut value);
+        Ok(value)
+    };
+    let applied = annotation(&live.value, LAST_APPLIED);
+    let Some(Ok(mut applied)) = applied.map(|json| Outline::read(json, live.path(), without_nulls))
+    else {
+        return Paths::new();
+    };
+    let mut live = live.clone();
+    let mut manifests = live.manifests().unwrap_or_default();
+    manifests.iter_mut().for_each(|it| it.edit(drop_nulls));
+    live.set_manifests(manifests);
+    drop_nulls(&mut applied.value);
+    drop_nulls(&mut live.value);
+    let (applied, live) = (fields::leaves(&applied.value), fields::leaves(&live.value));
     let same = applied
         .into_iter()
         .filter(|(path, value)| live.get(path) == Some(value));
@@ -215,11 +230,11 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
-fn as_last_applied(wanted: &Value) -> String {
+fn as_last_applied(wanted: &Outline) -> String {
     let mut wanted = wanted.clone();
     fields::remove(
-        &mut wanted,
+        &mut wanted.value,
         &["metadata", "annotations", LAST_APPLIED].map(|key| format!("f:{key}")),
     );
-    format!("{wanted}\n")
+    wanted.to_json() + "\n"
 }

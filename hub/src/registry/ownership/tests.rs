@@ -14,12 +14,13 @@ fn try_apply(
     force: bool,
 ) -> Result<Value, Vec<OwnedField>> {
     apply(
-        live.clone(),
-        &wanted,
+        live.clone().into(),
+        &wanted.into(),
         manager(name),
         force,
         Timestamp::UNIX_EPOCH,
     )
+    .map(|merged| merged.value)
 }
 
 fn applied(live: &Value, name: &str, wanted: Value) -> Value {
@@ -82,8 +83,14 @@ fn applying_the_same_again_changes_nothing_not_even_the_time() {
     let wanted = json!({"metadata": {"labels": {"a": "b"}}, "spec": {"empty": {}, "null": null}});
     let live = applied(&json!({}), "a", wanted.clone());
     assert_eq!(
-        apply(live.clone(), &wanted, manager("a"), false, Timestamp::MAX),
-        Ok(live)
+        apply(
+            live.clone().into(),
+            &wanted.into(),
+            manager("a"),
+            false,
+            Timestamp::MAX
+        ),
+        Ok(live.into())
     );
 }
 

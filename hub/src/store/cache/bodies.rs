@@ -18,6 +18,7 @@ const ENTRY_BYTES: usize = 160;
 /// Two, so that one slow read does not hold up all others.
 const MAX_READERS: usize = 2;
 const MAX_KEYS_PER_READ: usize = 256;
+const LARGE_BYTES: usize = 256 << 10;
 
 type ReadResult = Result<Arc<str>, Error>;
 
@@ -107,37 +108,39 @@ async fn serve_pending_reads(shared: Arc<Shared>) {
             let awaited = oldest.filter(|(_, replies)| replies.iter().any(|it| !it.is_closed()));
             awaited.take(MAX_KEYS_PER_READ).unzip()
         };
-        let mut outcomes = fetch(&shared, &keys).await;
-        // One damaged row fails the whole query. Read each key alone, so that the others succeed.
-        if keys.len() > 1
-            && outcomes
-                .iter()
-                .any(|it| matches!(it, Err(Error::Damaged(_))))
-        {
-            outcomes.clear();
-            for key in &keys {
-                outcomes.extend(fetch(&shared, std::slice::from_ref(key)).await);
-            }
-        }
-        for (replies, outcome) in replies.into_iter().zip(outcomes) {
+        let mut stored = with_call_timeout(shared.database.bodies(&keys)).await;
+        for (index, (key, replies)) in keys.iter().zip(replies).enumerate() {
+            let body = stored
+                .as_mut()
+                .map(|all| all.get_mut(index).and_then(Option::take));
+            let body = match body.map_err(|error| error.clone()) {
+                // A read of several keys leaves out large rows, and fails if any row is damaged.
+                Ok(None) | Err(Error::Damaged(_)) if keys.len() > 1 => {
+                    let alone = shared.database.bodies(std::slice::from_ref(key));
+                    with_call_timeout(alone)
+                        .await
+                        .map(|mut one| one.pop().flatten())
+                }
+                body => body,
+            };
+            let outcome = body.and_then(|body| unpack(&shared, key, body));
+            let is_large = outcome.as_ref().is_ok_and(|it| it.len() > LARGE_BYTES);
             for reply in replies {
                 // The caller may have given up.
                 reply.send(outcome.clone()).ok();
+            }
+            if is_large {
+                // Lets its readers finish with it, or drop it, before the next one is unpacked.
+                tokio::task::yield_now().await;
             }
         }
     }
 }
 
-async fn fetch(shared: &Shared, keys: &[BodyKey]) -> Vec<ReadResult> {
-    let keep = |(key, body): (&BodyKey, Option<Vec<u8>>)| -> ReadResult {
-        let text: Arc<str> = compression::unpack(body.ok_or(Error::Compacted)?)?.into();
-        shared.bodies.insert(key.clone(), text.clone());
-        Ok(text)
-    };
-    match with_call_timeout(shared.database.bodies(keys)).await {
-        Ok(stored) => keys.iter().zip(stored).map(keep).collect(),
-        Err(error) => vec![Err(error); keys.len()],
-    }
+fn unpack(shared: &Shared, key: &BodyKey, body: Option<Vec<u8>>) -> ReadResult {
+    let text: Arc<str> = compression::unpack(body.ok_or(Error::Compacted)?)?.into();
+    shared.bodies.insert(key.clone(), text.clone());
+    Ok(text)
 }
 
 #[cfg(test)]

@@ -16,6 +16,9 @@ use async_trait::async_trait;
 use self::export::{Row, Table};
 use super::{Digests, Error, Revision};
 
+/// A read of many rows ends with the row that reaches this size.
+pub(super) const MAX_READ_BYTES: usize = 8 << 20;
+
 #[async_trait]
 pub(super) trait Database: Send + Sync {
     /// Whether other hubs may write to it.
@@ -27,7 +30,7 @@ pub(super) trait Database: Send + Sync {
     /// No other write can commit between this call and the transaction's own commit.
     async fn begin(&self) -> Result<Box<dyn Transaction>, Error>;
 
-    /// Up to `limit` versions after `revision`, in order.
+    /// Up to `limit` versions after `revision`, in order. There are fewer if they are large.
     async fn versions_after(
         &self,
         revision: Revision,
@@ -36,7 +39,8 @@ pub(super) trait Database: Send + Sync {
 
     async fn snapshot(&self) -> Result<Box<dyn Snapshot>, Error>;
 
-    /// One answer for each key, in order.
+    /// One answer for each key, in order. A body that is larger than [`BodyKey::max_bytes`] is left
+    /// out, so only the answer for a single key proves that there is no such body.
     async fn bodies(&self, keys: &[BodyKey]) -> Result<Vec<Option<Vec<u8>>>, Error>;
 
     /// Reports revisions as they are committed, and may miss some. It never returns.
@@ -118,6 +122,14 @@ pub(super) enum BodyKey {
 }
 
 impl BodyKey {
+    /// The size of the largest body that a read of these keys returns.
+    pub fn max_bytes(keys: &[Self]) -> i64 {
+        match keys.len() {
+            0 | 1 => i64::MAX,
+            count => (MAX_READ_BYTES / count) as i64,
+        }
+    }
+
     /// The digests and the revisions, each without repeats.
     pub fn split(keys: &[Self]) -> (Vec<&str>, Vec<Revision>) {
         let (mut digests, mut revisions) = (BTreeSet::new(), BTreeSet::new());

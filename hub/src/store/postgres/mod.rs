@@ -12,7 +12,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use sqlx::{
-    Executor, PgConnection,
+    AssertSqlSafe, Executor, PgConnection,
     postgres::{PgListener, PgPoolOptions},
 };
 use tokio::{
@@ -28,7 +28,10 @@ use self::{
 };
 use super::{
     Error, Revision,
-    database::{BodyKey, Counter, Database, Snapshot, StoredVersion, Transaction, VersionRow},
+    database::{
+        BodyKey, Counter, Database, MAX_READ_BYTES, Snapshot, StoredVersion, Transaction,
+        VersionRow,
+    },
     encryption::key::EncryptionKey,
 };
 
@@ -202,10 +205,22 @@ async fn versions_after(
     (revision, limit): (Revision, u32),
 ) -> Result<Vec<StoredVersion>, Error> {
     let query = sqlx::query_as::<_, (_, _, _)>(
-        "SELECT revision, body, (SELECT body FROM roadstead_intents WHERE revision = version.intent)
-         FROM roadstead_versions AS version WHERE revision > $1 ORDER BY revision LIMIT $2",
+        "SELECT revision, body, desired FROM (
+             SELECT *, sum(size) OVER (ORDER BY revision ROWS UNBOUNDED PRECEDING) - size AS earlier
+             FROM (
+                 SELECT version.revision, version.body, intent.body AS desired,
+                        length(version.body) + coalesce(length(intent.body), 0) AS size
+                 FROM roadstead_versions AS version LEFT JOIN LATERAL (
+                     SELECT body FROM roadstead_intents WHERE revision = version.intent LIMIT 1
+                 ) AS intent ON true
+                 WHERE version.revision > $1 ORDER BY version.revision LIMIT $2
+             ) AS page
+         ) AS sizes WHERE earlier < $3 ORDER BY revision",
     );
-    let query = query.bind(revision).bind(i64::from(limit));
+    let query = query
+        .bind(revision)
+        .bind(i64::from(limit))
+        .bind(MAX_READ_BYTES as i64);
     let rows = query.fetch_all(connection).await?;
     Ok(rows.into_iter().map(StoredVersion::from).collect())
 }
@@ -217,13 +232,17 @@ async fn bodies(
     let (digests, revisions) = BodyKey::split(keys);
     let (mut contents, mut statuses) = (Vec::new(), Vec::new());
     if !digests.is_empty() {
-        let query = "SELECT digest, body FROM roadstead_contents WHERE digest = ANY ($1)";
-        let query = sqlx::query_as(query).bind(digests);
+        let query = "SELECT digest, body FROM roadstead_contents WHERE digest = ANY ($1) AND length(body) <= $2";
+        let query = sqlx::query_as(query)
+            .bind(digests)
+            .bind(BodyKey::max_bytes(keys));
         contents = query.fetch_all(&mut *connection).await?;
     }
     if !revisions.is_empty() {
-        let query = "SELECT revision, body FROM roadstead_statuses WHERE revision = ANY ($1)";
-        let query = sqlx::query_as(query).bind(revisions);
+        let query = "SELECT revision, body FROM roadstead_statuses WHERE revision = ANY ($1) AND length(body) <= $2";
+        let query = sqlx::query_as(query)
+            .bind(revisions)
+            .bind(BodyKey::max_bytes(keys));
         statuses = query.fetch_all(connection).await?;
     }
     Ok(BodyKey::answers(keys, contents, statuses))
@@ -293,6 +312,17 @@ impl Database for Postgres {
     }
 }
 
+/// The query for up to `$2` rows after revision `$1`, and for fewer if they are large.
+fn select_page(columns: &str, table: &str) -> AssertSqlSafe<String> {
+    AssertSqlSafe(format!(
+        "SELECT {columns} FROM (
+             SELECT {columns},
+                    sum(length(body)) OVER (ORDER BY revision ROWS UNBOUNDED PRECEDING) - length(body) AS earlier
+             FROM {table} WHERE revision > $1 ORDER BY revision LIMIT $2
+         ) AS page WHERE earlier < {MAX_READ_BYTES} ORDER BY revision"
+    ))
+}
+
 struct ReadTransaction {
     connections: Arc<Connections>,
     connection: PgConnection,
@@ -310,9 +340,7 @@ impl Snapshot for ReadTransaction {
         revision: Revision,
         limit: u32,
     ) -> Result<Vec<(Revision, Vec<u8>)>, Error> {
-        let query = sqlx::query_as(
-            "SELECT revision, body FROM roadstead_intents WHERE revision > $1 ORDER BY revision LIMIT $2",
-        );
+        let query = sqlx::query_as(select_page("revision, body", "roadstead_intents"));
         let rows = query
             .bind(revision)
             .bind(i64::from(limit))
@@ -325,10 +353,10 @@ impl Snapshot for ReadTransaction {
         revision: Revision,
         limit: u32,
     ) -> Result<Vec<VersionRow>, Error> {
-        let query = sqlx::query_as::<_, (_, _, _)>(
-            "SELECT revision, intent, body FROM roadstead_versions
-             WHERE revision > $1 ORDER BY revision LIMIT $2",
-        );
+        let query = sqlx::query_as::<_, (_, _, _)>(select_page(
+            "revision, intent, body",
+            "roadstead_versions",
+        ));
         let rows = query
             .bind(revision)
             .bind(i64::from(limit))

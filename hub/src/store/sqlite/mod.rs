@@ -7,6 +7,7 @@ mod script;
 use std::{path::Path, sync::Arc};
 
 use async_trait::async_trait;
+use futures::{Stream, TryStreamExt};
 use roadstead_model::canonical;
 use sqlx::{
     AssertSqlSafe, ConnectOptions, Connection, SqliteConnection, SqliteExecutor, SqlitePool,
@@ -19,7 +20,8 @@ use self::script::Script;
 use super::{
     Error, Revision,
     database::{
-        BodyKey, Counter, Database, Garbage, Rows, Snapshot, StoredVersion, Transaction, VersionRow,
+        BodyKey, Counter, Database, Garbage, MAX_READ_BYTES, Rows, Snapshot, StoredVersion,
+        Transaction, VersionRow,
     },
 };
 use crate::system::data_dir;
@@ -170,8 +172,10 @@ impl Database for Sqlite {
              FROM versions LEFT JOIN intents ON intents.revision = versions.intent
              WHERE versions.revision > ? ORDER BY versions.revision LIMIT ?",
         );
-        let rows = query.bind(revision).bind(limit).fetch_all(&self.readers);
-        Ok(rows.await?.into_iter().map(StoredVersion::from).collect())
+        let rows = query.bind(revision).bind(limit).fetch(&self.readers);
+        let size =
+            |it: &StoredVersion| it.body.len() + it.desired_body.as_ref().map_or(0, Vec::len);
+        read_page(rows.map_ok(StoredVersion::from), size).await
     }
 
     async fn snapshot(&self) -> Result<Box<dyn Snapshot>, Error> {
@@ -185,16 +189,21 @@ impl Database for Sqlite {
         let (mut contents, mut statuses) = (Vec::new(), Vec::new());
         if !digests.is_empty() {
             let query = sqlx::query_as(
-                "SELECT digest, body FROM contents WHERE digest IN (SELECT value FROM json_each(?))",
+                "SELECT digest, body FROM contents WHERE digest IN (SELECT value FROM json_each(?)) AND length(body) <= ?",
             );
-            contents = query.bind(list(&digests)).fetch_all(&self.readers).await?;
+            contents = query
+                .bind(list(&digests))
+                .bind(BodyKey::max_bytes(keys))
+                .fetch_all(&self.readers)
+                .await?;
         }
         if !revisions.is_empty() {
             let query = sqlx::query_as(
-                "SELECT revision, body FROM statuses WHERE revision IN (SELECT value FROM json_each(?))",
+                "SELECT revision, body FROM statuses WHERE revision IN (SELECT value FROM json_each(?)) AND length(body) <= ?",
             );
             statuses = query
                 .bind(list(&revisions))
+                .bind(BodyKey::max_bytes(keys))
                 .fetch_all(&self.readers)
                 .await?;
         }
@@ -212,6 +221,21 @@ impl Database for Sqlite {
             tracing::warn!(%error, "cannot close the database");
         }
     }
+}
+
+/// The rows up to the one that reaches [`MAX_READ_BYTES`].
+async fn read_page<Row>(
+    mut rows: impl Stream<Item = sqlx::Result<Row>> + Unpin,
+    size: fn(&Row) -> usize,
+) -> Result<Vec<Row>, Error> {
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    while bytes < MAX_READ_BYTES
+        && let Some(row) = rows.try_next().await?
+    {
+        bytes += size(&row);
+        page.push(row);
+    }
+    Ok(page)
 }
 
 /// For `json_each`.
@@ -238,11 +262,8 @@ impl Snapshot for ReadTransaction {
         let query = sqlx::query_as(
             "SELECT revision, body FROM intents WHERE revision > ? ORDER BY revision LIMIT ?",
         );
-        Ok(query
-            .bind(revision)
-            .bind(limit)
-            .fetch_all(&mut *self.open)
-            .await?)
+        let rows = query.bind(revision).bind(limit).fetch(&mut *self.open);
+        read_page(rows, |(_, body): &(_, Vec<u8>)| body.len()).await
     }
 
     async fn versions_after(
@@ -253,8 +274,8 @@ impl Snapshot for ReadTransaction {
         let query = sqlx::query_as::<_, (_, _, _)>(
             "SELECT revision, intent, body FROM versions WHERE revision > ? ORDER BY revision LIMIT ?",
         );
-        let rows = query.bind(revision).bind(limit).fetch_all(&mut *self.open);
-        Ok(rows.await?.into_iter().map(VersionRow::from).collect())
+        let rows = query.bind(revision).bind(limit).fetch(&mut *self.open);
+        read_page(rows.map_ok(VersionRow::from), |it| it.body.len()).await
     }
 }
 

@@ -105,6 +105,24 @@ impl Node {
         }
     }
 
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        /// A string, a quantity or a job's totals, and its place in a map.
+        const ENTRY: usize = 96;
+        /// A map allocates room for eleven entries at once.
+        const MAP: usize = 640;
+        let resources =
+            |it: &Resources| MAP + it.iter().map(|(name, _)| ENTRY + name.len()).sum::<usize>();
+        let labels = self
+            .labels
+            .iter()
+            .map(|(key, value)| key.len() + value.len());
+        let taints = (self.taints.iter()).map(|it| it.key.len() + it.value.len() + it.effect.len());
+        let jobs = (self.jobs.iter()).map(|(id, job)| id.len() + resources(&job.used));
+        let entries: usize = labels.chain(taints).chain(jobs).map(|it| ENTRY + it).sum();
+        MAP + 2 * self.name.len() + resources(&self.free) + entries
+    }
+
     pub fn add_pod(&mut self, pod: &PodUsage) {
         for (name, amount) in pod.request.iter() {
             // Pods that bypass the scheduler can take more than there is.

@@ -10,7 +10,10 @@ use base64::{
 };
 use serde_json::Value;
 
-use super::manifest::{Identity, items, text};
+use super::{
+    manifest::{Identity, text},
+    outline::Outline,
+};
 use crate::canonical;
 
 /// Replaces a hidden value.
@@ -21,11 +24,7 @@ const LENIENT_BASE64: GeneralPurpose = GeneralPurpose::new(
     PAD.with_decode_allow_trailing_bits(true),
 );
 
-/// Where works, replica sets and revisions keep manifests, and the patches to them.
-const MANIFESTS: [&str; 2] = [
-    "/spec/workload/manifests",
-    "/spec/manifestWorkTemplate/workload/manifests",
-];
+/// Where replica sets and revisions keep the patches to their manifests.
 const OVERRIDES: [&str; 2] = ["/spec/roadstead/overrides", "/spec/overrides"];
 
 /// A manifest with a mistyped kind is never applied, but its values are still secret.
@@ -100,14 +99,22 @@ pub fn has_hidden_value(value: &Value) -> bool {
 }
 
 /// Hides whatever holds or reveals a Secret's value in an object of the hub. Keys stay.
-pub fn hide(object: &mut Value) {
-    let manifests = MANIFESTS.iter().filter_map(|at| object.pointer(at));
-    let holders = manifests
-        .flat_map(items)
-        .filter(|manifest| holds_secret(manifest));
-    let holders: BTreeSet<_> = holders
-        .map(|manifest| Identity::of(manifest).kind.to_owned())
-        .collect();
+pub fn hide(outline: &mut Outline) {
+    let (mut holders, mut manifests) = (BTreeSet::new(), outline.manifests().unwrap_or_default());
+    for manifest in &mut manifests {
+        // Canonical JSON escapes no letter, so a manifest without this word need not be parsed.
+        let mut words = manifest.json().as_bytes().windows("secret".len());
+        if words.any(|word| word.eq_ignore_ascii_case(b"secret")) {
+            manifest.edit(|manifest| {
+                if holds_secret(manifest) {
+                    holders.insert(Identity::of(manifest).kind.to_owned());
+                }
+                hide_within(manifest);
+            });
+        }
+    }
+    outline.set_manifests(manifests);
+    let object = &mut outline.value;
     let may_hold = |kind: &Value| is_secret_kind(text(kind)) || holders.contains(text(kind));
 
     for at in OVERRIDES {

@@ -24,6 +24,18 @@ fn patched(patch: Value) -> Value {
     json!({"spec": {"roadstead": {"overrides": [{"patches": [patch]}]}}})
 }
 
+/// As the API does, for a work or a replica set.
+fn hide(object: &mut Value) {
+    let path: &[&str] = match object["spec"].get("workload") {
+        Some(_) => &["spec", "workload", "manifests"],
+        None => &["spec", "manifestWorkTemplate", "workload", "manifests"],
+    };
+    let parse = |json: &str| serde_json::from_str(json);
+    let mut outline = Outline::read(&object.to_string(), Some(path), parse).unwrap();
+    super::hide(&mut outline);
+    *object = parse(&outline.to_json()).unwrap();
+}
+
 #[test]
 fn a_value_is_hidden_wherever_it_is() {
     let wrapper = json!({"kind": "Template", "objects": [secret()]});
