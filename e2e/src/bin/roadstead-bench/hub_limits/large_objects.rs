@@ -60,7 +60,8 @@ impl Large<'_> {
             ),
             false => ("v1", "ManifestWork", work),
         };
-        let metadata = json!({"name": "big", "annotations": annotations});
+        let namespace = if self.is_set { "default" } else { "c1" };
+        let metadata = json!({"name": "big", "namespace": namespace, "annotations": annotations});
         format!(
             r#"{{"apiVersion":"{GROUP}/{version}","kind":"{kind}","metadata":{metadata},"spec":{spec}}}"#
         )
