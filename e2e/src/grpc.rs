@@ -1,6 +1,6 @@
 //! gRPC connections to a hub.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{io, net::SocketAddr, sync::Arc};
 
 use hyper_util::rt::TokioIo;
 use rcgen::KeyPair;
@@ -9,7 +9,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
+use tokio_rustls::{TlsConnector, client::TlsStream};
 use tonic::transport::{Channel, Endpoint};
 
 use crate::OrFail;
@@ -34,22 +34,29 @@ pub fn tls(ca: &str, client: Option<(&str, &KeyPair)>) -> anyhow::Result<Arc<Cli
 
 /// Connects at the first call, on the runtime that is current now.
 pub fn channel(address: SocketAddr, tls: Arc<ClientConfig>) -> Channel {
-    let connector = tower::service_fn(move |_| {
-        let tls = TlsConnector::from(tls.clone());
-        async move {
-            let socket = TcpStream::connect(address).await?;
-            socket.set_nodelay(true)?;
-            let stream = tls.connect(address.ip().into(), socket).await;
-            stream.map(TokioIo::new)
-        }
-    });
-    // Given an https address to dial, tonic insists on doing the TLS itself.
-    let endpoint =
-        Endpoint::from_shared(format!("http://{address}")).or_fail("parse the hub's address");
-    let origin = format!("https://{address}")
-        .parse()
-        .or_fail("parse the hub's address");
-    endpoint
-        .origin(origin)
-        .connect_with_connector_lazy(connector)
+    let connector = tower::service_fn(move |_| dial(address, tls.clone()));
+    endpoint(address).connect_with_connector_lazy(connector)
+}
+
+/// Connects now.
+pub async fn connect(address: SocketAddr, tls: Arc<ClientConfig>) -> anyhow::Result<Channel> {
+    let connector = tower::service_fn(move |_| dial(address, tls.clone()));
+    Ok(endpoint(address).connect_with_connector(connector).await?)
+}
+
+async fn dial(
+    address: SocketAddr,
+    tls: Arc<ClientConfig>,
+) -> io::Result<TokioIo<TlsStream<TcpStream>>> {
+    let socket = TcpStream::connect(address).await?;
+    socket.set_nodelay(true)?;
+    let stream = TlsConnector::from(tls).connect(address.ip().into(), socket);
+    stream.await.map(TokioIo::new)
+}
+
+/// Given an https address to dial, tonic insists on doing the TLS itself.
+fn endpoint(address: SocketAddr) -> Endpoint {
+    let endpoint = Endpoint::from_shared(format!("http://{address}"));
+    let origin = format!("https://{address}").parse();
+    (endpoint.or_fail("parse the hub's address")).origin(origin.or_fail("parse the hub's address"))
 }

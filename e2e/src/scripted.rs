@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use rcgen::{CertificateParams, KeyPair};
-use roadstead_model::api::capability;
+use roadstead_model::api::{agent::InventoryDigest, capability};
 use roadstead_proto::agent::{self as wire, agent_service_client::AgentServiceClient};
 pub use roadstead_proto::agent::{agent_message::Message as Up, hub_message::Message as Down};
 use serde_json::Value;
@@ -84,7 +84,26 @@ impl ScriptedAgent {
             works: inventory_works.to_vec(),
             last: true,
         };
-        let handshake = [Up::Hello(self.hello.clone()), Up::Inventory(inventory)];
+        self.open_with(
+            hub,
+            vec![Up::Hello(self.hello.clone()), Up::Inventory(inventory)],
+        )
+    }
+
+    /// As [`Self::open`], with the inventory's digest in place of the inventory.
+    pub fn open_by_digest(
+        &self,
+        hub: &Hub,
+        inventory_works: &[wire::WorkHeader],
+    ) -> Result<ScriptedStream, Status> {
+        let hello = wire::Hello {
+            inventory_digest: inventory_digest(inventory_works),
+            ..self.hello.clone()
+        };
+        self.open_with(hub, vec![Up::Hello(hello)])
+    }
+
+    fn open_with(&self, hub: &Hub, handshake: Vec<Up>) -> Result<ScriptedStream, Status> {
         let (outgoing, queued) = mpsc::channel(64);
         let request = tokio_stream::iter(handshake).chain(ReceiverStream::new(queued));
         let incoming = wait(self.client(hub).sync(request.map(wire::AgentMessage::from)))?;
@@ -127,6 +146,28 @@ impl ScriptedAgent {
     }
 }
 
+pub fn inventory_digest<'a>(works: impl IntoIterator<Item = &'a wire::WorkHeader>) -> Vec<u8> {
+    let mut works = Vec::from_iter(
+        works
+            .into_iter()
+            .filter_map(|it| Some((it.version.as_ref()?, it))),
+    );
+    works.sort_by_key(|(version, _)| &version.name);
+    let mut digest = InventoryDigest::default();
+    for (version, header) in works {
+        let texts = [&version.name, &version.uid, &version.spec_hash].map(String::as_str);
+        let created = roadstead_proto::from_timestamp(header.created, "created");
+        let labels = header.labels.clone().into();
+        digest.add(
+            texts,
+            version.generation,
+            created.or_fail("read a time"),
+            &labels,
+        );
+    }
+    digest.finish()
+}
+
 /// Closes when dropped. It sends no heartbeats by itself.
 #[derive(Debug)]
 pub struct ScriptedStream {
@@ -152,6 +193,7 @@ impl ScriptedStream {
         self.send(Up::Report(wire::Report {
             version: Some(version.clone()),
             status_json: status.to_string().into_bytes(),
+            fingerprint: 0,
         }));
     }
 

@@ -12,7 +12,11 @@ use crate::{Error, from_timestamp, to_timestamp};
 tonic::include_proto!("agent/roadstead.agent.v1");
 
 /// Raised only for a change that an older peer cannot ignore.
-pub const PROTOCOL_VERSION: u32 = 1;
+pub const PROTOCOL_VERSION: u32 = INCREMENTAL_VERSION;
+/// The version that a handshake with a whole `Inventory` needs.
+pub const FIRST_VERSION: u32 = 1;
+/// Adds `Hello.inventory_digest` and `ReportPatch`.
+pub const INCREMENTAL_VERSION: u32 = 2;
 
 /// Longer than any name, UID or hash that a hub gives out.
 const MAX_IDENTIFIER_BYTES: usize = 253;
@@ -182,6 +186,7 @@ impl From<&agent::Report> for Report {
         Self {
             version: Some(report.version.clone().into()),
             status_json: serde_json::to_vec(&report.status).expect("a status has string keys"),
+            fingerprint: 0,
         }
     }
 }
@@ -288,6 +293,7 @@ mod tests {
             let report = Report {
                 version,
                 status_json,
+                fingerprint: 0,
             };
             let error = agent::Report::try_from(report).unwrap_err();
             assert_eq!(error.to_string(), expected);

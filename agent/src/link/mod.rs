@@ -8,6 +8,7 @@ mod kept_data;
 mod own_objects;
 mod pinned;
 mod registration;
+mod reports;
 mod secrets;
 mod stream;
 mod watchdog;

@@ -5,8 +5,9 @@ use std::{convert::Infallible, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use futures::StreamExt;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use roadstead_model::api::{
-    agent::{Delivery, WorkHeader},
+    agent::{Delivery, InventoryDigest, WorkHeader},
     batch::{CapacityReport, CapacityWatch},
     capability,
 };
@@ -22,9 +23,11 @@ use tokio::{
     time::timeout,
 };
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::Streaming;
+use tonic::{Code, Status, Streaming};
 
-use super::{Credentials, Error, HANDSHAKE_TIMEOUT, Link, dial::HubClient, kept_data};
+use super::{
+    Credentials, Error, HANDSHAKE_TIMEOUT, Link, dial::HubClient, kept_data, reports::SentReports,
+};
 use crate::{
     cluster_info::{AgentProblems, ApiServerState, capacity},
     diagnostics::{self, DiagnosticTasks},
@@ -49,6 +52,7 @@ pub struct Stream {
     incoming: Streaming<HubMessage>,
     queue: Queue,
     updates: Updates,
+    reports: SentReports,
     period: Duration,
 }
 
@@ -60,16 +64,20 @@ pub async fn open(link: &Link<'_>, credentials: &Credentials) -> Result<Stream, 
 async fn handshake(link: &Link<'_>, credentials: &Credentials) -> Result<Stream, Error> {
     let fingerprints = &credentials.ca_fingerprints;
     let mut client = link.hub.connect(fingerprints, Some(credentials)).await?;
-    let (queue, queued) = mpsc::channel(QUEUE_CAPACITY);
     // Subscribe before taking the inventory, so that every work in the inventory gets a report.
     let updates = link.engine.subscribe();
-    // The handshake is part of the request, since the hub may wait for it before it responds.
-    let handshake_messages = futures::stream::iter(handshake_messages(link, credentials));
-    let request = handshake_messages.chain(ReceiverStream::new(queued));
-    let mut incoming = client.sync(request).await?.into_inner();
+    let (hello, inventory) = (hello(link, credentials), link.engine.inventory());
+    let (queue, mut incoming) = match call_sync(&mut client, by_digest(&hello, &inventory)).await {
+        // The hub has other works, or does not know digests.
+        Err(status) if status.code() == Code::FailedPrecondition => {
+            call_sync(&mut client, with_inventory(hello, &inventory)).await?
+        }
+        opened => opened?,
+    };
     let Some(Down::Welcome(welcome)) = receive(&mut incoming).await? else {
         return Err(roadstead_proto::Error::Missing("the welcome").into());
     };
+    let reports = SentReports::new(&welcome);
     link.hub.watchdog.set_silence_limit(welcome.patience_millis);
     link.engine
         .set_probes(welcome.probes.unwrap_or_default().try_into()?);
@@ -86,15 +94,26 @@ async fn handshake(link: &Link<'_>, credentials: &Credentials) -> Result<Stream,
         incoming,
         queue,
         updates,
+        reports,
         period: Duration::from_millis(welcome.heartbeat_millis.into())
             .clamp(MIN_HEARTBEAT_INTERVAL, MAX_HEARTBEAT_INTERVAL),
     })
 }
 
-fn handshake_messages(link: &Link<'_>, credentials: &Credentials) -> Vec<AgentMessage> {
-    let inventory = link.engine.inventory();
-    let hello = Up::Hello(wire::Hello {
-        protocol_version: wire::PROTOCOL_VERSION,
+async fn call_sync(
+    client: &mut HubClient,
+    handshake: Vec<Up>,
+) -> Result<(Queue, Streaming<HubMessage>), Status> {
+    let (queue, queued) = mpsc::channel(QUEUE_CAPACITY);
+    // The handshake is part of the request, since the hub may wait for it before it responds.
+    let handshake = futures::stream::iter(handshake).map(AgentMessage::from);
+    let incoming = client.sync(handshake.chain(ReceiverStream::new(queued)));
+    Ok((queue, incoming.await?.into_inner()))
+}
+
+fn hello(link: &Link<'_>, credentials: &Credentials) -> wire::Hello {
+    wire::Hello {
+        protocol_version: wire::FIRST_VERSION,
         agent_version: env!("CARGO_PKG_VERSION").into(),
         capabilities: [
             &capability::ALL[..],
@@ -108,7 +127,19 @@ fn handshake_messages(link: &Link<'_>, credentials: &Credentials) -> Vec<AgentMe
         restarted: !link.was_caught_up.load(Relaxed),
         ca_fingerprints: credentials.ca_fingerprints.clone(),
         only_namespaces: link.engine.only_namespaces().to_vec(),
-    });
+        inventory_digest: Vec::new(),
+    }
+}
+
+fn by_digest(hello: &wire::Hello, inventory: &[WorkHeader]) -> Vec<Up> {
+    vec![Up::Hello(wire::Hello {
+        protocol_version: wire::INCREMENTAL_VERSION,
+        inventory_digest: InventoryDigest::of(inventory),
+        ..hello.clone()
+    })]
+}
+
+fn with_inventory(hello: wire::Hello, inventory: &[WorkHeader]) -> Vec<Up> {
     let piece = |works: &[WorkHeader]| {
         Up::Inventory(wire::Inventory {
             last: works.is_empty(),
@@ -119,7 +150,7 @@ fn handshake_messages(link: &Link<'_>, credentials: &Credentials) -> Vec<AgentMe
         .chunks(MAX_INVENTORY_CHUNK)
         .chain([&[][..]])
         .map(piece);
-    [hello].into_iter().chain(pieces).map(Into::into).collect()
+    [Up::Hello(hello)].into_iter().chain(pieces).collect()
 }
 
 /// `None` stands for a message from a newer hub that this agent does not know.
@@ -149,31 +180,53 @@ impl Stream {
         let (deletions, asked_deletions) = mpsc::channel(QUEUE_CAPACITY);
         let queue = &self.queue;
         let send_up = move |message: Up| send(queue, message);
+        let reports = Mutex::new(self.reports);
+        let recipients = Recipients {
+            capacity: &requests,
+            answers,
+            deletions,
+            renewal,
+            reports: &reports,
+        };
         let Err(error) = tokio::select! {
-            ended = receive_messages(&mut self.incoming, &self.queue, link, &requests, answers, deletions, renewal) => ended,
+            ended = receive_messages(&mut self.incoming, &self.queue, link, recipients) => ended,
             never = kept_data::serve(link.engine, asked_deletions, send_up) => match never {},
             error = link.hub.watchdog.stopped() => Err(error),
             never = capacity::report(link.engine, requested, report) => match never {},
-            never = send_updates(&self.queue, self.updates, link, self.period) => match never {},
+            never = send_updates(&self.queue, self.updates, &reports, link, self.period) => match never {},
         };
         error
     }
+}
+
+/// Those who take the hub's messages, besides the engine.
+struct Recipients<'a> {
+    capacity: &'a watch::Sender<CapacityWatch>,
+    answers: DiagnosticTasks,
+    deletions: mpsc::Sender<wire::DeleteKeptData>,
+    renewal: &'a Notify,
+    reports: &'a Mutex<SentReports>,
 }
 
 async fn receive_messages(
     incoming: &mut Streaming<HubMessage>,
     queue: &Queue,
     link: &Link<'_>,
-    capacity: &watch::Sender<CapacityWatch>,
-    mut answers: DiagnosticTasks,
-    deletions: mpsc::Sender<wire::DeleteKeptData>,
-    renewal: &Notify,
+    recipients: Recipients<'_>,
 ) -> Result<Infallible, Error> {
+    let Recipients {
+        capacity,
+        mut answers,
+        deletions,
+        renewal,
+        reports,
+    } = recipients;
     let engine = link.engine;
     loop {
         match receive(incoming).await? {
             Some(Down::Delivery(delivery)) => {
                 crate::traces::note(&delivery);
+                reports.lock().doubt_stored();
                 match Delivery::try_from(delivery) {
                     Ok(delivery) => engine.deliver(delivery),
                     Err(error) => tracing::warn!("ignoring a work from the hub: {error}"),
@@ -201,6 +254,10 @@ async fn receive_messages(
                     send(queue, Up::KeptDataDeleted(busy)).await;
                 }
             }
+            Some(Down::ResendReport(wire::ResendReport { name })) => {
+                reports.lock().forget(&name);
+                engine.report_again(&name);
+            }
             Some(Down::RenewNow(_)) => renewal.notify_one(),
             Some(Down::CaughtUp(_)) => {
                 link.was_caught_up.store(true, Relaxed);
@@ -214,6 +271,7 @@ async fn receive_messages(
 async fn send_updates(
     queue: &Queue,
     mut updates: Updates,
+    reports: &Mutex<SentReports>,
     link: &Link<'_>,
     period: Duration,
 ) -> Infallible {
@@ -226,15 +284,22 @@ async fn send_updates(
             Ok(()) = reachability.changed() => Some(heartbeat(&mut reachability, &mut problems)),
             Ok(()) = problems.changed() => Some(heartbeat(&mut reachability, &mut problems)),
             Ok(()) = description.changed() => description.borrow_and_update().to_message().map(Up::ClusterInfo),
-            update = updates.next() => Some(match update {
-                Update::Report(report) => Up::Report(report.as_ref().into()),
-                Update::Removed { name, uid } => Up::Removed(wire::Removed { name, uid }),
-                Update::CaughtUp => Up::CaughtUp(wire::CaughtUp {}),
-            }),
+            update = updates.next() => update_message(update, &mut reports.lock()),
         };
         if let Some(message) = message {
             send(queue, message).await;
         }
+    }
+}
+
+fn update_message(update: Update, reports: &mut SentReports) -> Option<Up> {
+    match update {
+        Update::Report(report) => reports.message_for(report),
+        Update::Removed { name, uid } => {
+            reports.forget(&name);
+            Some(Up::Removed(wire::Removed { name, uid }))
+        }
+        Update::CaughtUp => Some(Up::CaughtUp(wire::CaughtUp {})),
     }
 }
 

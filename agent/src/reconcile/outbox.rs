@@ -197,6 +197,10 @@ impl Outbox {
         state.enqueue(work);
     }
 
+    pub fn report_again(&self, work: &str) {
+        self.state.lock().enqueue(work);
+    }
+
     pub fn removed(&self, work: &str, uid: &str) {
         let state = &mut *self.state.lock();
         for reports in [&mut state.reports, &mut state.refusals] {

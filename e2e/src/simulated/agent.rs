@@ -1,7 +1,14 @@
 //! One simulated agent of a [`super::Fleet`]. Its handshake, reports and back-off are those of the
 //! real one.
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    convert::Infallible,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    net::SocketAddr,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Context;
 use parking_lot::Mutex;
@@ -13,11 +20,12 @@ use tokio::{
     time::{MissedTickBehavior, interval, sleep, timeout},
 };
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
+use tonic::{Code, Status, Streaming, transport::Channel};
 
 use super::{FleetTotals, status};
 use crate::{
     grpc,
-    scripted::{Down, Up},
+    scripted::{Down, Up, inventory_digest},
 };
 
 const MIN_RETRY_DELAY: Duration = Duration::from_millis(100);
@@ -52,11 +60,34 @@ impl Work {
             .map_or(0, |version| version.generation)
     }
 
+    fn fingerprint(&self) -> u64 {
+        let uid = self.header.version.as_ref().map(|version| &version.uid);
+        let status = (uid, self.generation(), self.state, self.replicas);
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(status)
+    }
+
     fn report(&self) -> Up {
         let version = self.header.version.clone().unwrap_or_default();
         Up::Report(wire::Report {
-            status_json: status::render(&version, self.state, self.replicas),
+            status_json: status::whole(&version, self.state, self.replicas),
             version: Some(version),
+            fingerprint: self.fingerprint(),
+        })
+    }
+
+    /// Returns the message that reports the change.
+    fn change(&mut self, state: HealthState, as_patch: bool) -> Up {
+        let (base, before) = (self.fingerprint(), self.state);
+        (self.state, self.replicas) = (state, self.replicas + 1);
+        if !as_patch {
+            return self.report();
+        }
+        let version = self.header.version.clone().unwrap_or_default();
+        Up::ReportPatch(wire::ReportPatch {
+            patch_json: status::patch(&version, [before, state], self.replicas),
+            version: Some(version),
+            base,
+            fingerprint: self.fingerprint(),
         })
     }
 }
@@ -68,6 +99,8 @@ pub struct Agent {
     /// In order of name.
     works: Vec<Work>,
     retry_delay: Duration,
+    /// Whether the hub of the current stream takes them.
+    sends_patches: bool,
 }
 
 impl Agent {
@@ -82,6 +115,7 @@ impl Agent {
             totals,
             works: Vec::new(),
             retry_delay: MIN_RETRY_DELAY,
+            sends_patches: false,
         }
     }
 
@@ -99,29 +133,23 @@ impl Agent {
         hub: SocketAddr,
         tls: Arc<ClientConfig>,
     ) -> anyhow::Result<Infallible> {
-        let mut client = AgentServiceClient::new(grpc::channel(hub, tls));
-        let (outgoing, queued) = mpsc::channel(QUEUE);
-        // The inventory is queued only once the hub has read the stream's first message, so that
-        // none is built for a hub that is down.
-        let request = ReceiverStream::new(queued).map(wire::AgentMessage::from);
-        let send_handshake = async {
-            outgoing.send(Up::Hello(self.hello.clone())).await?;
-            drop(outgoing.reserve_many(QUEUE).await?);
-            for piece in self.inventory() {
-                outgoing.send(piece).await?;
+        let connected = timeout(HANDSHAKE_TIMEOUT, grpc::connect(hub, tls));
+        let mut client = AgentServiceClient::new(connected.await??);
+        let handshake = async {
+            match self.call_sync(&mut client, Self::by_digest).await {
+                Err(status) if status.code() == Code::FailedPrecondition => {
+                    self.call_sync(&mut client, Self::with_inventory).await
+                }
+                opened => opened,
             }
-            anyhow::Ok(())
         };
-        let answer = async { Ok(client.sync(request).await?.into_inner()) };
-        let handshake = timeout(HANDSHAKE_TIMEOUT, async {
-            tokio::try_join!(send_handshake, answer)
-        });
-        let ((), mut incoming) = handshake.await??;
+        let (outgoing, mut incoming) = timeout(HANDSHAKE_TIMEOUT, handshake).await??;
         let Some(Down::Welcome(welcome)) = incoming.message().await?.and_then(|it| it.message)
         else {
             anyhow::bail!("the hub sent no welcome");
         };
         self.retry_delay = MIN_RETRY_DELAY;
+        self.sends_patches = welcome.protocol_version >= wire::INCREMENTAL_VERSION;
         outgoing.send(heartbeat()).await?;
         outgoing
             .send(Up::ClusterInfo(status::cluster_info()))
@@ -129,9 +157,13 @@ impl Agent {
         while let Ok(event) = self.events.try_recv() {
             self.apply_event(event);
         }
+        let stored = HashSet::<u64>::from_iter(welcome.stored_reports);
         for work in &self.works {
-            outgoing.send(work.report()).await?;
+            if !stored.contains(&work.fingerprint()) {
+                outgoing.send(work.report()).await?;
+            }
         }
+        drop(stored);
         outgoing.send(Up::CaughtUp(wire::CaughtUp {})).await?;
 
         let mut heartbeats = interval(Duration::from_millis(
@@ -151,18 +183,38 @@ impl Agent {
         }
     }
 
-    fn inventory(&self) -> Vec<Up> {
+    async fn call_sync(
+        &self,
+        client: &mut AgentServiceClient<Channel>,
+        handshake: fn(&Self) -> Vec<Up>,
+    ) -> Result<(mpsc::Sender<Up>, Streaming<wire::HubMessage>), Status> {
+        let (outgoing, queued) = mpsc::channel(QUEUE);
+        let request = tokio_stream::iter(handshake(self)).chain(ReceiverStream::new(queued));
+        let incoming = client.sync(request.map(wire::AgentMessage::from)).await?;
+        Ok((outgoing, incoming.into_inner()))
+    }
+
+    fn by_digest(&self) -> Vec<Up> {
+        vec![Up::Hello(wire::Hello {
+            protocol_version: wire::INCREMENTAL_VERSION,
+            inventory_digest: inventory_digest(self.works.iter().map(|work| &work.header)),
+            ..self.hello.clone()
+        })]
+    }
+
+    fn with_inventory(&self) -> Vec<Up> {
+        let hello = Up::Hello(wire::Hello {
+            protocol_version: wire::FIRST_VERSION,
+            ..self.hello.clone()
+        });
         let piece = |works: &[Work]| {
             Up::Inventory(wire::Inventory {
                 last: works.is_empty(),
                 works: works.iter().map(|work| work.header.clone()).collect(),
             })
         };
-        self.works
-            .chunks(INVENTORY_CHUNK_SIZE)
-            .chain([&[][..]])
-            .map(piece)
-            .collect()
+        let pieces = self.works.chunks(INVENTORY_CHUNK_SIZE).chain([&[][..]]);
+        [hello].into_iter().chain(pieces.map(piece)).collect()
     }
 
     fn on_message(&mut self, received: wire::HubMessage) -> Option<Up> {
@@ -182,6 +234,10 @@ impl Agent {
             Down::Removal(wire::Removal { name, uid, .. }) => {
                 self.replace(name.clone(), None);
                 Some(Up::Removed(wire::Removed { name, uid }))
+            }
+            Down::ResendReport(wire::ResendReport { name }) => {
+                let mut works = self.works.iter();
+                works.find(|work| work.name() == name).map(Work::report)
             }
             _ => None,
         }
@@ -222,8 +278,7 @@ impl Agent {
         *totals.states.entry(work.state).or_default() -= 1;
         *totals.states.entry(state).or_default() += 1;
         drop(totals);
-        (work.state, work.replicas) = (state, work.replicas + 1);
-        Some(work.report())
+        Some(work.change(state, self.sends_patches))
     }
 }
 

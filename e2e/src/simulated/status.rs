@@ -7,13 +7,15 @@ use roadstead_model::{
     api::{
         health::{Health, HealthState},
         work::{
-            FeedbackValue, FieldValue, ManifestStatus, ResourceMeta, StatusFeedback, condition,
+            FeedbackValue, FieldValue, ManifestStatus, ResourceMeta, StatusFeedback, WorkStatus,
+            condition,
         },
     },
-    health::work_status,
+    health::work_status::{self, StatusPatch},
     kubernetes::meta::Condition,
 };
 use roadstead_proto::agent as wire;
+use serde::Serialize;
 
 use crate::OrFail;
 
@@ -21,6 +23,7 @@ use crate::OrFail;
 const NAME: &str = "NAME";
 const GENERATION: i64 = 7_777_777;
 const REPLICAS: i64 = 8_888_888;
+const STATES: usize = HealthState::ALL.len();
 
 /// Each piece is a text and the placeholder after it. Filling these in is cheaper than serialising
 /// a status, which leaves more CPU time for the hub.
@@ -33,12 +36,40 @@ enum Placeholder {
     Replicas,
 }
 
-pub fn render(version: &wire::WorkVersion, state: HealthState, replicas: u32) -> Vec<u8> {
-    static TEMPLATES: LazyLock<[Template; HealthState::ALL.len()]> =
-        LazyLock::new(|| HealthState::ALL.map(template));
+/// Every state's report, and every patch from one state to another.
+struct Templates {
+    whole: [Template; STATES],
+    patches: [[Template; STATES]; STATES],
+}
+
+static TEMPLATES: LazyLock<Templates> = LazyLock::new(|| {
+    let patch = |from, to| {
+        let patch = StatusPatch::between(&status(from, REPLICAS - 1), &status(to, REPLICAS));
+        template(&patch.ok_or("no patch").or_fail("compare two statuses"))
+    };
+    Templates {
+        whole: HealthState::ALL.map(|state| template(&status(state, REPLICAS))),
+        patches: HealthState::ALL.map(|from| HealthState::ALL.map(|to| patch(from, to))),
+    }
+});
+
+pub fn whole(version: &wire::WorkVersion, state: HealthState, replicas: u32) -> Vec<u8> {
+    render(&TEMPLATES.whole[state as usize], version, replicas)
+}
+
+/// From a status with another number of replicas.
+pub fn patch(version: &wire::WorkVersion, [from, to]: [HealthState; 2], replicas: u32) -> Vec<u8> {
+    render(
+        &TEMPLATES.patches[from as usize][to as usize],
+        version,
+        replicas,
+    )
+}
+
+fn render(template: &Template, version: &wire::WorkVersion, replicas: u32) -> Vec<u8> {
     let (generation, replicas) = (version.generation.to_string(), replicas.to_string());
     let mut json = String::with_capacity(4096);
-    for (text, placeholder) in &TEMPLATES[state as usize] {
+    for (text, placeholder) in template {
         json.push_str(text);
         json.push_str(match placeholder {
             Some(Placeholder::Name) => &version.name,
@@ -50,15 +81,18 @@ pub fn render(version: &wire::WorkVersion, state: HealthState, replicas: u32) ->
     json.into_bytes()
 }
 
-fn template(state: HealthState) -> Template {
+fn status(state: HealthState, replicas: i64) -> WorkStatus {
     let exists = || Health::new(HealthState::Healthy, "Exists", "the object exists");
     let manifests = vec![
-        deployment(state),
+        deployment(state, replicas),
         entry(1, "", "Service", exists(), Vec::new()),
         entry(2, "", "ConfigMap", exists(), Vec::new()),
     ];
-    let json = serde_json::to_string(&work_status::summarize(manifests, GENERATION));
-    let json = json.or_fail("write a status");
+    work_status::summarize(manifests, GENERATION)
+}
+
+fn template(example: &impl Serialize) -> Template {
+    let json = serde_json::to_string(example).or_fail("write a status");
     let placeholders = [
         (NAME.to_owned(), Placeholder::Name),
         (GENERATION.to_string(), Placeholder::Generation),
@@ -78,29 +112,29 @@ fn template(state: HealthState) -> Template {
     }
 }
 
-fn deployment(state: HealthState) -> ManifestStatus {
+fn deployment(state: HealthState, replicas: i64) -> ManifestStatus {
     let (reason, ready, message) = match state {
         HealthState::Healthy => (
             "Available",
-            REPLICAS,
-            format!("{REPLICAS} of {REPLICAS} pods are available"),
+            replicas,
+            format!("{replicas} of {replicas} pods are available"),
         ),
         HealthState::Progressing => (
             "PodsNotAvailable",
             1,
-            format!("1 of {REPLICAS} pods are available"),
+            format!("1 of {replicas} pods are available"),
         ),
         _ => (
             "CrashLoopBackOff",
             0,
             format!(
-                "pod {NAME}-6d5f8c7b9-x2x7k: container main exited with 1, and has restarted {REPLICAS} times"
+                "pod {NAME}-6d5f8c7b9-x2x7k: container main exited with 1, and has restarted {replicas} times"
             ),
         ),
     };
     let values = [
         ("ReadyReplicas", ready),
-        ("Replicas", REPLICAS),
+        ("Replicas", replicas),
         ("AvailableReplicas", ready),
     ];
     let values = values.map(|(name, integer)| FeedbackValue {

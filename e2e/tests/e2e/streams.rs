@@ -7,7 +7,9 @@ use roadstead_e2e::{
     prelude::*,
     scripted::{Down, ScriptedAgent, ScriptedStream, Up},
 };
-use roadstead_proto::agent::{Delivery, Fetched, Removed, WorkVersion};
+use roadstead_proto::agent::{
+    Delivery, Fetched, Removed, Report, ReportPatch, ResendReport, WorkVersion,
+};
 use rustls::{ClientConnection, HandshakeKind, NamedGroup};
 use sqlx::{ConnectOptions, Executor, sqlite::SqliteConnectOptions};
 use tonic::Code;
@@ -115,6 +117,86 @@ fn a_report_counts_only_for_the_exact_version_and_is_written_once() {
             .text("/status/health/message")
             .contains("limit of 4194304 bytes")
     );
+}
+
+fn whole(version: &WorkVersion, fingerprint: u64) -> Up {
+    let manifest = |name| json!({"resourceMeta": {"name": name}, "health": {"state": "Healthy", "observedGeneration": 1}});
+    let manifests = json!({"manifests": [manifest("a"), manifest("b")]});
+    let status = verdict("Healthy").with("/resourceStatus", manifests);
+    Up::Report(Report {
+        version: Some(version.clone()),
+        status_json: status.to_string().into_bytes(),
+        fingerprint,
+    })
+}
+
+fn patch(version: &WorkVersion, [base, fingerprint]: [u64; 2], patch: &Value) -> Up {
+    Up::ReportPatch(ReportPatch {
+        version: Some(version.clone()),
+        base,
+        fingerprint,
+        patch_json: patch.to_string().into_bytes(),
+    })
+}
+
+#[test]
+fn a_patch_applies_to_its_base_only_and_otherwise_the_whole_report_is_asked_for() {
+    let hub = Hub::start("");
+    let (mut stream, _) = ScriptedAgent::joined(&hub, "c1").connect(&hub, &[]);
+    let work = app("c1", "app", "a");
+    hub.apply(&work);
+    let version = stream.delivery().version.unwrap();
+    let second_is =
+        |state| json!({"manifests": {"1": verdict(state).with("/health/observedGeneration", 1)}});
+    stream.send(whole(&version, 1));
+    stream.send(patch(&version, [1, 2], &second_is("Degraded")));
+    stream.send(patch(&version, [2, 3], &verdict("Degraded")));
+    let patched = hub.wait_health(&work, "Degraded");
+    let state = |index| {
+        patched.text(&format!(
+            "/status/resourceStatus/manifests/{index}/health/state"
+        ))
+    };
+    assert_eq!([0, 1].map(state), ["Healthy", "Degraded"]);
+
+    for (base, misfit) in [
+        (2, verdict("Healthy")),
+        (3, json!({"manifests": {"2": verdict("Healthy")}})),
+        (3, json!({"health": "Healthy"})),
+    ] {
+        stream.send(patch(&version, [base, 4], &misfit));
+        let name = "app".into();
+        assert_eq!(stream.receive(), Down::ResendReport(ResendReport { name }));
+        assert_eq!(hub.get(&work), patched);
+    }
+    stream.send(whole(&version, 4));
+    hub.wait_health(&work, "Healthy");
+}
+
+#[test]
+fn an_agent_that_is_in_step_lists_no_work_and_is_told_which_reports_the_hub_has() {
+    let mut hub = Hub::start("");
+    let agent = ScriptedAgent::joined(&hub, "c1");
+    let (mut stream, _) = agent.connect(&hub, &[]);
+    let work = app("c1", "app", "a");
+    hub.apply(&work);
+    let inventory = [stream.delivery()];
+    // The status is the same, and the fingerprint must be stored all the same.
+    for fingerprint in [7, 8] {
+        stream.send(whole(inventory[0].version.as_ref().unwrap(), fingerprint));
+        stream.flush(&hub);
+    }
+    hub.restart();
+
+    let mut stream = agent.open_by_digest(&hub, &inventory).unwrap();
+    assert!(matches!(stream.receive(), Down::Welcome(it) if it.stored_reports == [8]));
+    assert!(matches!(stream.receive(), Down::CaughtUp(_)));
+    hub.apply(&app("c1", "app", "b"));
+    assert_eq!(stream.delivery().version.unwrap().generation, 2);
+    for outdated in [&inventory[..], &[]] {
+        let refusal = agent.open_by_digest(&hub, outdated).unwrap_err();
+        assert_eq!(refusal.code(), Code::FailedPrecondition);
+    }
 }
 
 #[test]

@@ -171,7 +171,7 @@ impl Agents {
                 self.store()
                     .view()
                     .all(STREAM_OWNERS)
-                    .map(|it| it.key().name.clone()),
+                    .map(|it| it.key().name.to_string()),
             );
             names.iter().for_each(|name| self.connection(name).wake());
         }

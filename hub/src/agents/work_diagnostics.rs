@@ -14,8 +14,8 @@ pub async fn ask(
     question: DiagnosticQuery,
 ) -> Result<DiagnosticsStream, DiagnosticError> {
     let request = DiagnosticRequest {
-        work: work.key().name.clone(),
-        uid: work.meta().uid.clone(),
+        work: work.key().name.to_string(),
+        uid: work.meta().uid.to_string(),
         question,
     };
     agents

@@ -118,7 +118,7 @@ impl Rotator {
                 && (cluster.cluster_status())
                     .is_none_or(|it| it.health.certificate_authority != next)
         });
-        status.clusters_left = left.map(|cluster| cluster.key().name.clone()).collect();
+        status.clusters_left = left.map(|cluster| cluster.key().name.to_string()).collect();
         let own = Key::new(AccessTokens::RESOURCE, "", &caller.name);
         // A join token pins the hub's own CA, whatever certificate the API shows.
         let is_affected = |key: &&Key| {

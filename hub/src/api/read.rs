@@ -77,8 +77,8 @@ fn read_token(token: &str, start: Key) -> Result<(Revision, Key), ApiError> {
     Ok((
         revision,
         Key {
-            namespace,
-            name,
+            namespace: namespace.into(),
+            name: name.into(),
             ..start
         },
     ))

@@ -415,7 +415,7 @@ impl Renderer {
                     false => UNREADABLE.into(),
                 })
         };
-        let mut cells = vec![meta.name.clone()];
+        let mut cells = vec![meta.name.to_string()];
         cells.extend(own(false));
         cells.push(age(meta.creation_timestamp, clock::now()));
         cells.extend(own(true));

@@ -16,8 +16,8 @@ use crate::{
 const NAME: &str = "metadata.name";
 const NAMESPACE: &str = "metadata.namespace";
 const COMMON_FIELDS: [Field; 2] = [
-    Field::new(NAME, |row| row.record.key().name.clone()),
-    Field::new(NAMESPACE, |row| row.record.key().namespace.clone()),
+    Field::new(NAME, |row| row.record.key().name.to_string()),
+    Field::new(NAMESPACE, |row| row.record.key().namespace.to_string()),
 ];
 /// Commits wait while a scan holds the cache's lock, so a scan releases it after this many records.
 const MAX_RECORDS_PER_LOCK: usize = 4096;

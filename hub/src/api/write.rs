@@ -72,13 +72,13 @@ async fn attempt(
     }
     if !writes.is_empty() {
         let mut key = call.key();
-        key.name.clone_from(&prepared.meta.name);
+        key.name = prepared.meta.name.as_str().into();
         call.check_protection(&key).await?;
     }
     let written = match call.commit(writes, call.query.dry_run).await {
         // If the name was generated, the next attempt generates another.
         Err(store::Error::Exists(key)) if edit == Edit::Create && !prepared.has_generated_name => {
-            let (names, name) = (call.endpoint.kind.names(), key.name);
+            let (names, name) = (call.endpoint.kind.names(), key.name.to_string());
             return Err(Error::AlreadyExists { names, name }.into());
         }
         written => written.map_err(AttemptError::of_commit)?,

@@ -204,7 +204,7 @@ impl Authenticator {
                     .rights
                     .iter()
                     .map(|it| format!("roadstead:{}s", it.role));
-                (token.record.key().name.clone(), groups.collect())
+                (token.record.key().name.to_string(), groups.collect())
             }
             Credential::Person(person) => (person.name.clone(), person.groups.clone()),
             Credential::Proxied(_, user) => (user.name.clone(), user.groups.clone()),

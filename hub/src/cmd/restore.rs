@@ -287,7 +287,7 @@ async fn hold_queues(store: &Store) -> Result<Vec<String>, registry::Error> {
         if let Some(mut queue) = queue.filter(|queue| !queue.spec.hold) {
             queue.spec.hold = true;
             registry.update::<Queues>(&queue).await?;
-            held.push(name);
+            held.push(name.to_string());
         }
     }
     Ok(held)

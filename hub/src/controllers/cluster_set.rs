@@ -108,8 +108,9 @@ impl ClusterSetController {
         // Membership depends only on labels, so a cluster that cannot be read still counts.
         let unreadable_clusters = (snapshot.unreadable.values())
             .filter(|record| record.key().resource == Clusters::RESOURCE)
-            .map(|cluster| cluster.meta());
-        let clusters = (fleet.clusters.values().map(|it| &it.metadata)).chain(unreadable_clusters);
+            .map(|cluster| cluster.meta().to_object_meta());
+        let unreadable_clusters = Vec::from_iter(unreadable_clusters);
+        let clusters = (fleet.clusters.values().map(|it| &it.metadata)).chain(&unreadable_clusters);
         for name in fleet.sets.keys() {
             let members = snapshot.cluster_sets.members(name, clusters.clone());
             let condition = placement::set_condition(members.count());
@@ -167,7 +168,7 @@ impl ClusterSetController {
             let content = Content::of(&canonical::to_value(&spec));
             // The generation stays, or `kubectl wait` would take every condition for out of date.
             let desired = NewDesiredState {
-                meta: record.meta().clone(),
+                meta: record.meta().to_object_meta(),
                 generation_time: record.desired.generation_time,
                 cached_spec: Clusters::cached_spec(&spec),
                 digests: Digests {

@@ -212,9 +212,9 @@ async fn record(
         involved_object: InvolvedObject {
             api_version: new_event.names.api_version(),
             kind: new_event.names.kind.into(),
-            namespace: meta.namespace.clone(),
-            name: meta.name.clone(),
-            uid: meta.uid.clone(),
+            namespace: meta.namespace.to_string(),
+            name: meta.name.to_string(),
+            uid: meta.uid.to_string(),
         },
         r#type: if new_event.warning {
             "Warning"

@@ -56,8 +56,8 @@ impl ReachabilityController {
             }
             let view = self.store.view();
             let stamp = view.reachability_stamp(cluster);
-            let stale =
-                (view.in_namespace(WORKS, cluster)).filter(|work| work.reachability_stamp != stamp);
+            let stale = (view.in_namespace(WORKS, cluster))
+                .filter(|work| *work.reachability_stamp != stamp);
             touches.extend(stale.take(room).map(|work| Write::touch(work)));
             touches.len() > earlier
         });
@@ -82,11 +82,11 @@ impl Controller for ReachabilityController {
             let stamp_before = || {
                 before
                     .as_ref()
-                    .map(|it| it.reachability_stamp)
+                    .map(|it| *it.reachability_stamp)
                     .unwrap_or_default()
             };
-            if record.key().resource == CLUSTERS && stamp_before() != record.reachability_stamp {
-                self.pending.insert(record.key().name.clone());
+            if record.key().resource == CLUSTERS && stamp_before() != *record.reachability_stamp {
+                self.pending.insert(record.key().name.to_string());
                 queue.add(NamespacedName::ALL, Priority::High);
             }
         }
@@ -112,7 +112,7 @@ impl Controller for ReachabilityController {
         let view = self.store.view();
         let clusters = view.all(CLUSTERS).map(|cluster| &cluster.key().name);
         let newly_watched = clusters.filter(|it| self.watched.covers(it) && !before.covers(it));
-        self.pending.extend(newly_watched.cloned());
+        self.pending.extend(newly_watched.map(ToString::to_string));
         queue.add(NamespacedName::ALL, Priority::High);
     }
 }

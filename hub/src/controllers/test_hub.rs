@@ -51,7 +51,7 @@ impl TestHub {
     /// Replaces the cached spec without validation, as a newer release could.
     pub async fn overwrite_spec(&self, record: &Record, cached_spec: Value) -> Arc<Record> {
         let desired = NewDesiredState {
-            meta: record.meta().clone(),
+            meta: record.meta().to_object_meta(),
             generation_time: record.desired.generation_time,
             cached_spec,
             digests: record.desired.digests.clone(),

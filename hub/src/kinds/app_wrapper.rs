@@ -4,11 +4,12 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use roadstead_model::{
     api::{
         batch::{
-            self, Choice, DEFAULT_QUEUE, FINALIZER, JobRequirements, QueueDirectory,
-            QueueNamespaces, QueueSpec, Submitter, WrapperSpec, WrapperStatus,
+            self, Choice, FINALIZER, JobRequirements, QueueDirectory, QueueNamespaces, QueueSpec,
+            Submitter, WrapperSpec, WrapperStatus,
             versions::{self, StatusV1Beta1, StatusV1Beta2, Version},
         },
         diagnostics::DiagnosticError,
@@ -26,14 +27,19 @@ use super::{
     AccessRule, Admission, BelongsTo, Column, Conversion, Deletion, Field, Kind, Names, Object,
     Propagation, Queues, ServedVersion, Subresource, row::or_empty, schema_of,
 };
-use crate::store::{Cache, Error, HistoryVerdict, Record, Store, Summary, WORKS, Write};
+use crate::store::{Cache, Error, HistoryVerdict, Record, Revision, Store, Summary, WORKS, Write};
 
 /// In a wrapper's private data: the digest of its objects, which cannot be changed.
 const CONTENT: &str = "content";
 /// In a wrapper's private data: a [`Submitter`], as JSON.
 const SUBMITTER: &str = "submitter";
 
-pub struct Wrappers;
+#[derive(Default)]
+pub struct Wrappers {
+    /// With the last edit to a queue that it reflects. There may be thousands of queues, so they are
+    /// not read for each job.
+    directory: Mutex<Option<(Revision, Arc<QueueDirectory>)>>,
+}
 
 impl Kind for Wrappers {
     type Spec = WrapperSpec;
@@ -121,7 +127,7 @@ impl Kind for Wrappers {
             }
             return;
         }
-        let choice = match directory_for(metadata, &admission.store.view()) {
+        let choice = match self.directory(&admission.store.view()) {
             Ok(directory) => directory.choose(&metadata.namespace, &metadata.labels),
             // The unreadable queue may be this job's. The queue controller chooses one later.
             Err(_) => Choice {
@@ -252,6 +258,22 @@ impl Kind for Wrappers {
 }
 
 impl Wrappers {
+    fn directory(&self, cache: &Cache) -> Result<Arc<QueueDirectory>, Error> {
+        let (mut known, last_edit) = (self.directory.lock(), cache.last_edit(Queues::RESOURCE));
+        if let Some((_, directory)) = known.as_ref().filter(|(edit, _)| *edit == last_edit) {
+            return Ok(directory.clone());
+        }
+        let queues = cache.all(Queues::RESOURCE).map(|queue| {
+            let QueueNamespaces { namespaces } = queue.read_spec_as()?;
+            Ok((queue.key().name.to_string(), namespaces))
+        });
+        let directory = Arc::new(QueueDirectory::new(
+            queues.collect::<Result<Vec<_>, Error>>()?,
+        ));
+        *known = Some((last_edit, directory.clone()));
+        Ok(directory)
+    }
+
     /// Holds a job to the tenants' rules, unless its submitter could have written any work.
     pub fn confine(
         meta: &ObjectMeta,
@@ -302,21 +324,4 @@ fn current_work(
             status.explanation()
         ))
     })
-}
-
-/// The queues that can affect this wrapper's choice of queue. There may be thousands of queues, so
-/// this reads only their `namespaces`.
-fn directory_for(wrapper: &ObjectMeta, cache: &Cache) -> Result<QueueDirectory, Error> {
-    let mut relevant = Vec::new();
-    for queue in cache.all(Queues::RESOURCE) {
-        let name = &queue.key().name;
-        let QueueNamespaces { namespaces } = queue.read_spec_as()?;
-        if name == DEFAULT_QUEUE
-            || namespaces.contains(&wrapper.namespace)
-            || wrapper.labels.values().any(|value| value == name)
-        {
-            relevant.push((name.clone(), namespaces));
-        }
-    }
-    Ok(QueueDirectory::new(relevant))
 }

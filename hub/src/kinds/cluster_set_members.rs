@@ -70,7 +70,10 @@ impl ClusterSetMembers {
     }
 
     pub fn observe_binding(&mut self, binding: &Record, exists: bool) {
-        let key = (binding.key().namespace.clone(), binding.key().name.clone());
+        let key = (
+            binding.key().namespace.to_string(),
+            binding.key().name.to_string(),
+        );
         let is_terminating = binding.meta().deletion_timestamp.is_some();
         match exists {
             true => self.bindings.insert(key, is_terminating),

@@ -353,7 +353,7 @@ impl Kinds {
             .with(ClusterSets)
             .with(Bindings)
             .with(Scores)
-            .with(Wrappers)
+            .with(Wrappers::default())
             .with(Queues)
             .with(AccessTokens::default())
             .with(RoleGrants)

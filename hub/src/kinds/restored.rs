@@ -73,7 +73,7 @@ pub async fn halt(store: &Store, set: &Record) -> Result<Write, Error> {
             let is_new = digest != altered.digest();
             digests.last_applied = Some(altered.digest().to_owned());
             let desired = NewDesiredState {
-                meta: set.meta().clone(),
+                meta: set.meta().to_object_meta(),
                 generation_time: set.desired.generation_time,
                 cached_spec: set.desired.cached_spec.clone(),
                 digests,

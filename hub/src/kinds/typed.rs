@@ -2,6 +2,7 @@
 //! use these methods in place of raw JSON.
 
 use roadstead_model::{
+    api::replica_set::{ClusterProgress, UnreadableProgress},
     canonical,
     kubernetes::{
         decode::{Decoded, decode},
@@ -67,10 +68,16 @@ impl Record {
         })
     }
 
+    /// For a work of a replica set.
+    pub fn cluster_progress(&self) -> Result<Option<ClusterProgress>, UnreadableProgress> {
+        let meta = self.meta();
+        ClusterProgress::read_annotations(&meta.namespace, &meta.name, &meta.annotations)
+    }
+
     pub fn versioned_meta(&self) -> ObjectMeta {
         ObjectMeta {
             resource_version: self.revision.to_string(),
-            ..self.meta().clone()
+            ..self.meta().to_object_meta()
         }
     }
 }

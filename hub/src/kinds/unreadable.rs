@@ -15,7 +15,9 @@ static REPORTED: Mutex<BTreeSet<(String, i64)>> = Mutex::new(BTreeSet::new());
 /// Logs once for each generation of the object. Returns whether this call did.
 pub fn report(record: &Record, error: impl Display) -> bool {
     let meta = record.meta();
-    let is_new = REPORTED.lock().insert((meta.uid.clone(), meta.generation));
+    let is_new = REPORTED
+        .lock()
+        .insert((meta.uid.to_string(), meta.generation));
     if is_new {
         tracing::error!(
             %error,

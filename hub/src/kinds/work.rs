@@ -128,7 +128,7 @@ impl Kind for Works {
         let status_of = |name| find(name).map(|found| found.status).unwrap_or_default();
         let complete = find(condition::COMPLETE).filter(|found| found.is_true());
         Summary::Work(WorkSummary {
-            health: status.health.clone(),
+            health: status.health.clone().into(),
             applied: status_of(condition::APPLIED),
             available: status_of(condition::AVAILABLE),
             rules: Some(RuleResults::of(status))

@@ -104,7 +104,7 @@ fn works(page: &mut Page, store: &Store, now: Timestamp) -> bool {
             if state == HealthState::Unknown && health.since.is_some_and(is_fresh) {
                 return None;
             }
-            let (cluster, name) = (key.namespace.clone(), key.name.clone());
+            let (cluster, name) = (key.namespace.to_string(), key.name.to_string());
             Some(([cluster, name, state.to_string(), health.reason], 1.0))
         });
         named.extend(problems.take(MAX_NAMED + 1 - named.len()));
@@ -159,7 +159,7 @@ fn reachability(page: &mut Page, clusters: &[Arc<Record>]) -> bool {
         ["cluster", "lost"],
         named.into_iter().map(|(together, (since, name))| {
             let how = if together { "together" } else { "alone" };
-            ([name.clone(), how.into()], since.as_second() as f64)
+            ([name.to_string(), how.into()], since.as_second() as f64)
         }),
     );
     is_capped
@@ -190,7 +190,7 @@ fn certificates(page: &mut Page, clusters: &[Arc<Record>]) {
         "roadstead_cluster_certificate_expiry_timestamp_seconds",
         "When an agent's certificate runs out, for those that do so first",
         ["cluster"],
-        (expiries.into_iter()).map(|(expiry, name)| ([name.clone()], expiry as f64)),
+        (expiries.into_iter()).map(|(expiry, name)| ([name.to_string()], expiry as f64)),
     );
 }
 
@@ -222,8 +222,8 @@ fn rollouts(page: &mut Page, sets: &[(Key, SetSummary)], now: Timestamp) -> bool
         .map(|(key, set)| {
             (
                 [
-                    key.namespace.clone(),
-                    key.name.clone(),
+                    key.namespace.to_string(),
+                    key.name.to_string(),
                     set.phase.to_string(),
                 ],
                 1.0,

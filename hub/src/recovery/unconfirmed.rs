@@ -83,9 +83,10 @@ fn sets_on<'a>(
 ) -> Vec<(Arc<Record>, ClusterNames)> {
     let mut by_label: BTreeMap<&str, ClusterNames> = BTreeMap::new();
     for cluster in clusters {
+        let reachability = view.reachability(cluster);
         for work in view.in_namespace(WORKS, cluster) {
             if let Some(label) = work.meta().labels.get(replica_set::label::SET)
-                && !view.work_state(work).is_outcome()
+                && !work.work_state(reachability).is_outcome()
             {
                 by_label.entry(label).or_default().add(cluster);
             }

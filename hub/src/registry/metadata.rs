@@ -11,7 +11,7 @@ use roadstead_model::kubernetes::{
 use super::{Error, LAST_APPLIED};
 use crate::{
     kinds::Names,
-    store::{Record, Revision},
+    store::{CachedMeta, Record, Revision},
 };
 
 /// Kubernetes' limit on annotations. The cache holds all of the metadata, so here the limit covers
@@ -26,7 +26,7 @@ const MAX_PREFIX_LENGTH: usize = 63 - SUFFIX_LENGTH;
 pub(super) fn complete(
     meta: &mut ObjectMeta,
     kind: &Names,
-    current: Option<&ObjectMeta>,
+    current: Option<&CachedMeta>,
     now: Timestamp,
     findings: &mut ValidationResult,
 ) {
@@ -35,7 +35,7 @@ pub(super) fn complete(
         meta.namespace.clear();
     }
     match current {
-        Some(current) => carry_over(meta, current, findings),
+        Some(current) => carry_over(meta, &current.to_object_meta(), findings),
         None => initialize(meta, kind, now, findings),
     }
     validate(meta, findings);

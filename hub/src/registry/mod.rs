@@ -232,7 +232,7 @@ impl Registry {
         }
         // An object exported from Open Cluster Management has finalizers that nothing here would
         // remove.
-        let mut finalizers = record.meta().finalizers.clone();
+        let mut finalizers = record.meta().finalizers.to_vec();
         finalizers.retain(|name| {
             name.split_once('/')
                 .is_none_or(|(owner, _)| owner != cluster::GROUP)

@@ -291,7 +291,10 @@ fn writes_for(
         Some(current) if meta.deletion_timestamp.is_some() && meta.finalizers.is_empty() => {
             return kind.removal(current);
         }
-        Some(current) if current.meta() == meta && current.desired.digests == desired.digests => {
+        Some(current)
+            if current.meta().to_object_meta() == *meta
+                && current.desired.digests == desired.digests =>
+        {
             return Vec::new();
         }
         Some(current) => Write::replace(current, desired),

@@ -30,7 +30,7 @@ impl Registry {
         let header = &delivery.header;
         let spec = Content::new(delivery.spec_json.clone());
         let typed = canonical::from_slice::<WorkSpec>(spec.text().as_bytes()).ok();
-        let typed = typed.filter(|_| spec.digest() == header.version.spec_hash);
+        let typed = typed.filter(|_| *spec.digest() == header.version.spec_hash);
         let typed = typed.ok_or_else(|| {
             Error::BadRequest("the agent's copy of the work is unreadable".into())
         })?;
@@ -40,7 +40,7 @@ impl Registry {
             namespace: cluster.to_owned(),
             labels: header.labels.clone(),
             ..same_work
-                .map(|current| current.meta().clone())
+                .map(|current| current.meta().to_object_meta())
                 .unwrap_or_default()
         };
         let (now, mut findings) = (clock::now(), Default::default());

@@ -215,7 +215,7 @@ async fn a_lost_cluster_counts_at_once_and_its_events_follow_even_after_a_restar
         .unwrap();
     let links: Vec<_> = touched
         .iter()
-        .map(|change| change.record.reachability_stamp)
+        .map(|change| *change.record.reachability_stamp)
         .collect();
     assert_eq!(links, [hub.store.view().reachability_stamp("c1"); 3]);
 }

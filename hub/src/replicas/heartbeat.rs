@@ -141,7 +141,7 @@ impl Replicas {
         for peer in overdue {
             let removal = vec![Write::remove(peer).if_unchanged(peer)];
             if membership.store.commit_urgent(removal).await.is_ok() {
-                let (replica, address) = (&peer.key().name, address_of(peer));
+                let (replica, address) = (peer.key().name.as_str(), address_of(peer));
                 tracing::warn!(
                     replica,
                     address,

@@ -4,7 +4,7 @@
 //! Every revision after the counter's `compacted` has a row. So a hub that reads consecutive
 //! revisions has missed nothing, and one that finds a gap loads everything again.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use tokio::{
@@ -14,7 +14,7 @@ use tokio::{
 
 use super::{
     Cache, Error, Record, Revision, Shared,
-    database::{Database, Snapshot, StoredVersion, codec},
+    database::{Database, Snapshot, StoredVersion, codec, desired_decoder::DesiredDecoder},
 };
 
 pub(super) const MAX_VERSIONS_PER_READ: u32 = 4096;
@@ -28,20 +28,22 @@ pub(super) async fn load(database: &dyn Database) -> Result<Cache, Error> {
     let desired_states = read_table(
         &mut *snapshot,
         |snapshot, after| snapshot.desired_states_after(after, MAX_VERSIONS_PER_READ),
-        HashMap::new(),
-        |desired_states, (revision, body)| {
-            desired_states.insert(revision, codec::desired_of(revision, body)?);
+        (Vec::new(), DesiredDecoder::default()),
+        |(desired_states, decoder), (revision, body)| {
+            desired_states.push((revision, decoder.decode(revision, &body)?));
             Ok(())
         },
         |(revision, _)| *revision,
     );
-    let state = (Cache::new(counter.compacted), desired_states.await?);
+    let state = (Cache::new(counter.compacted), desired_states.await?.0);
     let versions = read_table(
         &mut *snapshot,
         |snapshot, after| snapshot.versions_after(after, MAX_VERSIONS_PER_READ),
         state,
         |(cache, desired_states), row| {
-            let desired = desired_states.get(&row.desired).cloned();
+            let found =
+                desired_states.binary_search_by_key(&row.desired, |(revision, _)| *revision);
+            let desired = found.ok().map(|index| desired_states[index].1.clone());
             let (record, removed) = codec::record_of(row.revision, row.body, desired)?;
             cache.apply(record, removed);
             Ok(())
@@ -95,9 +97,10 @@ pub(super) async fn catch_up(shared: &Shared, target: Revision) -> Result<(), Er
         let stored = stored.await?;
         let last = stored.last().map(|version| version.revision);
         if last == Some(cached + stored.len() as Revision) {
+            let mut decoder = DesiredDecoder::default();
             let decoded = stored
                 .into_iter()
-                .map(|it| decode(it, &shared.cache.read()));
+                .map(|it| decode(it, &mut decoder, &shared.cache.read()));
             let decoded: Vec<_> = decoded.collect::<Result<_, _>>()?;
             publish(shared, decoded.into_iter());
         } else {
@@ -120,11 +123,13 @@ async fn reload(shared: &Shared, target: Revision) -> Result<(), Error> {
     Ok(())
 }
 
-fn decode(stored: StoredVersion, cache: &Cache) -> Result<(Arc<Record>, bool), Error> {
+fn decode(
+    stored: StoredVersion,
+    decoder: &mut DesiredDecoder,
+    cache: &Cache,
+) -> Result<(Arc<Record>, bool), Error> {
     let revision = stored.revision;
-    let desired = stored
-        .desired_body
-        .map(|it| codec::desired_of(revision, it));
+    let desired = stored.desired_body.map(|it| decoder.decode(revision, &it));
     // Most versions change only the status, so they share the cached desired state.
     let desired = desired.transpose()?.map(|read| match cache.at(&read.key) {
         Some(cached) if cached.desired.revision == read.revision => cached.desired.clone(),

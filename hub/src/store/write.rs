@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use arcstr::ArcStr;
 use jiff::Timestamp;
 use roadstead_model::{canonical, kubernetes::meta::ObjectMeta};
 use serde_json::Value;
@@ -13,7 +14,7 @@ use crate::system::clock;
 /// A text that is stored once, however many objects use it.
 #[derive(Clone)]
 pub struct Content {
-    digest: String,
+    digest: ArcStr,
     text: Arc<str>,
 }
 
@@ -21,7 +22,7 @@ impl Content {
     pub fn new(text: impl Into<Arc<str>>) -> Self {
         let text = text.into();
         Self {
-            digest: canonical::digest(text.as_bytes()),
+            digest: canonical::digest(text.as_bytes()).into(),
             text,
         }
     }
@@ -31,7 +32,7 @@ impl Content {
         Self::new(String::from_utf8_lossy(&canonical::to_bytes(value)))
     }
 
-    pub fn digest(&self) -> &str {
+    pub fn digest(&self) -> &ArcStr {
         &self.digest
     }
 
@@ -116,7 +117,7 @@ pub(super) enum Effect {
 #[derive(Clone)]
 enum Precondition {
     Absent,
-    Uid(String),
+    Uid(ArcStr),
     Revision(Revision),
     DesiredState(Revision),
 }
@@ -166,7 +167,7 @@ impl Write {
     /// As [`Self::replace`], keeping the spec.
     pub fn metadata(record: &Record, edit: impl FnOnce(&mut ObjectMeta)) -> Self {
         let mut desired = NewDesiredState {
-            meta: record.meta().clone(),
+            meta: record.meta().to_object_meta(),
             generation_time: record.desired.generation_time,
             cached_spec: record.desired.cached_spec.clone(),
             digests: record.desired.digests.clone(),

@@ -153,12 +153,12 @@ impl PostHandler for PreviewSet {
                 let mut set = decode_valid::<ReplicaSets>(set, |set| {
                     rollout::validate(&set.metadata, &set.spec)
                 })?;
-                set.metadata.namespace = key.namespace.clone();
-                set.metadata.name = key.name.clone();
+                set.metadata.namespace = key.namespace.to_string();
+                set.metadata.name = key.name.to_string();
                 (set.metadata, set.spec)
             }
             (None, Some(record)) => (
-                record.meta().clone(),
+                record.meta().to_object_meta(),
                 store.spec::<ReplicaSets>(record).await?,
             ),
             (None, None) => return Err(not_found(&ReplicaSets::NAMES, &key.name)),

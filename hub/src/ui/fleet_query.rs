@@ -77,7 +77,7 @@ impl ClusterSummary {
         let mut summary = Self {
             reachability: record
                 .as_ref()
-                .map(|it| it.reachability_stamp)
+                .map(|it| *it.reachability_stamp)
                 .unwrap_or_default()
                 .reachability,
             works: counts,

@@ -115,7 +115,7 @@ impl FromStr for HealthState {
 }
 
 /// A verdict and its cause.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Health {
     /// Failed, Degraded, Unknown, Progressing, Suspended, Succeeded or Healthy.
@@ -139,7 +139,7 @@ pub struct Health {
 }
 
 /// The last verdict before a cluster was lost.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct LastKnown {
     pub state: HealthState,

@@ -273,6 +273,11 @@ impl Engine {
             .subscribe(workers.keys().cloned().collect())
     }
 
+    /// Gives the subscriber the work's report again.
+    pub fn report_again(&self, work: &str) {
+        self.shared.outbox.report_again(work);
+    }
+
     /// False while a watch has lost the API server and has not listed again.
     pub fn is_watching(&self) -> bool {
         self.shared.informer.is_current()

@@ -52,9 +52,10 @@ pub fn run(options: &Options) {
     create_all(&hub, jobs, |index| {
         mcad_wrapper(short_job(&team(index), index))
     });
+    let took = started.elapsed().as_secs_f64();
     println!(
-        "submitted {jobs} jobs to {queues} queues in {:.1} s",
-        started.elapsed().as_secs_f64()
+        "submitted {jobs} jobs to {queues} queues in {took:.1} s: {:.0} a second",
+        jobs as f64 / took
     );
     eventually(
         "every job to wait",

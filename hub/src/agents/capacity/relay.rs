@@ -70,7 +70,7 @@ pub(super) async fn collect(agents: Arc<Agents>, replicas: Arc<Replicas>) {
             let leader = replicas::leader(&view);
             names
                 .filter(|it| Some(it.as_str()) != leader)
-                .cloned()
+                .map(ToString::to_string)
                 .collect()
         };
         calls.retain(|name, _| peers.contains(name));

@@ -355,7 +355,7 @@ impl ClusterConnection {
 }
 
 fn log_change(before: &Record, health: &ClusterHealth) {
-    let cluster = &before.key().name;
+    let cluster = before.key().name.as_str();
     if before
         .cluster_status()
         .is_some_and(|before| before.health.reason != health.reason)

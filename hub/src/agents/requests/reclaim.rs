@@ -155,7 +155,7 @@ impl DisputedWork<'_> {
         }
         let removal = WorkRemoval {
             name: self.name.to_owned(),
-            uid: theirs.uid.into(),
+            uid: theirs.uid.to_string(),
             release,
             delete_data: false,
             latest: None,

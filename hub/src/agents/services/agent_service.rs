@@ -74,7 +74,7 @@ impl AgentServer {
             .revoke_certificates_before(&caller.cluster, caller.generation)
             .await?;
         let mut incoming = request.into_inner();
-        let handshake = Handshake::read(&mut incoming).await?;
+        let handshake = Handshake::read(&mut incoming, self.0.store(), &caller.cluster).await?;
         Ok(sync::open(&self.0, caller, handshake, permit, incoming)
             .await?
             .boxed())

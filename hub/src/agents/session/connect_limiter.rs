@@ -1,8 +1,9 @@
 //! Limits how many agents go through their first sync at once. `AgentService.Sync` takes a permit
 //! before it reads the handshake.
 //!
-//! An agent that connects repeats every report. If thousands did that at once, each step of each
-//! handshake would wait behind all of them, and agents would time out and begin again.
+//! An agent that connects may list all its works and repeat every report. If thousands did that at
+//! once, each step of each handshake would wait behind all of them, and agents would time out and
+//! begin again.
 
 use std::{collections::HashSet, num::NonZeroUsize, sync::Arc, thread, time::Duration};
 

@@ -1,4 +1,5 @@
-//! Reads the start of a `Sync` stream: the agent's `Hello`, and the inventory of its works.
+//! Reads the start of a `Sync` stream: the agent's `Hello`, and the inventory of its works or
+//! the digest of that.
 
 use std::time::Duration;
 
@@ -7,8 +8,8 @@ use roadstead_model::{api::agent::WorkHeader, kubernetes::names};
 use roadstead_proto::agent::{PROTOCOL_VERSION, agent_message::Message as Up};
 use tonic::Status;
 
-use super::{AgentInventory, stream_closed};
-use crate::agents::services::Incoming;
+use super::{AgentInventory, inventory, stream_closed};
+use crate::{agents::services::Incoming, store::Store};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_WORKS: usize = 100_000;
@@ -28,19 +29,27 @@ pub struct Handshake {
 }
 
 impl Handshake {
-    pub async fn read(incoming: &mut Incoming) -> Result<Self, Status> {
+    pub async fn read(
+        incoming: &mut Incoming,
+        store: &Store,
+        cluster: &str,
+    ) -> Result<Self, Status> {
         let late = |_| {
             Status::deadline_exceeded(format!(
                 "the agent did not send Hello and its Inventory within {HANDSHAKE_TIMEOUT:?}"
             ))
         };
-        tokio::time::timeout(HANDSHAKE_TIMEOUT, read_all(incoming))
+        tokio::time::timeout(HANDSHAKE_TIMEOUT, read_all(incoming, store, cluster))
             .await
             .map_err(late)?
     }
 }
 
-async fn read_all(incoming: &mut Incoming) -> Result<Handshake, Status> {
+async fn read_all(
+    incoming: &mut Incoming,
+    store: &Store,
+    cluster: &str,
+) -> Result<Handshake, Status> {
     let Up::Hello(mut hello) = next(incoming).await? else {
         return Err(Status::invalid_argument("a stream must start with Hello"));
     };
@@ -61,6 +70,24 @@ async fn read_all(incoming: &mut Incoming) -> Result<Handshake, Status> {
         .only_namespaces
         .retain(|name| names::dns_label(name).is_ok());
     hello.only_namespaces.truncate(MAX_NAMESPACES);
+    let inventory =
+        match hello.inventory_digest.is_empty() {
+            true => read_inventory(incoming).await?,
+            false => inventory::with_digest(store, cluster, &hello.inventory_digest).ok_or_else(
+                || Status::failed_precondition("the hub has other works; send the whole Inventory"),
+            )?,
+        };
+    Ok(Handshake {
+        agent_version: hello.agent_version,
+        capabilities: hello.capabilities,
+        restarted: hello.restarted,
+        ca_fingerprints: hello.ca_fingerprints,
+        only_namespaces: hello.only_namespaces,
+        inventory,
+    })
+}
+
+async fn read_inventory(incoming: &mut Incoming) -> Result<AgentInventory, Status> {
     let mut inventory = AgentInventory::new();
     loop {
         let Up::Inventory(piece) = next(incoming).await? else {
@@ -77,14 +104,7 @@ async fn read_all(incoming: &mut Incoming) -> Result<Handshake, Status> {
             inventory.insert(header.version.name.as_str().into(), (&header).into());
         }
         if piece.last {
-            return Ok(Handshake {
-                agent_version: hello.agent_version,
-                capabilities: hello.capabilities,
-                restarted: hello.restarted,
-                ca_fingerprints: hello.ca_fingerprints,
-                only_namespaces: hello.only_namespaces,
-                inventory,
-            });
+            return Ok(inventory);
         }
     }
 }

@@ -44,6 +44,8 @@ const MAX_QUEUED_MESSAGES: usize = 2;
 pub struct DirtySet {
     pub works: BTreeSet<String>,
     pub all_works: bool,
+    /// The works whose last patch did not fit the stored status.
+    pub missing_reports: BTreeSet<String>,
     pub probes: bool,
     pub capacity_watch: bool,
     pub renewal: bool,

@@ -29,7 +29,7 @@ impl HubWork {
         let deleting = meta.deletion_timestamp.is_some();
         let awaits_removal = meta.finalizers.iter().any(|name| name == CLEANUP_FINALIZER);
         (!deleting || awaits_removal).then(|| Self {
-            header: CompactHeader::from(&work.work_header()),
+            header: CompactHeader::from(work),
             deleting,
             // If a work is held because the cluster lacks it, deleting it resolves the disagreement.
             held: (work.private(HELD))

@@ -3,7 +3,7 @@
 //! All the messages that have arrived are stored as one batch before more are read. So a burst
 //! shares its commits, and flow control slows an agent that sends more than the hub can store.
 
-use std::{collections::HashMap, convert::Infallible};
+use std::convert::Infallible;
 
 use futures::{FutureExt, future::try_join_all};
 use prost::Message;
@@ -11,7 +11,11 @@ use roadstead_model::api::work::CLEANUP_FINALIZER;
 use roadstead_proto::agent::{self as wire, agent_message::Message as Up};
 use tonic::Status;
 
-use super::{action::missing_message, cluster_report, report::ReceivedReport};
+use super::{
+    action::missing_message,
+    cluster_report,
+    report::{BaseMissing, ReceivedReport},
+};
 use crate::{
     agents::services::Incoming,
     agents::{
@@ -38,13 +42,11 @@ pub async fn run(
 ) -> Result<Infallible, Status> {
     let mut permit = Some(permit);
     loop {
-        let (mut reports, mut removals, mut others) = (HashMap::new(), Vec::new(), Vec::new());
+        let (mut reports, mut removals, mut others) = (Vec::new(), Vec::new(), Vec::new());
         for message in next_batch(&mut incoming).await? {
             match message {
-                Up::Report(report) => {
-                    let report = ReceivedReport::new(report)?;
-                    reports.insert(report.version.name.clone(), report);
-                }
+                Up::Report(report) => add_report(&mut reports, ReceivedReport::whole(report)?),
+                Up::ReportPatch(patch) => add_report(&mut reports, ReceivedReport::patch(patch)?),
                 Up::Removed(removed) => removals.push(removed),
                 other => others.push(other),
             }
@@ -65,23 +67,36 @@ pub async fn run(
     }
 }
 
+/// Keeps one entry for each work. A batch is short, so it is searched.
+fn add_report(reports: &mut Vec<ReceivedReport>, report: ReceivedReport) {
+    let name = &report.version.name;
+    match reports.iter_mut().find(|it| it.version.name == *name) {
+        Some(earlier) => earlier.follow_with(report),
+        None => reports.push(report),
+    }
+}
+
 async fn store_reports(
     agents: &Agents,
     session: &Session,
-    mut reports: HashMap<String, ReceivedReport>,
+    mut reports: Vec<ReceivedReport>,
 ) -> Result<(), Status> {
     let (store, cluster) = (session.store(), session.cluster());
-    reports.retain(|_, report| !report.is_stored(&store.view(), cluster));
+    reports.retain(|report| !report.is_stored(&store.view(), cluster));
     if reports.is_empty() {
         return Ok(());
     }
     let permits = agents.report_permits.acquire_many(reports.len() as u32);
     let _permits = permits.await.map_err(|_| stream_closed())?;
     let stored = reports
-        .into_values()
+        .into_iter()
         .map(|report| report.store(store, cluster));
     let stored = try_join_all(stored).await;
-    stored.inspect_err(|error| tracing::warn!(cluster, %error, "cannot store a report"))?;
+    let stored =
+        stored.inspect_err(|error| tracing::warn!(cluster, %error, "cannot store a report"));
+    for BaseMissing { work } in stored?.into_iter().flatten() {
+        session.mark_dirty(|dirty| _ = dirty.missing_reports.insert(work));
+    }
     Ok(())
 }
 
@@ -183,7 +198,7 @@ fn handle(
         | Up::KeptDataDeleted(wire::KeptDataDeleted { request, .. }) => {
             session.complete_request(request, message);
         }
-        Up::Hello(_) | Up::Inventory(_) | Up::Report(_) | Up::Removed(_) => {}
+        Up::Hello(_) | Up::Inventory(_) | Up::Report(_) | Up::ReportPatch(_) | Up::Removed(_) => {}
     }
     Ok(())
 }

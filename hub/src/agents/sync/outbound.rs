@@ -77,6 +77,7 @@ impl<'a> Outbound<'a> {
             heartbeat_millis: interval.as_millis().try_into().unwrap_or(u32::MAX),
             probes: Some(self.probes()),
             kept_data_json: cluster_report::stored_kept_data(self.session),
+            stored_reports: report::stored_fingerprints(self.store(), self.session.cluster()),
             patience_millis: idle_timeout.as_millis().try_into().unwrap_or(u32::MAX),
         };
         self.session.send(Down::Welcome(welcome)).await?;
@@ -97,6 +98,10 @@ impl<'a> Outbound<'a> {
             }
             if dirty.renewal {
                 self.session.send(Down::RenewNow(wire::RenewNow {})).await?;
+            }
+            for name in dirty.missing_reports {
+                let request = Down::ResendReport(wire::ResendReport { name });
+                self.session.send(request).await?;
             }
             if dirty.capacity_watch {
                 let request = self.agents.capacities.watch_of(self.session.cluster());
@@ -154,7 +159,7 @@ impl<'a> Outbound<'a> {
         names.extend(self.unclaimed.keys().cloned());
         let view = self.store().view();
         let known = view.in_namespace(WORKS, self.session.cluster());
-        names.extend(known.map(|work| work.key().name.clone()));
+        names.extend(known.map(|work| work.key().name.to_string()));
         names
     }
 
@@ -193,6 +198,7 @@ impl<'a> Outbound<'a> {
                 );
                 unclaimed_changed |= self
                     .track_unclaimed(name, on_agent.filter(|_| action == SyncAction::Unclaimed));
+                let work = work.filter(|work| !self.is_in_step(work, &action));
                 actions.extend(work.map(|work| (work, action)));
             }
             let committed = try_join_all(
@@ -207,6 +213,19 @@ impl<'a> Outbound<'a> {
             }
         }
         Ok(unclaimed_changed)
+    }
+
+    /// Whether there is nothing to commit or send, as for most works of an agent that reconnects.
+    fn is_in_step(&self, work: &Record, action: &SyncAction) -> bool {
+        *action == SyncAction::Nothing
+            && work.private(RESTORED).is_none()
+            && !self.needs_last_status(work)
+    }
+
+    fn needs_last_status(&self, work: &Record) -> bool {
+        work.work_summary().is_some_and(|it| it.has_recovery_facts)
+            && self.may_have_forgotten(work)
+            && HubWork::of(work).is_some_and(|it| !it.held)
     }
 
     /// Reads the registration and the works from one view, so that an agent gets nothing that was
@@ -229,7 +248,7 @@ impl<'a> Outbound<'a> {
         };
         let work = UnclaimedWork {
             name: name.to_owned(),
-            uid: header.uid.into(),
+            uid: header.uid.to_string(),
             generation: header.generation,
         };
         self.unclaimed.insert(name.to_owned(), work);
@@ -315,23 +334,17 @@ impl<'a> Outbound<'a> {
 
     async fn send(&self, work: &Record, action: &SyncAction) -> Result<(), Status> {
         let removal = |latest| WorkRemoval {
-            name: work.key().name.clone(),
-            uid: work.meta().uid.clone(),
+            name: work.key().name.to_string(),
+            uid: work.meta().uid.to_string(),
             release: false,
             delete_data: work.private(DELETE_DATA).is_some(),
             latest,
         };
         // Declared here so that the span lasts until the message is queued.
         let mut span;
-        let has_recovery_facts = work.work_summary().is_some_and(|it| it.has_recovery_facts);
-        let is_live = || HubWork::of(work).is_some_and(|it| !it.held);
         let action = match action {
             // The spec is unchanged. It is sent only because a delivery carries the last status.
-            SyncAction::Nothing
-                if has_recovery_facts && self.may_have_forgotten(work) && is_live() =>
-            {
-                &SyncAction::Update
-            }
+            SyncAction::Nothing if self.needs_last_status(work) => &SyncAction::Update,
             SyncAction::Remove { .. }
                 if !self.agent_has(work) && !self.may_have_forgotten(work) =>
             {
@@ -383,8 +396,8 @@ impl<'a> Outbound<'a> {
             return Ok(None);
         }
         let last_status = self.last_status(work).await?;
-        let name = header.version.name.as_str().into();
-        self.session.inventory.lock().insert(name, (&header).into());
+        let name = work.key().name.clone();
+        self.session.inventory.lock().insert(name, work.into());
         Ok(Some(Delivery {
             header,
             spec_json,

@@ -194,9 +194,9 @@ fn summarize(cache: &store::Cache, grant: &Grant) -> wire::SummarizeFleetRespons
 fn work(record: &Record, reachability: Reachability) -> wire::Work {
     let meta = record.meta();
     wire::Work {
-        cluster: meta.namespace.clone(),
-        name: meta.name.clone(),
-        uid: meta.uid.clone(),
+        cluster: meta.namespace.to_string(),
+        name: meta.name.to_string(),
+        uid: meta.uid.to_string(),
         generation: meta.generation,
         labels: meta.labels.clone().into(),
         deleting: meta.deletion_timestamp.is_some(),

@@ -56,13 +56,13 @@ impl BrowserSession {
     ) -> Option<(String, Vec<Write>)> {
         let (name, identity) = match credential {
             Credential::Token(token) => (
-                &token.record.key().name,
+                token.record.key().name.as_str(),
                 Identity::Token {
                     digest: token.digest.clone(),
                 },
             ),
             Credential::Person(person) => (
-                &person.name,
+                person.name.as_str(),
                 Identity::Person {
                     groups: person.groups.clone(),
                 },
@@ -82,7 +82,7 @@ impl BrowserSession {
 
         let secret = hex::encode(random::bytes::<32>());
         let stored = Stored {
-            name: name.clone(),
+            name: name.to_owned(),
             identity,
             expires: now + SESSION_LIFETIME,
         };

@@ -131,7 +131,9 @@ impl Scope {
         let members = candidates
             .into_iter()
             .filter(|cluster| scope.is_member(cluster));
-        scope.members = members.map(|cluster| cluster.key().name.clone()).collect();
+        scope.members = members
+            .map(|cluster| cluster.key().name.to_string())
+            .collect();
         scope
     }
 
@@ -184,7 +186,7 @@ impl Scope {
         let name = &change.record.key().name;
         let sides = [change.before.as_ref(), change.after()];
         match change.record.key().resource.as_str() {
-            SETS if self.rights.cluster_sets.contains(name) => {
+            SETS if self.rights.cluster_sets.contains(name.as_str()) => {
                 let [before, after] = sides.map(|set| set.map(|set| set.spec_digest()));
                 before != after
             }
@@ -196,7 +198,7 @@ impl Scope {
             {
                 let [before, after] =
                     sides.map(|side| side.is_some_and(|cluster| self.is_member(cluster)));
-                before != after && !self.rights.clusters.contains(name)
+                before != after && !self.rights.clusters.contains(name.as_str())
             }
             _ => false,
         }

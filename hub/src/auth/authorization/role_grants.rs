@@ -81,7 +81,7 @@ fn read(record: &Record) -> Option<RoleGrantSpec> {
 
 fn given_to(credential: &Credential, grant: &RoleGrantSpec) -> Option<Rights> {
     let is_named = match credential {
-        Credential::Token(token) => grant.tokens.contains(&token.record.key().name),
+        Credential::Token(token) => grant.tokens.contains(token.record.key().name.as_str()),
         Credential::Person(person) => {
             grant.users.contains(&person.name)
                 || person.groups.iter().any(|it| grant.groups.contains(it))

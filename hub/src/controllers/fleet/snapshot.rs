@@ -44,8 +44,8 @@ pub struct OwnedObjects {
     pub owner: Option<Arc<Record>>,
     /// A Placement's decisions, or a replica set's revisions.
     pub children: Records,
-    /// A replica set's works. There are many, and an [`NamespacedName`] is smaller than a [`Key`].
-    pub works: BTreeMap<NamespacedName, Arc<Record>>,
+    /// A replica set's works.
+    pub works: Records,
 }
 
 /// Cheap to clone, so a planner works from its own copy and holds no lock.
@@ -138,7 +138,7 @@ impl FleetSnapshot {
             Works::RESOURCE => {
                 if let Some(set) = owning_set(record) {
                     edit(&mut self.replica_sets, set, |owned| {
-                        put(&mut owned.works, NamespacedName::of(key), entry)
+                        put(&mut owned.works, key.clone(), entry)
                     });
                 }
             }
@@ -168,16 +168,18 @@ impl FleetSnapshot {
             Clusters::RESOURCE => {
                 let cluster = self.parse(record, exists, Record::read::<Clusters>);
                 let clusters = &mut Arc::make_mut(&mut self.fleet).clusters;
-                put(clusters, key.name.clone(), cluster.map(Arc::new));
+                put(clusters, key.name.to_string(), cluster.map(Arc::new));
                 touched.fleet = true;
             }
             Scores::RESOURCE => {
                 let score = self.parse(record, exists, Record::read_spec::<Scores>);
                 let by_cluster = &mut Arc::make_mut(&mut self.fleet).scores;
-                let mut scores = by_cluster.remove(&key.namespace).unwrap_or_default();
-                put(&mut scores, key.name.clone(), score);
+                let mut scores = by_cluster
+                    .remove(key.namespace.as_str())
+                    .unwrap_or_default();
+                put(&mut scores, key.name.to_string(), score);
                 let scores = Some(scores).filter(|all| !all.is_empty());
-                put(by_cluster, key.namespace.clone(), scores);
+                put(by_cluster, key.namespace.to_string(), scores);
                 touched.fleet = true;
             }
             ClusterSets::RESOURCE => {
@@ -189,7 +191,7 @@ impl FleetSnapshot {
                 let spec = self.parse(record, exists, Record::read_spec::<Bindings>);
                 put(
                     &mut Arc::make_mut(&mut self.fleet).binding_settings,
-                    (key.namespace.clone(), key.name.clone()),
+                    (key.namespace.to_string(), key.name.to_string()),
                     spec.map(|it| it.roadstead)
                         .filter(|it| *it != Default::default()),
                 );
@@ -288,7 +290,7 @@ impl FleetSnapshot {
                 let label = work.meta().labels.get(replica_set::label::PLACEMENT);
                 label.is_some_and(|name| *name == placement.name)
             });
-            chosen.extend(own.map(|work| work.key().namespace.clone()));
+            chosen.extend(own.map(|work| work.key().namespace.to_string()));
         }
         (chosen, by_others)
     }

@@ -121,12 +121,12 @@ fn check_readable(
         let (names, is_input) = match key.resource.as_str() {
             Clusters::RESOURCE => (
                 Clusters::NAMES,
-                chosen_before.contains(&key.name) || is_candidate(&record.meta().labels),
+                chosen_before.contains(key.name.as_str()) || is_candidate(&record.meta().labels),
             ),
             ClusterSets::RESOURCE => (ClusterSets::NAMES, usable_sets().any(|it| *it == key.name)),
-            Bindings::RESOURCE => (Bindings::NAMES, key.namespace == name.namespace),
+            Bindings::RESOURCE => (Bindings::NAMES, *key.namespace == *name.namespace),
             Scores::RESOURCE => {
-                let cluster = snapshot.fleet.clusters.get(&key.namespace);
+                let cluster = snapshot.fleet.clusters.get(key.namespace.as_str());
                 let is_input = cluster.is_some_and(|it| is_candidate(&it.metadata.labels));
                 (Scores::NAMES, is_input)
             }

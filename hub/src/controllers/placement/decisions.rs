@@ -174,15 +174,15 @@ impl PlacementDecider {
             ));
             let metadata = ObjectMeta {
                 name: decision.name,
-                namespace: meta.namespace.clone(),
+                namespace: meta.namespace.to_string(),
                 labels: decision.labels,
-                owner_references: vec![owner_reference(meta)],
+                owner_references: vec![owner_reference(&meta.to_object_meta())],
                 ..ObjectMeta::default()
             };
             let write = match &current {
                 Some(current)
-                    if (&current.meta().labels, &current.meta().owner_references)
-                        == (&metadata.labels, &metadata.owner_references) =>
+                    if (&current.meta().labels, &*current.meta().owner_references)
+                        == (&metadata.labels, &*metadata.owner_references) =>
                 {
                     (current.read_status::<Decisions>()? != decision.status)
                         .then(|| Write::touch(current))

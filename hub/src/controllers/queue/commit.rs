@@ -131,7 +131,7 @@ impl QueueController {
         // The job may have changed queues, or its queue may allow less, since it was submitted.
         let confine = |spec: &_, queue| {
             Wrappers::confine(
-                wrapper.meta(),
+                &wrapper.meta().to_object_meta(),
                 spec,
                 &Wrappers::submitter_of(wrapper),
                 queue,
@@ -141,25 +141,37 @@ impl QueueController {
         if has_action(JobAction::Create) {
             let (spec, queue) = (store.spec::<Wrappers>(wrapper).await?, queue()?);
             confine(&spec, queue).map_err(refused)?;
-            work.metadata = render::metadata(wrapper.meta(), run);
+            work.metadata = render::metadata(&wrapper.meta().to_object_meta(), run);
             if let Some(existing) = &current {
-                work.metadata = resumed(existing.meta(), &work.metadata).map_err(invalid)?;
+                work.metadata =
+                    resumed(&existing.meta().to_object_meta(), &work.metadata).map_err(invalid)?;
             }
-            work.spec =
-                render::work(wrapper.meta(), &spec, &job.policy, queue, run).map_err(invalid)?;
+            work.spec = render::work(
+                &wrapper.meta().to_object_meta(),
+                &spec,
+                &job.policy,
+                queue,
+                run,
+            )
+            .map_err(invalid)?;
         } else if has_action(JobAction::Start)
             || has_action(JobAction::Stop)
             || has_action(JobAction::Resume)
         {
             let record = current.as_ref().ok_or(store::Error::Missing(key))?;
-            work.metadata = record.meta().clone();
+            work.metadata = record.meta().to_object_meta();
             work.spec = store.spec::<Works>(record).await?;
         } else {
             return Ok(writes);
         }
         if has_action(JobAction::Resume) {
             confine(&store.spec::<Wrappers>(wrapper).await?, queue()?).map_err(refused)?;
-            render::resume(&mut work.spec, wrapper.meta(), queue()?, run);
+            render::resume(
+                &mut work.spec,
+                &wrapper.meta().to_object_meta(),
+                queue()?,
+                run,
+            );
         }
         if has_action(JobAction::Start) {
             let spec = store.spec::<Wrappers>(wrapper).await?;
@@ -167,7 +179,8 @@ impl QueueController {
             if let Ok(queue) = queue() {
                 confine(&spec, queue).map_err(invalid)?;
             }
-            render::start(&mut work.spec, wrapper.meta(), &spec).map_err(invalid)?;
+            render::start(&mut work.spec, &wrapper.meta().to_object_meta(), &spec)
+                .map_err(invalid)?;
         }
         work.spec.roadstead.job.get_or_insert_default().stop = has_action(JobAction::Stop);
         writes.extend(registry.prepare::<Works>(current.as_ref(), &work).await?);

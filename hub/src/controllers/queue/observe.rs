@@ -57,7 +57,10 @@ impl Outdated {
 }
 
 pub(super) fn id_of(wrapper: &Record) -> Id {
-    Arc::new((wrapper.key().namespace.clone(), wrapper.key().name.clone()))
+    Arc::new((
+        wrapper.key().namespace.to_string(),
+        wrapper.key().name.to_string(),
+    ))
 }
 
 impl QueueController {
@@ -136,7 +139,7 @@ impl QueueController {
             let work = known_work.map(|work| read::work(work));
             return self.planner.observe_work(id, work);
         }
-        if known.map(|job| &job.uid) != record.map(|record| &record.meta().uid) {
+        if known.map(|job| &*job.uid) != record.map(|record| &*record.meta().uid) {
             self.orphaned_works.extend(known_work.cloned());
         }
         match record {
@@ -157,7 +160,7 @@ impl QueueController {
         let (mut before, mut has_readability_changed) = (std::mem::take(&mut self.queues), false);
         for record in view.all(Queues::RESOURCE) {
             let name = &record.key().name;
-            let queue = match before.remove(name) {
+            let queue = match before.remove(name.as_str()) {
                 Some(known) if known.record.revision == record.revision => known,
                 known => {
                     let queue = read::queue(record);
@@ -166,7 +169,7 @@ impl QueueController {
                     queue
                 }
             };
-            self.queues.insert(name.clone(), queue);
+            self.queues.insert(name.to_string(), queue);
         }
         has_readability_changed
     }
@@ -175,21 +178,21 @@ impl QueueController {
         let mut before = std::mem::take(&mut self.liveness);
         for cluster in view.all(CLUSTERS) {
             let name = &cluster.key().name;
-            let liveness = match before.remove(name) {
+            let liveness = match before.remove(name.as_str()) {
                 _ if cluster.reachability_stamp.reachability.is_unconfirmed() => {
                     ClusterLiveness::Unconfirmed
                 }
                 _ if !cluster.reachability_stamp.reachability.is_reachable() => {
                     ClusterLiveness::Lost
                 }
-                _ if !self.synced.contains(name) => ClusterLiveness::Unsynced,
+                _ if !self.synced.contains(name.as_str()) => ClusterLiveness::Unsynced,
                 Some(synced @ ClusterLiveness::Synced { .. }) => synced,
                 _ => ClusterLiveness::Synced {
                     since: Timestamp::now(),
                 },
             };
             self.planner.observe_liveness(name, liveness);
-            self.liveness.insert(name.clone(), liveness);
+            self.liveness.insert(name.to_string(), liveness);
         }
         for deleted in before.keys() {
             self.planner

@@ -86,7 +86,7 @@ pub fn job(wrapper: &Record, view: &Cache) -> Result<Job, Option<QueueHold>> {
     };
     let work = (status.run_with_work()).and_then(|run| view.get(WORKS, &run.cluster, &run.work));
     Ok(Job::new(
-        wrapper.meta(),
+        &wrapper.meta().to_object_meta(),
         requirements,
         Wrappers::submitter_of(wrapper),
         status,
@@ -109,7 +109,7 @@ fn queue_named_by(wrapper: &Record) -> Option<String> {
 
 pub fn work(work: &Record) -> WorkView {
     let meta = work.meta();
-    let health = work.work_summary().map(|summary| &summary.health);
+    let health = work.work_summary().map(|summary| &*summary.health);
     let health = health
         .filter(|it| it.observed_generation == meta.generation && work.private(HELD).is_none());
     WorkView {

@@ -72,8 +72,8 @@ impl FailureLog {
         )));
         Self {
             revision,
-            cluster: work.key().namespace.clone(),
-            work: work.key().name.clone(),
+            cluster: work.key().namespace.to_string(),
+            work: work.key().name.to_string(),
             tail: tail.map_err(shortened),
         }
     }

@@ -86,9 +86,10 @@ impl RolloutController {
         let parsed = self.parsed.entry(name.clone()).or_default();
         let in_memory = parsed.all();
         let content = parsed.current(store, set).await?;
+        let meta = set.meta().to_object_meta();
         let recovering = restored::is_halted(set);
         let desired = DesiredSet {
-            meta: set.meta(),
+            meta: &meta,
             spec: &spec,
             content: &content,
             choices: &choices,
@@ -118,7 +119,7 @@ impl RolloutController {
         }
 
         let mut writes =
-            revisions::writes(registry, set.meta(), &owned.children, rollout, &content).await?;
+            revisions::writes(registry, &meta, &owned.children, rollout, &content).await?;
         let is_stored = plan.status == input.stored_status && rollout.recovering == recovering;
         if is_stored && plan.actions.is_empty() && writes.is_empty() {
             finalize(registry, set, snapshot).await?;
@@ -183,7 +184,11 @@ async fn finalize(
         return Ok(());
     }
     if let Some(placement) = &snapshot.placement(&name).owner
-        && placement.meta().labels.get(label::OWNER) == Some(&meta.name)
+        && placement
+            .meta()
+            .labels
+            .get(label::OWNER)
+            .is_some_and(|it| *it == meta.name)
     {
         registry.delete(placement).await?;
     }

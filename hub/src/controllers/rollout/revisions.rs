@@ -56,8 +56,8 @@ pub async fn writes(
         let labels = [(label::OWNER.into(), meta.name.clone())].into();
         let revision = RolloutRevision {
             metadata: ObjectMeta {
-                name: key.name,
-                namespace: key.namespace,
+                name: key.name.to_string(),
+                namespace: key.namespace.to_string(),
                 labels,
                 ..ObjectMeta::default()
             },

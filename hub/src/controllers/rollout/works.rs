@@ -103,27 +103,41 @@ impl SetWorks {
         fleet: &Fleet,
     ) -> Result<Self, Error> {
         let name = replica_set::work_name(&set.namespace, &set.name);
-        let (mut records, mut observed) = (BTreeMap::new(), BTreeMap::<_, Work>::new());
+        // The works and the clusters are both in the order of the clusters' names, so one pass pairs
+        // them.
+        let mut clusters = fleet.clusters.iter().peekable();
+        let (mut works, mut without_work) = (Vec::<(&Arc<Record>, Work)>::new(), Vec::new());
+        works.reserve(owned.works.len());
         for record in owned.works.values() {
-            let cluster = &record.key().namespace;
-            // If two works on one cluster have the set's label, prefer the one that the hub made.
-            if observed.get(cluster).is_none_or(|first| {
-                first.cluster_progress.is_none() && first.unreadable_progress.is_none()
-            }) {
-                let status = fleet.clusters.get(cluster).map(|cluster| &cluster.status);
-                observed.insert(
-                    cluster.clone(),
-                    observe(record, status.map(Reachability::of).unwrap_or_default())?,
-                );
-                records.insert(cluster.clone(), record.clone());
+            let cluster = record.key().namespace.as_str();
+            while let Some((skipped, _)) = clusters.next_if(|(name, _)| name.as_str() < cluster) {
+                without_work.push(skipped);
+            }
+            let found = clusters.next_if(|(name, _)| *name == cluster);
+            let found = found
+                .map(|(_, it)| it)
+                .or_else(|| fleet.clusters.get(cluster));
+            let reachability = found.map(|it| Reachability::of(&it.status));
+            let work = observe(record, reachability.unwrap_or_default(), works.last())?;
+            match works
+                .last_mut()
+                .filter(|(first, _)| first.key().namespace == cluster)
+            {
+                None => works.push((record, work)),
+                // If two works on one cluster have the set's label, prefer the one that the hub made.
+                Some(first) if first.0.cluster_progress() == Ok(None) => *first = (record, work),
+                Some(_) => {}
             }
         }
+        without_work.extend(clusters.map(|(name, _)| name));
+        let cluster = |record: &Record| record.key().namespace.to_string();
+        let records = works.iter().map(|(it, _)| (cluster(it), Arc::clone(it)));
+        let records = records.collect();
+        let observed = works.into_iter().map(|(it, work)| (cluster(it), work));
+        let observed = observed.collect();
         let view = store.view();
-        let without_work = fleet
-            .clusters
-            .keys()
-            .filter(|cluster| !records.contains_key(*cluster));
         let name_taken = without_work
+            .into_iter()
             .filter(|cluster| view.get(Works::RESOURCE, cluster, &name).is_some())
             .cloned()
             .collect();
@@ -163,7 +177,8 @@ impl SetWorks {
                     namespace: cluster.clone(),
                     ..ObjectMeta::default()
                 };
-                let mut metadata = current.map_or_else(new, |current| current.meta().clone());
+                let mut metadata =
+                    current.map_or_else(new, |current| current.meta().to_object_meta());
                 set_labels_and_progress(&mut metadata, labels, Some(cluster_progress));
                 let target = fleet.clusters.get(&cluster);
                 if current.is_none_or(|current| !is_imported(current))
@@ -250,7 +265,7 @@ async fn spec_write(
 
 /// Whether the work came from an import, so that its stored spec may differ from the rendered one.
 fn is_imported(work: &Record) -> bool {
-    ClusterProgress::read(work.meta()) == Ok(None) || work.private(EQUIVALENT_DIGEST).is_some()
+    work.cluster_progress() == Ok(None) || work.private(EQUIVALENT_DIGEST).is_some()
 }
 
 fn set_labels_and_progress(
@@ -262,7 +277,12 @@ fn set_labels_and_progress(
     cluster_progress.inspect(|cluster_progress| cluster_progress.write(meta));
 }
 
-fn observe(record: &Record, reachability: Reachability) -> Result<Work, Error> {
+/// `previous` is the work before this one, which usually has the same progress.
+fn observe(
+    record: &Record,
+    reachability: Reachability,
+    previous: Option<&(&Arc<Record>, Work)>,
+) -> Result<Work, Error> {
     let meta = record.meta();
     let report = record
         .work_summary()
@@ -272,7 +292,16 @@ fn observe(record: &Record, reachability: Reachability) -> Result<Work, Error> {
         .and_then(|pair| pair.split_once('='));
     let alias = alias.filter(|(stored, _)| *stored == record.spec_digest());
     // An error here would leave the set's last status standing, so the planner reports it.
-    let (cluster_progress, unreadable_progress) = match ClusterProgress::read(meta) {
+    let progress = match previous {
+        Some((other, work))
+            if other.meta().annotations == meta.annotations
+                && work.unreadable_progress.is_none() =>
+        {
+            Ok(work.cluster_progress.clone())
+        }
+        _ => record.cluster_progress(),
+    };
+    let (cluster_progress, unreadable_progress) = match progress {
         Ok(cluster_progress) => (cluster_progress, None),
         Err(unreadable) => (None, Some(unreadable)),
     };

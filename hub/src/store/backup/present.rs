@@ -13,6 +13,7 @@ use crate::store::{
     EncryptionKey, Location, Record,
     database::{
         codec,
+        desired_decoder::DesiredDecoder,
         export::{ExportSource, Row, Table},
     },
     encryption::{keyring::Keyring, row_id},
@@ -53,11 +54,11 @@ pub(super) async fn records(
     keyring: &Keyring,
     resources: &[&str],
 ) -> Result<Vec<Arc<Record>>, Error> {
-    let mut desired_states = HashMap::new();
+    let (mut desired_states, mut decoder) = (HashMap::new(), DesiredDecoder::default());
     let mut rows = source.rows(Table::DesiredStates).map_ok(Row::from);
     while let Some(row) = rows.try_next().await? {
         let body = keyring.open(&row_id(Table::DesiredStates, &row), row.body)?;
-        let desired = codec::desired_of(row.revision, body)?;
+        let desired = decoder.decode(row.revision, &body)?;
         if resources.contains(&desired.key.resource.as_str()) {
             desired_states.insert(row.revision, desired);
         }

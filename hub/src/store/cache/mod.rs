@@ -91,6 +91,10 @@ pub struct Cache {
     /// follows no further pointer.
     pub(super) namespaces: BTreeMap<CompactString, BTreeMap<CompactString, NamespaceIndex>>,
     pub(super) fleet: FleetTotals,
+    /// By resource: the revision of the last change that was not only to a status or private data.
+    last_edits: BTreeMap<CompactString, Revision>,
+    /// Edits up to this revision may be missing from `last_edits`, since their rows were gone.
+    compacted_at_load: Revision,
     history: VecDeque<(Instant, Change)>,
     /// Versions that the load found in the database although they are older than the watch history.
     /// Compaction has yet to delete them.
@@ -104,6 +108,8 @@ impl Cache {
             compacted,
             namespaces: BTreeMap::new(),
             fleet: FleetTotals::default(),
+            last_edits: BTreeMap::new(),
+            compacted_at_load: compacted,
             history: VecDeque::new(),
             leftovers: Vec::new(),
         }
@@ -111,6 +117,12 @@ impl Cache {
 
     pub fn revision(&self) -> Revision {
         self.revision
+    }
+
+    /// It changes whenever an object of this resource is created, edited or removed.
+    pub fn last_edit(&self, resource: &str) -> Revision {
+        let known = self.last_edits.get(resource).copied();
+        known.unwrap_or_default().max(self.compacted_at_load)
     }
 
     pub fn get(&self, resource: &str, namespace: &str, name: &str) -> Option<&Arc<Record>> {
@@ -184,6 +196,10 @@ impl Cache {
 
     pub(super) fn apply(&mut self, record: Arc<Record>, removed: bool) {
         self.revision = record.revision;
+        if removed || record.desired.revision == record.revision {
+            let resource = record.key().resource.as_str().into();
+            self.last_edits.insert(resource, record.revision);
+        }
         let before = self.update_index(&record, removed);
         self.count_cluster(
             record.key(),
@@ -217,8 +233,8 @@ impl Cache {
                 slots: BTreeMap::new(),
                 works: self.empty_counts(record.key()),
             };
-            let namespaces = self.namespaces.entry(resource.into()).or_default();
-            namespaces.insert(namespace.into(), index);
+            let namespaces = self.namespaces.entry(resource.as_str().into()).or_default();
+            namespaces.insert(namespace.as_str().into(), index);
         }
         let namespaces = self.namespaces.get_mut(resource.as_str())?;
         let index = namespaces.get_mut(namespace.as_str())?;

@@ -1,6 +1,8 @@
 //! The rows that a change makes obsolete. Compaction deletes them once the change has left the
 //! watch history.
 
+use arcstr::ArcStr;
+
 use super::Change;
 use crate::store::{Record, Revision, database::Garbage};
 
@@ -10,12 +12,12 @@ pub struct ObsoleteVersion {
     pub status: Option<Revision>,
     pub desired: Option<Revision>,
     /// Digests. Other objects may still use the same content.
-    pub contents: Box<[String]>,
+    pub contents: Box<[ArcStr]>,
 }
 
 impl ObsoleteVersion {
     fn new(old: &Record, next: Option<&Record>) -> Self {
-        let is_kept = |digest: &String| {
+        let is_kept = |digest: &ArcStr| {
             next.is_some_and(|next| next.desired.digests.all().any(|it| it == digest))
         };
         let desired = old.desired.revision;
@@ -57,7 +59,10 @@ impl Garbage {
             versions: all().map(|old| old.version).collect(),
             desired_states: all().filter_map(|old| old.desired).collect(),
             statuses: all().filter_map(|old| old.status).collect(),
-            contents: all().flat_map(|old| &old.contents).cloned().collect(),
+            contents: all()
+                .flat_map(|old| &old.contents)
+                .map(ArcStr::to_string)
+                .collect(),
         }
     }
 }

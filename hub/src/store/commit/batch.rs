@@ -6,6 +6,8 @@ use std::{
     sync::Arc,
 };
 
+use arcstr::ArcStr;
+
 use crate::store::{
     Cache, Change, DesiredState, Error, Key, ObservedState, Record, Revision, Write,
     database::{Rows, codec, compression},
@@ -19,7 +21,7 @@ use crate::store::{
 pub struct Batch {
     pub changes: Vec<Change>,
     /// By digest.
-    pub contents: HashMap<String, Arc<str>>,
+    pub contents: HashMap<ArcStr, Arc<str>>,
     pub statuses: Vec<(Revision, Packed)>,
     /// Where this batch differs from the cache. `None` is a removal.
     latest: HashMap<Key, Option<Arc<Record>>>,
@@ -51,7 +53,7 @@ impl Batch {
         }
         for (digest, text) in &self.contents {
             rows.contents
-                .push((digest.clone(), compression::pack(text)));
+                .push((digest.to_string(), compression::pack(text)));
         }
         for (revision, status) in &mut self.statuses {
             rows.statuses
@@ -76,20 +78,22 @@ impl Batch {
         let revision = self.next_revision(cache);
         let before = self.current(cache, &write.key);
         let desired = match (write.desired, &before) {
-            (Some(mut new), _) => {
-                interner::share_meta(&mut new.meta);
+            (Some(new), _) => {
                 for content in new.contents {
                     self.contents
                         .insert(content.digest().to_owned(), content.text().clone());
                 }
-                Arc::new(DesiredState {
+                let mut desired = DesiredState {
                     revision,
                     key: write.key,
-                    meta: new.meta,
+                    meta: new.meta.into(),
                     generation_time: new.generation_time,
                     cached_spec: new.cached_spec,
                     digests: new.digests,
-                })
+                };
+                let like = before.as_ref().or(self.changes.last().map(|it| &it.record));
+                interner::intern_desired(&mut desired, like.map(|it| &*it.desired));
+                Arc::new(desired)
             }
             (None, Some(before)) => before.desired.clone(),
             // An earlier write of the same commit removed the object.
@@ -105,10 +109,11 @@ impl Batch {
                 .unwrap_or_default(),
             reachability_stamp: before
                 .as_ref()
-                .map(|before| before.reachability_stamp)
+                .map(|before| before.reachability_stamp.clone())
                 .unwrap_or_default(),
         };
-        if let Some((summary, text)) = write.status {
+        if let Some((mut summary, text)) = write.status {
+            interner::intern_summary(&mut summary);
             let packed = write.packed.unwrap_or_else(|| text.into());
             self.statuses.push((revision, packed));
             record.observed = Some(Arc::new(ObservedState { revision, summary }));
@@ -120,7 +125,7 @@ impl Batch {
                     None => record.private.remove(&key),
                 };
             }
-            interner::share(&mut record.private);
+            interner::intern_map(&mut record.private);
         }
         record.reachability_stamp = stamp_for(&record, |key| self.current(cache, key));
         self.push(before, record, false);

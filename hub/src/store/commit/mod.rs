@@ -116,7 +116,9 @@ async fn write(shared: &Shared, commits: Vec<Vec<Write>>) -> Result<Vec<CommitRe
     METERS.writes.inc_by(batch.changes.len() as u64);
     // What was just written is about to be read, by agents and watchers.
     for (digest, text) in batch.contents {
-        shared.bodies.insert(BodyKey::Content(digest), text);
+        shared
+            .bodies
+            .insert(BodyKey::Content(digest.to_string()), text);
     }
     for (revision, status) in batch.statuses {
         shared.bodies.insert(BodyKey::Status(revision), status.text);

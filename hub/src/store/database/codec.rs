@@ -4,12 +4,12 @@
 use std::{borrow::Cow, sync::Arc};
 
 use roadstead_model::{canonical, kubernetes::meta::is_default};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 
 use super::{DesiredRow, Rows, VersionRow};
 use crate::store::{
     DesiredState, Error, ObservedState, Private, ReachabilityStamp, Record, Revision,
-    record::interner,
+    record::interner::{self, Internable},
 };
 
 /// The usual size of an encoded version of a work.
@@ -22,7 +22,7 @@ struct Version<'a> {
     #[serde(skip_serializing_if = "is_default")]
     removed: bool,
     #[serde(skip_serializing_if = "is_default")]
-    observed: Option<Arc<ObservedState>>,
+    observed: Option<Cow<'a, ObservedState>>,
     #[serde(skip_serializing_if = "is_default")]
     private: Cow<'a, Private>,
     #[serde(rename = "link", skip_serializing_if = "is_default")]
@@ -34,9 +34,9 @@ pub fn add_version(rows: &mut Rows, record: &Record, removed: bool) {
     let (revision, desired) = (record.revision, &record.desired);
     let version = Version {
         removed,
-        observed: record.observed.clone(),
+        observed: record.observed.as_deref().map(Cow::Borrowed),
         private: Cow::Borrowed(&record.private),
-        reachability_stamp: record.reachability_stamp,
+        reachability_stamp: *record.reachability_stamp,
     };
     rows.revision = revision;
     rows.versions.push(VersionRow {
@@ -53,12 +53,6 @@ pub fn add_version(rows: &mut Rows, record: &Record, removed: bool) {
     }
 }
 
-pub fn desired_of(revision: Revision, body: Vec<u8>) -> Result<Arc<DesiredState>, Error> {
-    let mut desired: DesiredState = decode(body, revision)?;
-    interner::share_meta(&mut desired.meta);
-    Ok(Arc::new(desired))
-}
-
 /// The record, and whether this version removed it. `desired` is `None` only if the database is
 /// damaged.
 pub fn record_of(
@@ -66,16 +60,22 @@ pub fn record_of(
     body: Vec<u8>,
     desired: Option<Arc<DesiredState>>,
 ) -> Result<(Arc<Record>, bool), Error> {
-    let version: Version = decode(body, revision)?;
+    let version: Version = decode(&body, revision)?;
     let no_desired_state = || Error::Damaged(format!("revision {revision} has no metadata"));
     let mut private = version.private.into_owned();
-    interner::share(&mut private);
+    interner::intern_map(&mut private);
+    let mut observed = version.observed.map(Cow::into_owned);
+    if let Some(observed) = &mut observed {
+        interner::intern_summary(&mut observed.summary);
+    }
+    let mut reachability_stamp = Arc::new(version.reachability_stamp);
+    reachability_stamp.intern();
     let record = Record {
         revision,
         desired: desired.ok_or_else(no_desired_state)?,
-        observed: version.observed,
+        observed: observed.map(Arc::new),
         private,
-        reachability_stamp: version.reachability_stamp,
+        reachability_stamp,
     };
     Ok((Arc::new(record), version.removed))
 }
@@ -86,14 +86,20 @@ fn encode(value: &impl Serialize) -> Vec<u8> {
     body
 }
 
-fn decode<T: DeserializeOwned>(body: Vec<u8>, revision: Revision) -> Result<T, Error> {
-    // Only a deeply nested cached spec needs the slower parser.
-    let decoded = serde_json::from_slice(&body).or_else(|_| canonical::from_slice(&body));
-    // The parser's own message could quote private data.
-    decoded.map_err(|error| {
-        Error::Damaged(format!(
-            "revision {revision} is unreadable at byte {}",
-            error.column()
-        ))
-    })
+pub(super) fn decode<'a, T: Deserialize<'a>>(
+    body: &'a [u8],
+    revision: Revision,
+) -> Result<T, Error> {
+    // Checking the encoding once is faster than the parser's check of each string. Only a deeply
+    // nested cached spec needs the slower parser.
+    match str::from_utf8(body).map(serde_json::from_str) {
+        Ok(Ok(decoded)) => Ok(decoded),
+        _ => canonical::from_slice(body).map_err(|error| unreadable(revision, &error)),
+    }
+}
+
+/// The parser's own message could quote private data.
+pub(super) fn unreadable(revision: Revision, error: &serde_json::Error) -> Error {
+    let byte = error.column();
+    Error::Damaged(format!("revision {revision} is unreadable at byte {byte}"))
 }

@@ -176,9 +176,9 @@ impl Page {
                 Table::DesiredStates => rows.desired_states.push(DesiredRow {
                     revision: row.revision,
                     digests: Digests {
-                        spec: row.digest,
-                        last_applied: row.last_applied,
-                        managed_fields: row.managed_fields,
+                        spec: row.digest.into(),
+                        last_applied: row.last_applied.map(Into::into),
+                        managed_fields: row.managed_fields.map(Into::into),
                     },
                     body: row.body,
                 }),

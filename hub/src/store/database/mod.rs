@@ -7,6 +7,7 @@
 
 pub(super) mod codec;
 pub(super) mod compression;
+pub(super) mod desired_decoder;
 pub(super) mod export;
 
 use std::collections::{BTreeSet, HashMap};

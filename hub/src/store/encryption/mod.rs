@@ -187,7 +187,7 @@ impl Transaction for Encrypted<dyn Transaction> {
                 .iter_mut()
                 .chain(&mut digests.managed_fields);
             for digest in optional.chain([&mut digests.spec]) {
-                *digest = naming.name(digest);
+                *digest = naming.name(digest).into();
             }
         }
         for (revision, body) in &mut rows.statuses {

@@ -32,7 +32,7 @@ impl Cache {
     pub fn reachability_stamp(&self, cluster: &str) -> ReachabilityStamp {
         let cluster = self.get(CLUSTERS, "", cluster);
         cluster
-            .map(|cluster| cluster.reachability_stamp)
+            .map(|cluster| *cluster.reachability_stamp)
             .unwrap_or_default()
     }
 

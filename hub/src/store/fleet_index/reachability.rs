@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arcstr::ArcStr;
 use roadstead_model::health::work_status::Reachability;
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +11,7 @@ use crate::store::{Key, Record};
 
 /// On a cluster, this is its reachability. On a work, it is the cluster's reachability at the last
 /// write to the work, which is what the work's watchers have been told.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ReachabilityStamp {
     /// Counts the changes of reachability, so that a loss and a recovery do not cancel out.
     pub epoch: u32,
@@ -24,20 +25,24 @@ pub struct ReachabilityStamp {
 pub(in crate::store) fn stamp_for(
     record: &Record,
     current: impl FnOnce(&Key) -> Option<Arc<Record>>,
-) -> ReachabilityStamp {
+) -> Arc<ReachabilityStamp> {
     if record.key().resource == WORKS {
-        let cluster = current(&Key::new(CLUSTERS, "", &record.key().namespace));
+        let cluster = current(&Key {
+            resource: arcstr::literal!(CLUSTERS),
+            namespace: ArcStr::new(),
+            name: record.key().namespace.clone(),
+        });
         return cluster
-            .map(|cluster| cluster.reachability_stamp)
+            .map(|cluster| cluster.reachability_stamp.clone())
             .unwrap_or_default();
     }
     match record.cluster_status().map(Reachability::of) {
         Some(reachability) if reachability != record.reachability_stamp.reachability => {
-            ReachabilityStamp {
+            Arc::new(ReachabilityStamp {
                 epoch: record.reachability_stamp.epoch.wrapping_add(1),
                 reachability,
-            }
+            })
         }
-        _ => record.reachability_stamp,
+        _ => record.reachability_stamp.clone(),
     }
 }

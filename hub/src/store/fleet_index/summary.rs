@@ -2,7 +2,7 @@
 //!
 //! The serialised forms here are part of the database's format.
 
-use std::num::NonZeroU64;
+use std::{num::NonZeroU64, sync::Arc};
 
 use jiff::Timestamp;
 use roadstead_model::{
@@ -33,7 +33,7 @@ pub enum Summary {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct WorkSummary {
-    pub health: Health,
+    pub health: Arc<Health>,
     pub applied: ConditionStatus,
     pub available: ConditionStatus,
     /// Boxed, since few works have such rules and every work has a summary.
@@ -90,8 +90,8 @@ impl Record {
         let meta = self.meta();
         WorkHeader {
             version: WorkVersion {
-                name: meta.name.clone(),
-                uid: meta.uid.clone(),
+                name: meta.name.to_string(),
+                uid: meta.uid.to_string(),
                 generation: meta.generation,
                 spec_hash: self.spec_digest().to_owned(),
             },
@@ -120,7 +120,9 @@ impl Record {
     /// A work's published health, given its cluster's reachability.
     pub fn work_health(&self, reachability: Reachability) -> Health {
         let none = Health::default();
-        let reported = self.work_summary().map_or(&none, |summary| &summary.health);
+        let reported = self
+            .work_summary()
+            .map_or(&none, |summary| &*summary.health);
         work_status::published_health(reported, &self.publish_context(reachability))
     }
 }

@@ -12,7 +12,7 @@ use crate::store::{Cache, DesiredState, Digests, Key, ObservedState, Private, Re
 
 fn record(key: Key, reachability: Reachability, reported: Option<HealthState>) -> Arc<Record> {
     let summary = |state| WorkSummary {
-        health: Health::new(state, "", ""),
+        health: Health::new(state, "", "").into(),
         ..WorkSummary::default()
     };
     Arc::new(Record {
@@ -20,7 +20,7 @@ fn record(key: Key, reachability: Reachability, reported: Option<HealthState>) -
         desired: Arc::new(DesiredState {
             revision: 1,
             key,
-            meta: ObjectMeta::default(),
+            meta: ObjectMeta::default().into(),
             generation_time: jiff::Timestamp::UNIX_EPOCH,
             cached_spec: serde_json::Value::Null,
             digests: Digests::default(),
@@ -32,10 +32,10 @@ fn record(key: Key, reachability: Reachability, reported: Option<HealthState>) -
             })
         }),
         private: Private::new(),
-        reachability_stamp: ReachabilityStamp {
+        reachability_stamp: Arc::new(ReachabilityStamp {
             epoch: 0,
             reachability,
-        },
+        }),
     })
 }
 

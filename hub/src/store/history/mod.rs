@@ -213,8 +213,13 @@ fn pending_entries(record: &Record) -> Vec<Entry> {
     let mut pending_entries: Vec<_> =
         ring::entries(record.private(PENDING_ENTRIES).unwrap_or_default()).collect();
     let last = pending_entries.pop();
-    pending_entries
-        .extend(last.map(|last| with_time(last, record.meta(), record.desired.generation_time)));
+    pending_entries.extend(last.map(|last| {
+        with_time(
+            last,
+            &record.meta().to_object_meta(),
+            record.desired.generation_time,
+        )
+    }));
     pending_entries
 }
 

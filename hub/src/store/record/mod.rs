@@ -3,17 +3,17 @@
 //! The serialised forms here are part of the database's format.
 
 pub(super) mod interner;
+mod metadata;
 
 use std::{fmt, sync::Arc};
 
+use arcstr::ArcStr;
 use jiff::Timestamp;
-use roadstead_model::kubernetes::{
-    meta::{ObjectMeta, is_default},
-    text_map::TextMap,
-};
+use roadstead_model::kubernetes::{meta::is_default, text_map::TextMap};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::metadata::CachedMeta;
 use super::{ReachabilityStamp, Summary};
 
 /// Numbers the writes to all objects, in commit order. The API shows it as `resourceVersion`.
@@ -34,18 +34,18 @@ pub const RESTORED: &str = "restored";
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key {
-    pub resource: String,
+    pub resource: ArcStr,
     /// Empty for a cluster-scoped kind.
-    pub namespace: String,
-    pub name: String,
+    pub namespace: ArcStr,
+    pub name: ArcStr,
 }
 
 impl Key {
     pub fn new(resource: &str, namespace: &str, name: &str) -> Self {
         Self {
-            resource: resource.to_owned(),
-            namespace: namespace.to_owned(),
-            name: name.to_owned(),
+            resource: resource.into(),
+            namespace: namespace.into(),
+            name: name.into(),
         }
     }
 }
@@ -74,18 +74,17 @@ pub struct Record {
     /// Absent until a status is written.
     pub observed: Option<Arc<ObservedState>>,
     pub private: Private,
-    pub reachability_stamp: ReachabilityStamp,
+    pub reachability_stamp: Arc<ReachabilityStamp>,
 }
 
-/// The half of an object that its users write: metadata and spec.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+/// The half of an object that its users write: metadata and spec. `DesiredDecoder` reads it back.
+#[derive(Clone, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DesiredState {
     /// The revision of the last write to metadata or spec.
     pub revision: Revision,
     pub key: Key,
-    /// Without `resourceVersion`, `managedFields` and the last-applied annotation.
-    pub meta: ObjectMeta,
+    pub meta: CachedMeta,
     pub generation_time: Timestamp,
     /// The part of the spec that the kind keeps in the cache.
     #[serde(rename = "brief", default, skip_serializing_if = "is_default")]
@@ -98,15 +97,15 @@ pub struct DesiredState {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Digests {
-    pub spec: String,
+    pub spec: ArcStr,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub last_applied: Option<String>,
+    pub last_applied: Option<ArcStr>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub managed_fields: Option<String>,
+    pub managed_fields: Option<ArcStr>,
 }
 
 impl Digests {
-    pub fn all(&self) -> impl Iterator<Item = &String> {
+    pub fn all(&self) -> impl Iterator<Item = &ArcStr> {
         std::iter::once(&self.spec)
             .chain(&self.last_applied)
             .chain(&self.managed_fields)
@@ -126,7 +125,7 @@ impl Record {
         &self.desired.key
     }
 
-    pub fn meta(&self) -> &ObjectMeta {
+    pub fn meta(&self) -> &CachedMeta {
         &self.desired.meta
     }
 

@@ -316,9 +316,9 @@ impl Transaction for WriteTransaction {
             |script, desired| {
                 script
                     .bind(desired.revision)?
-                    .bind(desired.digests.spec)?
-                    .bind(desired.digests.last_applied)?
-                    .bind(desired.digests.managed_fields)?
+                    .bind(desired.digests.spec.as_str())?
+                    .bind(desired.digests.last_applied.as_deref())?
+                    .bind(desired.digests.managed_fields.as_deref())?
                     .bind(desired.body)
             },
         )?;

@@ -109,8 +109,8 @@ impl Diagnostics {
             found.notices.push(NOT_ASKED.to_owned());
         }
         Ok(Warnings {
-            cluster: work.key().namespace.clone(),
-            work: work.key().name.clone(),
+            cluster: work.key().namespace.to_string(),
+            work: work.key().name.to_string(),
             ..found
         })
     }

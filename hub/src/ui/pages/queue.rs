@@ -122,7 +122,7 @@ async fn read(
         let is_wanted = |name: &str| only.as_ref().is_none_or(|only| only == name);
         let mut queues: BTreeMap<String, QueueView> = BTreeMap::new();
         for record in specs.iter().filter(|it| is_wanted(&it.key().name)) {
-            let queue = queues.entry(record.key().name.clone()).or_default();
+            let queue = queues.entry(record.key().name.to_string()).or_default();
             queue.spec = record.read_spec::<Queues>().ok();
             queue.is_unreadable = queue.spec.is_none();
         }

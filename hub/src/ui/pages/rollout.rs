@@ -51,8 +51,8 @@ impl SetRow {
     fn of(set: &Record) -> Self {
         let key = set.key();
         let unreadable = Self {
-            link: Link::new(&key.name, links::rollout(&key.namespace, &key.name)),
-            namespace: key.namespace.clone(),
+            link: Link::new(&*key.name, links::rollout(&key.namespace, &key.name)),
+            namespace: key.namespace.to_string(),
             state: HealthState::Unknown,
             phase: None,
             revision: String::new(),
@@ -270,7 +270,7 @@ fn works_of_set(store: &Store, grant: &Grant, set: &ObjectMeta) -> WorksOfSet {
         if work.meta().labels.get(replica_set::label::SET) != Some(&label) {
             continue;
         }
-        match ClusterProgress::read(work.meta()) {
+        match work.cluster_progress() {
             Ok(None) => continue,
             Ok(Some(ClusterProgress { revision, .. })) => {
                 let counts = works_of_set.by_revision.entry(revision).or_default();
@@ -279,7 +279,9 @@ fn works_of_set(store: &Store, grant: &Grant, set: &ObjectMeta) -> WorksOfSet {
             // It counts for no revision. The set's message, on the same page, says why.
             Err(_) => {}
         }
-        works_of_set.clusters.insert(work.key().namespace.clone());
+        works_of_set
+            .clusters
+            .insert(work.key().namespace.to_string());
     }
     works_of_set
 }

@@ -110,7 +110,7 @@ impl WorkTable {
         let pager = filter.pager(path, total, ROWS_PER_PAGE);
         let works = fleet_query::works(store, summaries, filter, pager.shown.clone());
         let rows = works.into_iter().map(|(work, health)| {
-            let (cluster, name) = (&work.key().namespace, &work.key().name);
+            let (cluster, name) = (&*work.key().namespace, &*work.key().name);
             WorkRow {
                 work: Link::new(name, links::work(cluster, name)),
                 cluster: Link::new(cluster, links::cluster(cluster)),

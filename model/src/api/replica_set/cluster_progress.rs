@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 use super::annotation;
 use crate::{
     canonical,
-    kubernetes::meta::{ObjectMeta, is_default},
+    kubernetes::{
+        meta::{ObjectMeta, is_default},
+        text_map::TextMap,
+    },
 };
 
 /// It is kept in an annotation of the cluster's work, and so is written atomically with the work's
@@ -68,11 +71,20 @@ pub struct UnreadableProgress {
 impl ClusterProgress {
     /// None for a work that the planner did not write, such as an imported one.
     pub fn read(meta: &ObjectMeta) -> Result<Option<Self>, UnreadableProgress> {
-        let json = meta.annotations.get(annotation::CLUSTER_PROGRESS);
+        Self::read_annotations(&meta.namespace, &meta.name, &meta.annotations)
+    }
+
+    /// As [`Self::read`]. The names are for the error.
+    pub fn read_annotations(
+        cluster: &str,
+        work: &str,
+        annotations: &TextMap,
+    ) -> Result<Option<Self>, UnreadableProgress> {
+        let json = annotations.get(annotation::CLUSTER_PROGRESS);
         let parsed = json.map(|json| serde_json::from_str(json)).transpose();
         parsed.map_err(|_| UnreadableProgress {
-            cluster: meta.namespace.clone(),
-            work: meta.name.clone(),
+            cluster: cluster.to_owned(),
+            work: work.to_owned(),
         })
     }
 

@@ -61,6 +61,13 @@ pub struct WorkStatus {
 }
 
 impl WorkStatus {
+    /// Whether it reports a delay, a refusal or a removal, and so does not say which jobs and hooks
+    /// have run.
+    pub fn is_partial(&self) -> bool {
+        let is_deleting = |found: &Condition| found.r#type == condition::DELETING;
+        self.resource_status.manifests.is_empty() || self.conditions.iter().any(is_deleting)
+    }
+
     /// The status with only what remains valid once the agent has lost the work: which objects it
     /// had, and the verdicts that are final.
     pub fn without_verdicts(mut self) -> Self {

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Whether a cluster's last reports can be taken as current.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Reachability {
     #[default]

@@ -40,14 +40,17 @@ pub struct Renderer {
     /// The timing of the template, without overrides.
     pub timing: Timing,
     variables: BTreeSet<Variable>,
-    /// The cache, by [`Self::variant`]. A set may have a different variant on every cluster.
+    /// The cache, by the hash of [`Self::variant`]. A set may have a different variant on every cluster.
     known: Mutex<BTreeMap<Hash, Rendering>>,
+    /// The latest variant and its result. Most sets have only one, and a plan asks for every cluster.
+    latest: Mutex<Option<(Vec<u8>, RenderedSpec)>>,
 }
 
 /// What is remembered of a spec, or why there is no valid one.
 type Rendering = Result<(Hash, Timing, Option<Arc<str>>), Box<str>>;
 
 /// What the planner needs to know of one cluster's spec.
+#[derive(Clone)]
 pub(super) struct RenderedSpec {
     pub digest: Arc<str>,
     pub timing: Timing,
@@ -63,6 +66,7 @@ impl Renderer {
             timing: Timing::of(&content.manifest_work_template.workload.manifests),
             variables: variables(&content),
             known: Mutex::default(),
+            latest: Mutex::default(),
             content,
         }
     }
@@ -99,6 +103,21 @@ impl Renderer {
         policy: &Policy,
     ) -> Result<RenderedSpec, String> {
         let variant = self.variant(cluster, policy);
+        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, summary)) = latest.as_ref().filter(|(known, _)| *known == variant) {
+            return Ok(summary.clone());
+        }
+        let summary = self.look_up(Hash::of(&variant), cluster, policy)?;
+        *latest = Some((variant, summary.clone()));
+        Ok(summary)
+    }
+
+    fn look_up(
+        &self,
+        variant: Hash,
+        cluster: &ManagedCluster,
+        policy: &Policy,
+    ) -> Result<RenderedSpec, String> {
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         if known.len() >= MAX_VARIANTS {
             known.clear();
@@ -124,13 +143,12 @@ impl Renderer {
         }
     }
 
-    /// A hash of all that a cluster's spec depends on: the overrides that match it, its
+    /// All that a cluster's spec depends on: the overrides that match it, its
     /// variables' values, and the tenant's policy.
-    fn variant(&self, cluster: &ManagedCluster, policy: &Policy) -> Hash {
+    fn variant(&self, cluster: &ManagedCluster, policy: &Policy) -> Vec<u8> {
         let overrides = Vec::from_iter(self.overrides(cluster).map(|(index, _)| index));
         let values = Vec::from_iter(self.variables.iter().map(|it| it.value(cluster)));
-        let text = serde_json::to_vec(&(overrides, values, policy)).expect("lists serialise");
-        Hash::of(&text)
+        serde_json::to_vec(&(overrides, values, policy)).expect("lists serialise")
     }
 
     /// The tenant's rules are checked last, since an override or a variable could break them.

@@ -51,7 +51,7 @@ pub struct Options {
     #[arg(long, value_enum, default_value_t = Database::Sqlite)]
     database: Database,
     /// How many status changes the agents make in a second, unless the hub falls a second behind
-    #[arg(long, default_value_t = 11_000, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 30_000, value_parser = clap::value_parser!(u32).range(1..))]
     rate: u32,
     /// How long that load lasts
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=3600))]
@@ -287,8 +287,23 @@ impl Run<'_> {
         stored as f64 / started.elapsed().as_secs_f64()
     }
 
+    /// For each cluster, in order. It changes only if the cluster has been lost.
+    fn reachable_since(&self) -> Vec<Value> {
+        let group = "cluster.open-cluster-management.io/v1";
+        let clusters = self.hub.list(group, "ManagedCluster", "").into_iter();
+        let since = clusters.map(|it| {
+            let health = &it["status"]["health"];
+            health
+                .get("reachableSince")
+                .unwrap_or(&health["since"])
+                .clone()
+        });
+        since.collect()
+    }
+
     /// The clock starts when the hub is killed.
     fn restart(&mut self) {
+        let reachable_since = self.reachable_since();
         let (meter, started) = (Meter::start(None, self.postgres.as_ref()), Instant::now());
         self.hub.process.kill();
         self.fleet.mark_every_cluster();
@@ -304,6 +319,9 @@ impl Run<'_> {
             format!("{took:.1} s; the API answered after {ready:.1} s"),
         );
         self.print("restart", &meter);
+        let pairs = reachable_since.into_iter().zip(self.reachable_since());
+        let lost = pairs.filter(|(before, after)| before != after).count();
+        println!("  clusters that counted as lost meanwhile: {lost}");
         self.agree();
         println!(
             "\nthe hub and the agents agree about {} works",
