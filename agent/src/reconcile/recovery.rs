@@ -219,7 +219,14 @@ pub fn accept(state: &mut LedgerState, desired: &DesiredWork, delivery: Delivery
     };
     let facts: RecoveryFacts = match serde_json::from_str(&status.recovery) {
         Ok(facts) => facts,
-        Err(_) => RecoveryFacts::of_status(desired, &status),
+        Err(_) if status.recovery.is_empty() => RecoveryFacts::of_status(desired, &status),
+        Err(_) => {
+            tracing::error!(
+                work,
+                "cannot read what the hub has kept for this work's ledger entry, so only its status is used; a newer agent may have written it"
+            );
+            RecoveryFacts::of_status(desired, &status)
+        }
     };
     let reported = facts.generation.max(status.health.observed_generation);
     let is_behind = stored_generation == 0 || stored_generation < reported;

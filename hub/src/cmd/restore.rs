@@ -154,7 +154,7 @@ async fn restore_access(
         Registry::new(staged.store().clone(), Kinds::all()),
         RestoredAccess::default(),
     );
-    match staged.replaced_records(&revocations::RESOURCES).await {
+    match staged.replaced_records(&revocations::resources()).await {
         Ok(Some(replaced)) if revocations::is_same_hub(&registry, &replaced) => {
             let revoked = revocations::keep(&registry, &replaced).await?;
             if !revoked.is_empty() {

@@ -1,5 +1,5 @@
-//! The expiry controller: deletes completed works whose TTL has passed, and old join tokens. It
-//! runs on the leader.
+//! The expiry controller: deletes objects when their kind says that they expire, such as completed
+//! works whose TTL has passed. It runs on the leader.
 //!
 //! It keeps its own schedule under one key, so that objects that expire together are deleted
 //! concurrently and share commits.
@@ -8,18 +8,15 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use async_trait::async_trait;
 use futures::future::join_all;
-use jiff::{SignedDuration, Timestamp};
-use roadstead_model::api::replica_set::label;
+use jiff::Timestamp;
 
 use super::runtime::{Controller, Enqueuer, NamespacedName, Priority, Requeue};
 use crate::{
-    kinds::{JoinTokens, Kind, Works, unreadable},
+    kinds::DECLARED,
     registry::{DeleteOptions, Error, Registry},
-    store::{Change, HELD, Key, Record, Store, WORKS, Write},
+    store::{Change, Key, Record, Store, Write},
 };
 
-/// An expired token is kept this long, so that it is refused as expired and not as unknown.
-const TOKEN_RETENTION: SignedDuration = SignedDuration::from_hours(24);
 const MAX_CONCURRENT_DELETES: usize = 256;
 
 /// When each object expires, soonest first.
@@ -86,42 +83,17 @@ impl Controller for ExpiryController {
 
 fn scan(store: &Store) -> Schedule {
     let view = store.view();
-    view.all(WORKS)
-        .chain(view.all(JoinTokens::RESOURCE))
-        .filter_map(entry)
-        .collect()
+    let all = DECLARED.iter().flat_map(|kind| view.all(kind.resource()));
+    all.filter_map(entry).collect()
 }
 
 fn entry(record: &Arc<Record>) -> Option<(Timestamp, Key)> {
     Some((expiry(record)?, record.key().clone()))
 }
 
-/// `None` for an object that does not expire, or that cannot be read.
 fn expiry(record: &Record) -> Option<Timestamp> {
-    let meta = record.meta();
-    let (start, ttl) = match record.key().resource.as_str() {
-        _ if meta.deletion_timestamp.is_some() => return None,
-        JoinTokens::RESOURCE => {
-            let status = unreadable::or_report(record, record.read_status::<JoinTokens>())?;
-            (status.expiration_time?, TOKEN_RETENTION)
-        }
-        WORKS => {
-            let summary = record.work_summary()?;
-            let completed = summary.complete_since?;
-            // A replica set would only create its work again.
-            if meta.labels.contains_key(label::SET)
-                || summary.health.observed_generation != meta.generation
-                || record.private(HELD).is_some()
-            {
-                return None;
-            }
-            let spec = unreadable::or_report(record, record.read_spec::<Works>())?;
-            let seconds = spec.delete_option?.ttl_seconds_after_finished?;
-            (completed, SignedDuration::from_secs(seconds.max(0)))
-        }
-        _ => return None,
-    };
-    start.checked_add(ttl).ok()
+    let kind = DECLARED.stored_as(&record.key().resource)?;
+    (kind.expiry_of(record)).filter(|_| record.meta().deletion_timestamp.is_none())
 }
 
 /// Checks the latest version again and deletes only that, since an edit may have extended its TTL.
@@ -140,10 +112,14 @@ async fn delete(registry: &Registry, key: &Key, now: Timestamp) -> Result<(), Er
 
 #[cfg(test)]
 mod tests {
+    use jiff::SignedDuration;
     use serde_json::json;
 
     use super::*;
-    use crate::{kinds::Kinds, store::Settings};
+    use crate::{
+        kinds::{JoinTokens, Kinds},
+        store::Settings,
+    };
 
     #[tokio::test]
     async fn a_token_is_deleted_a_day_after_it_expires() {

@@ -2,7 +2,10 @@
 //!
 //! Each kind declares an [`AccessRule`]. The token policy in `auth` applies it to requests.
 
+use jiff::Timestamp;
 use roadstead_model::api::access_token::Role;
+
+use crate::store::Record;
 
 #[derive(Clone, Copy)]
 pub struct AccessRule {
@@ -46,6 +49,16 @@ pub enum BelongsTo {
     InvolvedObject,
     /// Only a token for the whole hub reaches the object.
     Hub,
+}
+
+/// Declares that a kind's objects let someone in. A restore then keeps their revocations, and
+/// operators are shown the valid ones when they restore a backup or retire a CA.
+#[derive(Clone, Copy)]
+pub struct CredentialRule {
+    /// What messages call one, such as `join token`.
+    pub noun: &'static str,
+    /// False for an object that cannot be read.
+    pub is_spent: fn(&Record, Timestamp) -> bool,
 }
 
 /// The least role that is enough for a request.

@@ -8,8 +8,8 @@ use roadstead_model::{
 };
 
 use super::{
-    AccessRule, Admission, Column, Field, Handler, Kind, Names, Subresource, SubresourceAccess,
-    row::or_empty,
+    AccessRule, Admission, Column, CredentialRule, Field, Handler, Kind, Names, Subresource,
+    SubresourceAccess, row::or_empty,
 };
 use crate::{
     pki::ClientTrust,
@@ -142,6 +142,14 @@ impl Kind for AccessTokens {
     };
 
     const ACCESS: AccessRule = AccessRule::ADMIN_ONLY;
+
+    const CREDENTIAL: Option<CredentialRule> = Some(CredentialRule {
+        noun: "token",
+        is_spent: |record, now| {
+            let status = record.read_status::<Self>();
+            status.is_ok_and(|status| status.expiration_time.is_some_and(|expiry| expiry <= now))
+        },
+    });
 
     /// The audit entry has no detail, since the response holds the new secret.
     const SUBRESOURCES: &[Subresource] = &[Subresource::new(

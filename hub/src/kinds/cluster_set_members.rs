@@ -11,7 +11,7 @@ use roadstead_model::{
     kubernetes::meta::{Labels, ObjectMeta},
 };
 
-use super::{ClusterSets, Kind};
+use super::{Bindings, ClusterSets, Kind};
 use crate::store::{Cache, Record};
 
 pub const BUILT_IN_SETS: [&str; 2] = [GLOBAL_SET, DEFAULT_SET];
@@ -24,7 +24,7 @@ pub enum BindingUse {
     /// the binding sooner would deselect clusters that run its workloads, before the owner of the
     /// finalizer has agreed.
     Placement,
-    /// A terminating binding does not count. Admission only ever starts something new, and jobs
+    /// A terminating or unreadable binding does not count. Admission only ever starts something new, and jobs
     /// that have been admitted go on without a binding.
     JobAdmission,
 }
@@ -33,7 +33,7 @@ pub enum BindingUse {
 pub struct ClusterSetMembers {
     /// The sets that can be read. One that cannot has no members here, so it grants nothing.
     sets: BTreeMap<String, ClusterSetSpec>,
-    /// Whether each binding is terminating, by namespace and set. A binding has its set's name.
+    /// Whether each binding admits jobs, by namespace and set. A binding has its set's name.
     bindings: BTreeMap<(String, String), bool>,
 }
 
@@ -74,9 +74,10 @@ impl ClusterSetMembers {
             binding.key().namespace.to_string(),
             binding.key().name.to_string(),
         );
-        let is_terminating = binding.meta().deletion_timestamp.is_some();
+        let admits_jobs =
+            binding.meta().deletion_timestamp.is_none() && binding.read_spec::<Bindings>().is_ok();
         match exists {
-            true => self.bindings.insert(key, is_terminating),
+            true => self.bindings.insert(key, admits_jobs),
             false => self.bindings.remove(&key),
         };
     }
@@ -108,8 +109,8 @@ impl ClusterSetMembers {
     /// The names of the sets that each namespace may use. A set need not exist.
     pub fn bindings(&self, used_for: BindingUse) -> BTreeMap<String, BTreeSet<String>> {
         let mut bound = BTreeMap::<_, BTreeSet<_>>::new();
-        for ((namespace, set), is_terminating) in &self.bindings {
-            if !is_terminating || used_for == BindingUse::Placement {
+        for ((namespace, set), admits_jobs) in &self.bindings {
+            if *admits_jobs || used_for == BindingUse::Placement {
                 bound
                     .entry(namespace.clone())
                     .or_default()

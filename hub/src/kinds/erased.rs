@@ -16,9 +16,9 @@ use roadstead_model::{
 use serde_json::{Value, json};
 
 use super::{
-    AccessRule, AddedField, Admission, AuthorRights, Column, DECLARED, Deletion, Field, Kind,
-    Names, Object, Propagation, Protection, Row, ServedVersion, StatusWriter, Subresource,
-    decode_outline, parse_stored, to_json,
+    AccessRule, AddedField, Admission, AuthorRights, Column, CredentialRule, DECLARED, Deletion,
+    Field, Kind, Names, Object, Propagation, Protection, Row, ServedVersion, StatusWriter,
+    Subresource, decode_outline, parse_stored, to_json,
 };
 use crate::store::{self, Cache, Content, Key, Private, Record, Store, Summary, Write};
 
@@ -51,6 +51,8 @@ pub trait AnyKind: Send + Sync {
     fn names(&self) -> &'static Names;
     fn resource(&self) -> &'static str;
     fn access(&self) -> AccessRule;
+    fn credential(&self) -> Option<CredentialRule>;
+    fn expiry_of(&self, record: &Record) -> Option<Timestamp>;
     fn subresources(&self) -> &'static [Subresource];
     fn removed_with(&self) -> Option<&'static str>;
     fn checks_author(&self) -> bool;
@@ -104,6 +106,14 @@ impl<K: Kind> AnyKind for K {
 
     fn access(&self) -> AccessRule {
         K::ACCESS
+    }
+
+    fn credential(&self) -> Option<CredentialRule> {
+        K::CREDENTIAL
+    }
+
+    fn expiry_of(&self, record: &Record) -> Option<Timestamp> {
+        K::expiry(record)
     }
 
     fn subresources(&self) -> &'static [Subresource] {

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use roadstead_model::{
     api::join_token::{self, DEFAULT_TTL_SECONDS, JoinTokenSpec, JoinTokenStatus, Token},
     canonical,
@@ -11,11 +11,15 @@ use roadstead_model::{
     kubernetes::{meta, validation::FieldErrorType},
 };
 
-use super::{AccessRule, Admission, Column, Field, Kind, Names, row::or_empty};
+use super::{
+    AccessRule, Admission, Column, CredentialRule, Field, Kind, Names, row::or_empty, unreadable,
+};
 use crate::{pki::Authorities, store::Record, system::random};
 
 /// A key of a token's private data. The secret is long and random, so a plain hash is enough.
 const SECRET_DIGEST: &str = "secretDigest";
+/// An expired token is kept this long, so that it is refused as expired and not as unknown.
+const RETENTION: SignedDuration = SignedDuration::from_hours(24);
 
 #[derive(Default)]
 pub struct JoinTokens {
@@ -49,6 +53,17 @@ impl Kind for JoinTokens {
 
     const ACCESS: AccessRule = AccessRule::ADMIN_ONLY;
 
+    const CREDENTIAL: Option<CredentialRule> = Some(CredentialRule {
+        noun: "join token",
+        is_spent: |record, now| {
+            record.read::<Self>().is_ok_and(|token| {
+                let (spec, status) = (token.spec, token.status);
+                status.expiration_time.is_some_and(|expiry| expiry <= now)
+                    || status.joined_clusters.len() >= spec.max_uses.unwrap_or(1) as usize
+            })
+        },
+    });
+
     const COLUMNS: &[Column] = &[
         Column::new("Cluster", |row| {
             row.show_spec::<Self>(|spec| spec.cluster_name + &spec.cluster_name_pattern)
@@ -67,6 +82,11 @@ impl Kind for JoinTokens {
     const FIELDS: &[Field] = &[Field::new("spec.clusterName", |row| {
         row.show_spec::<Self>(|spec| spec.cluster_name)
     })];
+
+    fn expiry(record: &Record) -> Option<Timestamp> {
+        let status = unreadable::or_report(record, record.read_status::<Self>())?;
+        status.expiration_time?.checked_add(RETENTION).ok()
+    }
 
     fn admit(&self, admission: &mut Admission<Self>) {
         let findings = &mut admission.findings;

@@ -49,7 +49,7 @@ pub(crate) use self::typed::{
     decode_outline, outline_of, parse_stored, parse_value, to_json, unreadable,
 };
 pub use self::{
-    access::{AccessRule, BelongsTo, MinRole},
+    access::{AccessRule, BelongsTo, CredentialRule, MinRole},
     access_token::{AccessTokens, BEARER_KEY},
     app_wrapper::Wrappers,
     cluster::Clusters,
@@ -109,6 +109,8 @@ pub trait Kind: Send + Sync + Sized + 'static {
     /// A key in an object's private data that halts its controller. It is cleared when a user
     /// applies the object, even if that changes nothing else.
     const HALT_MARKER: Option<&str> = None;
+    /// For a kind whose objects let someone in.
+    const CREDENTIAL: Option<CredentialRule> = None;
     /// Only the hub writes objects of this kind.
     const READ_ONLY: bool = false;
     const STATUS_WRITER: StatusWriter = StatusWriter::Hub;
@@ -174,6 +176,12 @@ pub trait Kind: Send + Sync + Sized + 'static {
         _cache: &Cache,
     ) -> Result<Deletion, Error> {
         Ok(Deletion::default())
+    }
+
+    /// When the hub deletes the object by itself. `None` for never, and for an object that cannot be
+    /// read.
+    fn expiry(_record: &Record) -> Option<Timestamp> {
+        None
     }
 
     /// The `detail` of the audit entry for a write to this object. It must hold nothing secret.

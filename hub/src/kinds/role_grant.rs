@@ -5,7 +5,9 @@ use roadstead_model::{
     kubernetes::meta,
 };
 
-use super::{AccessRule, AddedField, Admission, Column, Kind, Names, row::or_empty};
+use super::{
+    AccessRule, AddedField, Admission, Column, CredentialRule, Kind, Names, row::or_empty,
+};
 use crate::store::Record;
 
 pub struct RoleGrants;
@@ -27,6 +29,11 @@ impl Kind for RoleGrants {
     };
 
     const ACCESS: AccessRule = AccessRule::ADMIN_ONLY;
+
+    const CREDENTIAL: Option<CredentialRule> = Some(CredentialRule {
+        noun: "grant",
+        is_spent: |_, _| false,
+    });
 
     const ADDED_FIELDS: &[AddedField] = &[AddedField::new("spec", 2)];
 

@@ -1,7 +1,9 @@
 //! The ManifestWork kind. The `agents` module delivers works, and stores their agents' reports as
 //! the status.
 
+use jiff::{SignedDuration, Timestamp};
 use roadstead_model::{
+    api::replica_set::label,
     api::work::{
         self, CLEANUP_FINALIZER, DeleteOption, ManifestWork, WorkSpec, WorkStatus, condition,
     },
@@ -18,10 +20,10 @@ use serde_json::Value;
 
 use super::{
     AccessRule, AddedField, Admission, BelongsTo, Column, Deletion, Field, Handler, Kind, Names,
-    Propagation, Row, STATE_FIELD, Subresource, replica_set_copy, row::or_empty,
+    Propagation, Row, STATE_FIELD, Subresource, replica_set_copy, row::or_empty, unreadable,
 };
 use crate::store::{
-    CLUSTERS, Cache, Error, HistoryVerdict, Key, Record, Summary, WORKS, WorkSummary, Write,
+    CLUSTERS, Cache, Error, HELD, HistoryVerdict, Key, Record, Summary, WORKS, WorkSummary, Write,
 };
 
 /// A warning is an HTTP header, and must stay short.
@@ -159,6 +161,23 @@ impl Kind for Works {
 
     fn publish(stored: WorkStatus, row: &Row) -> WorkStatus {
         work_status::publish(stored, &row.record.publish_context(row.reachability))
+    }
+
+    fn expiry(work: &Record) -> Option<Timestamp> {
+        let (meta, summary) = (work.meta(), work.work_summary()?);
+        let completed = summary.complete_since?;
+        // A replica set would only create its work again.
+        if meta.labels.contains_key(label::SET)
+            || summary.health.observed_generation != meta.generation
+            || work.private(HELD).is_some()
+        {
+            return None;
+        }
+        let spec = unreadable::or_report(work, work.read_spec::<Self>())?;
+        let seconds = spec.delete_option?.ttl_seconds_after_finished?;
+        completed
+            .checked_add(SignedDuration::from_secs(seconds.max(0)))
+            .ok()
     }
 
     fn user_deletion_refusal(work: &Record, cache: &Cache) -> Result<Option<String>, Error> {

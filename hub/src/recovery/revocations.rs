@@ -6,21 +6,20 @@ use std::{collections::HashMap, sync::Arc};
 use crate::{
     agents::{ClusterRegistration, carry_over_registration},
     auth::describe_credential,
-    kinds::{AccessTokens, Bindings, Clusters, JoinTokens, Kind, RoleGrants},
+    kinds::{AccessTokens, Bindings, Clusters, DECLARED, JoinTokens, Kind, RoleGrants},
     pki::ca_store,
     registry::{Error, Registry},
     store::{CLUSTERS, Key, Record, Write},
 };
 
 /// What [`keep`] needs of the replaced database.
-pub const RESOURCES: [&str; 6] = [
-    ca_store::RESOURCE,
-    AccessTokens::RESOURCE,
-    JoinTokens::RESOURCE,
-    RoleGrants::RESOURCE,
-    Bindings::RESOURCE,
-    CLUSTERS,
-];
+pub fn resources() -> Vec<&'static str> {
+    let credentials = DECLARED.iter().filter(|kind| kind.credential().is_some());
+    let mut resources = Vec::from_iter(credentials.map(|kind| kind.resource()));
+    resources.sort_unstable();
+    resources.extend([ca_store::RESOURCE, Bindings::RESOURCE, CLUSTERS]);
+    resources
+}
 
 /// Whether the backup and the replaced database come from one hub. The record of its CA keeps its UID
 /// through rotations and restores.
@@ -39,7 +38,7 @@ pub async fn keep(registry: &Registry, replaced: &[Arc<Record>]) -> Result<Vec<S
     let store = registry.store();
     let restored = {
         let view = store.view();
-        Vec::from_iter(RESOURCES.iter().flat_map(|it| view.all(it)).cloned())
+        Vec::from_iter(resources().into_iter().flat_map(|it| view.all(it)).cloned())
     };
     let (mut writes, mut revoked) = (Vec::new(), Vec::new());
     for record in &restored {
@@ -81,6 +80,7 @@ pub async fn keep(registry: &Registry, replaced: &[Arc<Record>]) -> Result<Vec<S
                 binding.spec.roadstead = later.read_spec::<Bindings>()?.roadstead;
                 registry.update::<Bindings>(&binding).await?;
             }
+            (_, Some(later)) if later.spec_digest() == record.spec_digest() => {}
             _ => {
                 revoked.push(describe_credential(key));
                 writes.push(Write::remove(record));

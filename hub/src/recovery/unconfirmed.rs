@@ -3,7 +3,7 @@
 //!
 //! A work's published health follows its cluster's, so no work is written. Replica sets and jobs
 //! store their own health, and their controllers may take a while to start, so they are marked in
-//! the same commit. One that cannot be read is left as it is, and its controller reports it.
+//! the same commit. One that cannot be read is left as it is, and reported.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -20,7 +20,7 @@ use roadstead_model::{
 };
 
 use crate::{
-    kinds::{Clusters, Kind, ReplicaSets, Wrappers},
+    kinds::{Clusters, Kind, ReplicaSets, Wrappers, unreadable},
     store::{CLUSTERS, Cache, Error, Record, Store, WORKS, Write, retry_on_conflict},
     system::clock,
 };
@@ -51,7 +51,7 @@ async fn try_mark(
             Some(Write::status::<Clusters>(cluster, &status).if_unchanged(cluster))
         });
         let jobs = view.all(Wrappers::RESOURCE).filter_map(|job| {
-            let mut status = job.read_status::<Wrappers>().ok()?;
+            let mut status = unreadable::or_report(job, job.read_status::<Wrappers>())?;
             let run = status.run.as_mut()?;
             run.unconfirmed = true;
             (clusters.contains_key(&*run.cluster) && status.stage == Stage::Running)
@@ -62,7 +62,10 @@ async fn try_mark(
     };
     for (set, clusters) in sets {
         let mut status = match store.status::<ReplicaSets>(&set).await {
-            Err(Error::Damaged(_)) => continue,
+            Err(error @ Error::Damaged(_)) => {
+                unreadable::report(&set, error);
+                continue;
+            }
             status => status?,
         };
         if status.health.state.is_good() {

@@ -187,7 +187,7 @@ fn a_controller_that_keeps_reverting_an_object_is_named_and_answered_slowly() {
         );
         t.hub.get(&work)
     };
-    let live = eventually("the fight to be reported", revert, |work| {
+    let live = eventually("the conflict to be reported", revert, |work| {
         work["status"]["health"]["reason"] == "Contested"
     });
     assert!(

@@ -33,7 +33,7 @@ fn a_shared_object_stays_until_its_last_owner_goes() {
 }
 
 #[test]
-fn works_that_disagree_do_not_fight_and_can_agree_again() {
+fn works_that_disagree_do_not_overwrite_each_other_and_can_agree_again() {
     let t = World::start();
     let saying = |work, value| t.work(work, [&config_map(&t.ns, "shared", value)]);
     let value = || t.cluster.get(&config_map(&t.ns, "shared", ""))["data"]["key"].take();

@@ -75,7 +75,7 @@ impl HeldRights {
 }
 
 fn read(record: &Record) -> Option<RoleGrantSpec> {
-    let spec = record.read_spec::<RoleGrants>().ok();
+    let spec = crate::kinds::unreadable::or_report(record, record.read_spec::<RoleGrants>());
     spec.filter(|_| record.meta().deletion_timestamp.is_none())
 }
 

@@ -1,7 +1,7 @@
 //! Tells the queue planner the queues, and which clusters each queue and each namespace may use.
 //! `observe` calls it.
 //!
-//! A cluster, cluster set or decision that cannot be read allows nothing. That only keeps new jobs
+//! A cluster, cluster set, binding or decision that cannot be read allows nothing. That only keeps new jobs
 //! away, since the planner never moves an admitted job because its cluster is not allowed.
 
 use std::{

@@ -155,7 +155,8 @@ impl QueueSpec {
 }
 
 impl QueueClusters {
-    /// `placed` says whether the Placement, if one is named, has chosen the cluster.
+    /// `placed` says whether the Placement, if one is named, has chosen the cluster. `sets` has
+    /// every set that grants anything, the built-in ones included.
     pub fn allow(
         &self,
         cluster: &ManagedCluster,
@@ -163,13 +164,7 @@ impl QueueClusters {
         placed: bool,
     ) -> bool {
         let (name, labels) = (&cluster.metadata.name, &cluster.metadata.labels);
-        let is_member = |set: &String| {
-            let spec = sets
-                .get(set)
-                .cloned()
-                .or_else(|| ClusterSetSpec::built_in(set));
-            spec.is_some_and(|spec| spec.contains(set, labels))
-        };
+        let is_member = |set: &String| sets.get(set).is_some_and(|spec| spec.contains(set, labels));
         // An unreachable cluster stays in the queue, so that a waiting job's status can name it.
         let is_tainted = cluster.spec.taints.iter().any(|taint| {
             taint.effect != TaintEffect::PreferNoSelect

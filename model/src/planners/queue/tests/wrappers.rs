@@ -162,7 +162,11 @@ fn a_queue_uses_the_clusters_that_pass_every_test() {
     ] {
         let allowed = typed::<QueueClusters>(clusters.clone()).allow(
             &cluster(taint),
-            &Default::default(),
+            &[(
+                "global".into(),
+                crate::api::placement::ClusterSetSpec::built_in("global").unwrap(),
+            )]
+            .into(),
             placed,
         );
         assert_eq!(allowed, expected, "{clusters} {taint}");
