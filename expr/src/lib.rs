@@ -8,6 +8,7 @@ pub mod cel;
 pub mod jq;
 pub mod jsonpath;
 pub mod limits;
+pub mod literal;
 pub mod path;
 pub mod text;
 pub mod yaml;

@@ -2,16 +2,11 @@
 //!
 //! Hubs and agents store these digests and compare them, so the encoding must never change.
 
-use serde::{
-    Deserialize, Deserializer, Serialize, Serializer,
-    de::{MapAccess, SeqAccess, Visitor},
-};
+use roadstead_expr::literal::Literal;
+pub(crate) use roadstead_expr::literal::RESERVED_KEY;
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-
-/// `serde_json` reads a map with this key as the JSON in its value. Two programs could then see
-/// different objects in one manifest, so validation refuses the key.
-pub(crate) const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 
 /// Compact JSON with the keys of every object in byte order.
 pub fn to_bytes(value: &Value) -> Vec<u8> {
@@ -116,65 +111,6 @@ impl Serialize for Sorted<'_> {
             Value::Array(items) => serializer.collect_seq(items.iter().map(Sorted)),
             scalar => scalar.serialize(serializer),
         }
-    }
-}
-
-/// A value in which [`RESERVED_KEY`] is a key like any other.
-struct Literal(Value);
-
-impl<'de> Deserialize<'de> for Literal {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(LiteralVisitor).map(Self)
-    }
-}
-
-struct LiteralVisitor;
-
-impl<'de> Visitor<'de> for LiteralVisitor {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("JSON")
-    }
-
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
-        let mut items = Vec::new();
-        while let Some(Literal(item)) = access.next_element()? {
-            items.push(item);
-        }
-        Ok(Value::Array(items))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
-        let mut fields = serde_json::Map::new();
-        while let Some((key, Literal(field))) = access.next_entry()? {
-            fields.insert(key, field);
-        }
-        Ok(Value::Object(fields))
     }
 }
 

@@ -27,6 +27,8 @@ pub struct DataSearches {
     clock: AtomicU64,
     by_namespace: Mutex<HashMap<String, Weak<LastSearch>>>,
     permits: Semaphore,
+    /// Separate, since a search of every kind can be slow, and must not hold up other deletions.
+    namespace_permits: Semaphore,
 }
 
 impl Default for DataSearches {
@@ -35,14 +37,15 @@ impl Default for DataSearches {
             clock: AtomicU64::new(0),
             by_namespace: Mutex::default(),
             permits: Semaphore::new(MAX_CONCURRENT_SEARCHES),
+            namespace_permits: Semaphore::new(MAX_CONCURRENT_SEARCHES),
         }
     }
 }
 
 impl DataSearches {
-    /// To be held for a search that cannot be shared.
-    pub async fn permit(&self) -> Option<SemaphorePermit<'_>> {
-        self.permits.acquire().await.ok()
+    /// To be held for a search of all that a Namespace holds, which cannot be shared.
+    pub async fn namespace_permit(&self) -> Option<SemaphorePermit<'_>> {
+        self.namespace_permits.acquire().await.ok()
     }
 
     /// The result of `search`, or of another caller's that began after this call did. One that
@@ -58,7 +61,7 @@ impl DataSearches {
         if let Some((_, found)) = last.as_ref().filter(|(began, _)| *began > asked) {
             return found.clone();
         }
-        let _permit = self.permit().await;
+        let _permit = self.permits.acquire().await;
         let began = self.clock.fetch_add(1, SeqCst);
         last.insert((began, search.await)).1.clone()
     }

@@ -9,7 +9,10 @@ use super::{
     Document, Error, YamlErrorKind, scalar, size,
     text::{Text, line_breaks},
 };
-use crate::limits::MAX_NESTING_LEVELS;
+use crate::{
+    limits::MAX_NESTING_LEVELS,
+    literal::{Literal, RESERVED_KEY},
+};
 
 pub(super) fn read<T>(
     text: &Text,
@@ -79,10 +82,22 @@ pub fn parse_json(source: &str) -> serde_json::Result<Value> {
     let mut deserializer = serde_json::Deserializer::from_str(source);
     // The library's limit is one level lower than ours, and `measure` has already enforced ours.
     deserializer.disable_recursion_limit();
-    let mut value = Value::deserialize(&mut deserializer)?;
+    let Literal(mut value) = Literal::deserialize(&mut deserializer)?;
     deserializer.end()?;
+    if has_reserved_key(&value) {
+        let problem = format!("the key {RESERVED_KEY} is reserved");
+        return Err(serde::de::Error::custom(problem));
+    }
     normalise_numbers(&mut value);
     Ok(value)
+}
+
+fn has_reserved_key(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(has_reserved_key),
+        Value::Object(map) => map.contains_key(RESERVED_KEY) || map.values().any(has_reserved_key),
+        _ => false,
+    }
 }
 
 /// The lines of the keys that are spelt like an earlier key of the same object. `source` must be

@@ -33,6 +33,15 @@ fn large_collections_read_the_same_as_text() {
     assert_eq!(value["list"][399], json!({"a": true}));
 }
 
+#[test]
+fn the_key_that_would_expand_a_string_is_refused_however_it_is_spelt() {
+    for key in ["$serde_json", "\\u0024serde_json"] {
+        let text = format!(r#"{{"a": [{{"{key}::private::RawValue": "[1]"}}]}}"#);
+        let error = parse_json(&text).unwrap_err().to_string();
+        assert!(error.ends_with("is reserved"), "{error}");
+    }
+}
+
 fn refusal(text: impl AsRef<[u8]>) -> Error {
     read_documents(text.as_ref()).unwrap_err()
 }

@@ -140,7 +140,7 @@ mod tests {
     use axum::body::to_bytes;
 
     use super::*;
-    use crate::system::unauthenticated::Unauthenticated;
+    use crate::system::unauthenticated::UnauthenticatedConnections;
 
     #[tokio::test]
     async fn a_response_that_is_read_arrives_whole() {
@@ -155,7 +155,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_response_that_is_not_read_is_freed_and_fails() {
-        let port = Unauthenticated::new(1);
+        let port = UnauthenticatedConnections::new(1);
         let connection = port.accept([127, 0, 0, 1].into(), std::time::Instant::now());
         let text: Arc<[u8]> = vec![0; 5 * PIECE_BYTES].into();
         let response = Response::new(Bytes::from_owner(text.clone()).into());

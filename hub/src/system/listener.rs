@@ -38,12 +38,13 @@ use tower::ServiceExt;
 
 use super::{
     threads,
-    unauthenticated::{Connection, Unauthenticated},
+    unauthenticated::{Connection, UnauthenticatedConnections},
 };
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
-/// Several times what a post-quantum key share and a chain of RSA certificates take.
-const MAX_HANDSHAKE_BYTES: u64 = 20 << 10;
+/// Several times what a post-quantum key share and a chain of RSA certificates take, and one whole
+/// record of data, which rustls may read before it reports that the handshake has ended.
+const MAX_HANDSHAKE_BYTES: u64 = (20 + 17) << 10;
 /// A connection that has not authenticated by then takes no further requests.
 const AUTHENTICATION_TIMEOUT: Duration = Duration::from_secs(45);
 /// How long its requests in flight then get. One may be a sign-in that waits for the provider.
@@ -110,7 +111,7 @@ pub struct Port {
     pub address: SocketAddr,
     runtime: Handle,
     limits: Limits,
-    pub unauthenticated: Arc<Unauthenticated>,
+    pub unauthenticated: Arc<UnauthenticatedConnections>,
 }
 
 impl Port {
@@ -136,7 +137,7 @@ impl Port {
             socket,
             runtime,
             limits,
-            unauthenticated: Unauthenticated::new(limits.max_unauthenticated_weight),
+            unauthenticated: UnauthenticatedConnections::new(limits.max_unauthenticated_weight),
         })
     }
 }
@@ -154,7 +155,7 @@ pub struct Peer {
 /// should end their streams on the same token. `all_ports` share the process's file descriptors.
 pub async fn serve(
     port: Port,
-    all_ports: &[Arc<Unauthenticated>],
+    all_ports: &[Arc<UnauthenticatedConnections>],
     tls: Arc<ServerConfig>,
     router: Router,
     shutdown: CancellationToken,
@@ -196,7 +197,7 @@ pub async fn serve(
                 connections.spawn_on(served, &runtime);
             }
             Err(error) => {
-                let evict = |port: &Arc<Unauthenticated>| {
+                let evict = |port: &Arc<UnauthenticatedConnections>| {
                     port.evict(EVICTIONS_PER_FAILED_ACCEPT, Instant::now())
                 };
                 let is_out_of_files = matches!(

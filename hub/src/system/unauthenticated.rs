@@ -23,7 +23,7 @@ use super::addresses::network_of;
 const OVERDUE: Duration = Duration::from_secs(10);
 
 /// The unauthenticated connections of one port. Each has a weight, by the memory that it may hold.
-pub struct Unauthenticated {
+pub struct UnauthenticatedConnections {
     max_weight: usize,
     state: Mutex<State>,
 }
@@ -91,7 +91,7 @@ impl State {
     }
 }
 
-impl Unauthenticated {
+impl UnauthenticatedConnections {
     pub fn new(max_weight: usize) -> Arc<Self> {
         Arc::new(Self {
             max_weight,
@@ -135,7 +135,7 @@ impl Unauthenticated {
 
 pub struct Connection {
     id: u64,
-    port: Arc<Unauthenticated>,
+    port: Arc<UnauthenticatedConnections>,
     is_authenticated: AtomicBool,
     closed: CancellationToken,
 }
@@ -202,14 +202,14 @@ mod tests {
 
     #[test]
     fn a_crowd_evicts_its_own_oldest() {
-        let (port, now) = (Unauthenticated::new(3), Instant::now());
+        let (port, now) = (UnauthenticatedConnections::new(3), Instant::now());
         let all = [1, 2, 2, 2, 2].map(|number| port.accept(host(number), now));
         assert_eq!(closed(&all), [1, 2]);
     }
 
     #[test]
     fn an_overdue_connection_goes_before_a_larger_and_younger_crowd() {
-        let (port, now) = (Unauthenticated::new(3), Instant::now());
+        let (port, now) = (UnauthenticatedConnections::new(3), Instant::now());
         let old = port.accept(host(1), now);
         let fleet = [2, 2, 2].map(|number| port.accept(host(number), now + OVERDUE));
         assert_eq!((closed(&[old]), closed(&fleet)), (vec![0], vec![]));
@@ -217,7 +217,7 @@ mod tests {
 
     #[test]
     fn only_open_connections_that_have_not_authenticated_count() {
-        let (port, now) = (Unauthenticated::new(2), Instant::now());
+        let (port, now) = (UnauthenticatedConnections::new(2), Instant::now());
         let client = port.accept(host(1), now);
         let request = client.add_weight(1);
         client.mark_authenticated();

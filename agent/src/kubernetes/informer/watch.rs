@@ -292,7 +292,8 @@ impl Watch {
             tokio::select! {
                 biased;
                 () = self.relist.notified() => {}
-                () = self.list_needed() => {}
+                // The watch is closed until the list ends, so what is cached may go out of date.
+                () = self.list_needed() => self.state.lock().behind = true,
                 ended = AssertUnwindSafe(attempt).catch_unwind() => if ended.is_err() {
                     let why = format!("the agent's watch of {} has crashed", self.query.resource);
                     self.state.lock().refuse(None, why);

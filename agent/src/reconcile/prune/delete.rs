@@ -97,6 +97,12 @@ pub async fn delete(
             "it is not deleted, since {why}. Set spec.roadstead.deleteData to allow that"
         )));
     }
+    // The search for data may have waited long for its turn.
+    if ctx.is_superseded() {
+        return Err(ReconcileError::new(
+            "it is not deleted, since the work has changed",
+        ));
+    }
     match ctx
         .send_as_agent(
             id,

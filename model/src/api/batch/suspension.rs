@@ -8,6 +8,7 @@ use crate::{
     kubernetes::{
         builtin,
         manifest::{Identity, annotation, items, slot},
+        names,
         workloads::runs_once,
     },
 };
@@ -138,6 +139,8 @@ pub fn has_progress(live: &Value) -> bool {
 /// Selects the pods of an object that has no template to put the job's label in.
 pub fn unlabelled_pods(manifest: &Value) -> Option<(&'static str, String)> {
     let identity = Identity::of(manifest);
-    (identity.is("trainer.kubeflow.org", "TrainJob"))
+    // No pod has a label with an invalid value, and the API server refuses a selector with one. That
+    // selector is shared with other jobs.
+    (identity.is("trainer.kubeflow.org", "TrainJob") && names::label_value(identity.name).is_ok())
         .then(|| ("jobset.sigs.k8s.io/jobset-name", identity.name.into()))
 }

@@ -59,7 +59,7 @@ async fn first_match(
     namespace: &str,
     matches: &Predicate<'_>,
 ) -> Result<Option<String>, ApiError> {
-    let _permit = shared.data_searches.permit().await;
+    let _permit = shared.data_searches.namespace_permit().await;
     let mut queries = every_resource(shared, namespace).await?;
     queries.sort_by_key(|query| !data::is_data(&query.group, &query.kind));
     let kinds: Kinds = (queries.iter())

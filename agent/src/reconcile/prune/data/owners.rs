@@ -8,6 +8,7 @@ use roadstead_model::{
     kubernetes::manifest::{Identity, items, text},
 };
 use serde_json::Value;
+use tokio::time::Instant;
 
 use crate::{
     kubernetes::{self, ApiError, Query, ResourceType, Verb},
@@ -39,8 +40,9 @@ pub(super) async fn data_owned_by(
 }
 
 async fn find_owners(ctx: &ReconcileContext<'_>, namespace: &str) -> OwnersOfData {
-    let mut owners = HashMap::new();
-    for query in data_queries(ctx, namespace).await? {
+    // Works whose reconciles began later than this one's may share the result.
+    let (mut owners, began) = (HashMap::new(), Instant::now());
+    for query in data_queries(ctx, namespace, began).await? {
         let mut objects = pin!(kubernetes::list_all(&*ctx.shared.cluster, &query));
         while let Some(object) = objects.try_next().await? {
             if !is_terminating(&object) && !is_ephemeral(&object) {
@@ -48,7 +50,7 @@ async fn find_owners(ctx: &ReconcileContext<'_>, namespace: &str) -> OwnersOfDat
                     kind: &query.kind,
                     ..Identity::of(&object)
                 };
-                add_ancestors(ctx, &mut owners, name.to_string(), object).await?;
+                add_ancestors(ctx, &mut owners, name.to_string(), object, began).await?;
             }
         }
     }
@@ -56,12 +58,16 @@ async fn find_owners(ctx: &ReconcileContext<'_>, namespace: &str) -> OwnersOfDat
 }
 
 /// A namespaced object can own only what is in its namespace.
-async fn data_queries(ctx: &ReconcileContext<'_>, namespace: &str) -> Result<Vec<Query>, ApiError> {
+async fn data_queries(
+    ctx: &ReconcileContext<'_>,
+    namespace: &str,
+    began: Instant,
+) -> Result<Vec<Query>, ApiError> {
     let discovery = &ctx.shared.discovery;
-    let since = ctx.began.checked_sub(MISSING_KIND_LIFETIME);
+    let since = began.checked_sub(MISSING_KIND_LIFETIME);
     let mut queries = Vec::new();
     for (group, kind) in data::KINDS {
-        let found = discovery.find_in_any_version(group, kind, since.unwrap_or(ctx.began));
+        let found = discovery.find_in_any_version(group, kind, since.unwrap_or(began));
         if let Some((version, found)) = found.await?
             && (found.namespaced || namespace.is_empty())
         {
@@ -76,6 +82,7 @@ async fn add_ancestors(
     owners: &mut HashMap<String, String>,
     data: String,
     object: Value,
+    began: Instant,
 ) -> Result<(), ApiError> {
     let mut dependents = vec![object];
     while let Some(dependent) = dependents.pop() {
@@ -84,7 +91,7 @@ async fn add_ancestors(
             let uid = text(&reference["uid"]);
             if !owners.contains_key(uid) {
                 owners.insert(uid.into(), data.clone());
-                let owner = get_owner(ctx, reference, text(&metadata["namespace"])).await?;
+                let owner = get_owner(ctx, reference, text(&metadata["namespace"]), began).await?;
                 dependents.extend(owner.filter(|owner| uid_of(owner) == uid));
             }
         }
@@ -96,9 +103,10 @@ async fn get_owner(
     ctx: &ReconcileContext<'_>,
     reference: &Value,
     namespace: &str,
+    began: Instant,
 ) -> Result<Option<Value>, ApiError> {
     let Identity { group, kind, .. } = Identity::of(reference);
-    let found = (ctx.shared.discovery).find_in_any_version(group, kind, ctx.began);
+    let found = (ctx.shared.discovery).find_in_any_version(group, kind, began);
     let Some((version, found)) = found.await? else {
         return Ok(None);
     };
