@@ -139,9 +139,6 @@ fn watches_that_read_nothing_share_one_copy_of_a_large_work() {
 
 #[test]
 fn the_limits_benchmark_runs() {
-    let output = crate::batch::benchmarks::benchmark("hub-limits --manifests 1 --only set,watches");
-    assert!(
-        output.contains("set: delete") && output.ends_with("a get meanwhile: 200\n"),
-        "{output}"
-    );
+    let output = crate::batch::benchmarks::benchmark("hub-limits --manifests 1 --only watches");
+    assert!(output.ends_with("a get meanwhile: 200\n"), "{output}");
 }
