@@ -47,6 +47,9 @@ pub struct Record {
     /// What succeeded under earlier specs, so that a rollback does not run it again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub past_runs: PastRuns,
+    /// When it last changed in memory, by the ledger's logical clock.
+    #[serde(skip)]
+    pub changed_at: u64,
 }
 
 /// Short digests, each of an object's name and of what it ran. The oldest comes first.
@@ -218,6 +221,7 @@ impl Record {
             delete_data: false,
             entries: BTreeMap::new(),
             hooks: HookLog::default(),
+            changed_at: 0,
         }
     }
 

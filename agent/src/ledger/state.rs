@@ -65,6 +65,9 @@ impl LedgerState {
     pub(super) fn mark_dirty(&mut self, work: &str) {
         self.clock += 1;
         self.dirty.insert(work.into(), self.clock);
+        if let Some(record) = self.records.get_mut(work) {
+            record.changed_at = self.clock;
+        }
     }
 
     pub fn records(&self) -> impl Iterator<Item = &Record> {
@@ -100,8 +103,9 @@ impl LedgerState {
             next.deletion = existing.deletion.filter(|_| existing.uid == next.uid);
             next.delete_data = existing.delete_data && existing.uid == next.uid;
         }
-        self.mark_dirty(&next.name);
-        self.records.insert(next.name.clone(), next);
+        let work = next.name.clone();
+        self.records.insert(work.clone(), next);
+        self.mark_dirty(&work);
     }
 
     /// Marks the work as being removed. A release is final: a later deletion cannot override it.

@@ -7,16 +7,18 @@ use std::{
     sync::Arc,
 };
 
-use roadstead_model::{api::agent::Report, health::work_status::StatusPatch};
+use roadstead_model::health::work_status::StatusPatch;
 use roadstead_proto::agent::{self as wire, agent_message::Message as Up};
 use serde::Serialize;
+
+use crate::reconcile::WorkReport;
 
 pub struct SentReports {
     accepts_patches: bool,
     /// The fingerprints of the reports that the hub had when the stream began.
     stored: HashSet<u64>,
     /// By work: the report that the hub has or is about to have, with its fingerprint.
-    latest: HashMap<String, (Arc<Report>, u64)>,
+    latest: HashMap<String, (Arc<WorkReport>, u64)>,
 }
 
 impl SentReports {
@@ -30,7 +32,7 @@ impl SentReports {
 
     /// `None` if the hub had this very report when the stream began. A repeat of the last one becomes
     /// an empty patch, by which the hub can tell whether it still has that.
-    pub fn message_for(&mut self, report: Arc<Report>) -> Option<Up> {
+    pub fn message_for(&mut self, report: Arc<WorkReport>) -> Option<Up> {
         let patch = self.patch_for(&report);
         let fingerprint =
             (patch.as_ref()).map_or_else(|| fingerprint(&report), |it| it.fingerprint);
@@ -39,23 +41,23 @@ impl SentReports {
             None if self.stored.remove(&fingerprint) && !self.has_sent(&report) => None,
             None => Some(Up::Report(wire::Report {
                 fingerprint,
-                ..report.as_ref().into()
+                ..(&report.whole()).into()
             })),
         };
         (self.latest).insert(report.version.name.clone(), (report, fingerprint));
         message
     }
 
-    fn has_sent(&self, report: &Report) -> bool {
+    fn has_sent(&self, report: &WorkReport) -> bool {
         self.latest.contains_key(&report.version.name)
     }
 
-    fn patch_for(&self, report: &Report) -> Option<wire::ReportPatch> {
+    fn patch_for(&self, report: &WorkReport) -> Option<wire::ReportPatch> {
         let (before, base) = self.latest.get(&report.version.name)?;
         if !self.accepts_patches || before.version != report.version {
             return None;
         }
-        let patch = StatusPatch::between(&before.status, &report.status)?;
+        let patch = status_patch(before, report)?;
         let changed = |report| hash_of_parts(report, patch.manifests.keys().copied());
         Some(wire::ReportPatch {
             version: Some(report.version.clone().into()),
@@ -78,14 +80,37 @@ impl SentReports {
     }
 }
 
-fn fingerprint(report: &Report) -> u64 {
-    hash_of_parts(report, 0..report.status.resource_status.manifests.len())
+/// As [`StatusPatch::between`], without reading the statuses that the reports share.
+fn status_patch(before: &WorkReport, after: &WorkReport) -> Option<StatusPatch> {
+    if before.manifests.len() != after.manifests.len() {
+        return None;
+    }
+    let mut positions: Vec<_> = after.changed_since(before).collect();
+    // An excerpt with no manifests would read as a placeholder report.
+    if positions.is_empty() && !after.manifests.is_empty() {
+        positions.push(0);
+    }
+    let [before, after] = [before, after].map(|it| it.excerpt(positions.iter().copied()));
+    let mut patch = StatusPatch::between(&before, &after)?;
+    let manifests = patch.manifests.into_iter();
+    patch.manifests = manifests
+        .map(|(index, it)| (positions[index], it))
+        .collect();
+    Some(patch)
+}
+
+fn fingerprint(report: &WorkReport) -> u64 {
+    hash_of_parts(report, 0..report.manifests.len())
 }
 
 /// Combines a hash of the work's own fields with one of each of these manifests. So a patch's
 /// fingerprint follows from the manifests that it changes.
 fn hash_of_parts(
-    Report { version, status }: &Report,
+    WorkReport {
+        version,
+        status,
+        manifests: all,
+    }: &WorkReport,
     manifests: impl Iterator<Item = usize>,
 ) -> u64 {
     let own = (
@@ -93,7 +118,7 @@ fn hash_of_parts(
         (status.observed_generation, &status.conditions),
         (&status.health, &status.recovery),
     );
-    let all = &status.resource_status.manifests;
+
     manifests.fold(hash(&own), |sum, index| {
         sum ^ hash(&(index, all.get(index)))
     })
@@ -123,23 +148,22 @@ mod tests {
 
     use super::*;
 
-    fn report(generation: i64, messages: [&str; 2]) -> Arc<Report> {
+    fn report(generation: i64, messages: [&str; 2]) -> Arc<WorkReport> {
         let manifest = |message| ManifestStatus {
             health: Health::new(HealthState::Healthy, "Probed", message),
             ..ManifestStatus::default()
         };
-        Arc::new(Report {
-            version: WorkVersion {
-                name: "web".into(),
-                uid: "u1".into(),
-                generation,
-                spec_hash: "h".into(),
-            },
-            status: summarize(messages.map(manifest).into(), generation),
-        })
+        let version = WorkVersion {
+            name: "web".into(),
+            uid: "u1".into(),
+            generation,
+            spec_hash: "h".into(),
+        };
+        let status = summarize(messages.map(manifest).into(), generation);
+        Arc::new(WorkReport::new(version, status))
     }
 
-    fn stream(protocol_version: u32, stored: &[&Report]) -> SentReports {
+    fn stream(protocol_version: u32, stored: &[&WorkReport]) -> SentReports {
         SentReports::new(&wire::Welcome {
             protocol_version,
             stored_reports: stored.iter().map(|it| fingerprint(it)).collect(),
@@ -147,7 +171,7 @@ mod tests {
         })
     }
 
-    fn sent(reports: &mut SentReports, report: &Arc<Report>) -> &'static str {
+    fn sent(reports: &mut SentReports, report: &Arc<WorkReport>) -> &'static str {
         let (form, found) = match reports.message_for(report.clone()) {
             None => return "nothing",
             Some(Up::Report(whole)) => ("whole", whole.fingerprint),
@@ -174,6 +198,16 @@ mod tests {
         ] {
             let mut stream = stream(protocol, &[stored]);
             assert_eq!(reports.map(|it| sent(&mut stream, it)), expected);
+        }
+    }
+
+    #[test]
+    fn a_patch_from_excerpts_is_the_patch_between_the_whole_statuses() {
+        let before = report(1, ["a", "b"]);
+        for messages in [["a", "b"], ["a", "c"], ["c", "b"], ["c", "d"]] {
+            let after = report(1, messages);
+            let whole = StatusPatch::between(&before.whole().status, &after.whole().status);
+            assert_eq!(status_patch(&before, &after), Some(whole.unwrap()));
         }
     }
 

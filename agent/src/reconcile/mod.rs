@@ -17,6 +17,8 @@ mod worker;
 mod reconciler;
 
 // Its stages.
+mod steady;
+
 mod recovery;
 
 mod job;
@@ -55,6 +57,7 @@ mod manifests;
 mod failure;
 mod object;
 mod order;
+mod work_report;
 
 #[cfg(test)]
 mod simulation;
@@ -63,4 +66,5 @@ pub use self::{
     engine::{Engine, faults::Fault},
     outbox::{Update, Updates},
     shared::Settings,
+    work_report::WorkReport,
 };

@@ -11,7 +11,7 @@ use std::{
 use parking_lot::Mutex;
 use roadstead_model::{
     api::{
-        agent::{Report, WorkVersion},
+        agent::WorkVersion,
         health::{Health, HealthState},
         health_probe::HealthProbeSpec,
         work::{WorkStatus, condition},
@@ -20,11 +20,11 @@ use roadstead_model::{
 };
 use tokio::sync::Notify;
 
-use crate::reconcile::desired::InvalidSpec;
+use crate::reconcile::{desired::InvalidSpec, work_report::WorkReport};
 
 #[derive(Debug, Clone)]
 pub enum Update {
-    Report(Arc<Report>),
+    Report(Arc<WorkReport>),
     /// The agent has no work of this name and UID.
     Removed {
         name: String,
@@ -46,10 +46,10 @@ struct OutboxSubscription {
 
 #[derive(Default)]
 struct State {
-    reports: HashMap<String, Arc<Report>>,
+    reports: HashMap<String, Arc<WorkReport>>,
     /// Reports on deliveries that were refused. They are sent in place of the reports on the last
     /// accepted version.
-    refusals: HashMap<String, Arc<Report>>,
+    refusals: HashMap<String, Arc<WorkReport>>,
     subscription: Option<OutboxSubscription>,
     probes: Arc<[HealthProbeSpec]>,
     probes_version: u64,
@@ -90,15 +90,23 @@ impl Outbox {
         changed
     }
 
-    pub fn publish(&self, report: Report, probes_version: u64) {
+    /// Returns the report as it is kept, sharing what it can with the last one.
+    pub fn publish(&self, mut report: WorkReport, probes_version: u64) -> Arc<WorkReport> {
         let mut state = self.state.lock();
         let work = report.version.name.clone();
-        if probes_version == state.probes_version
-            && state.reports.get(&work).is_none_or(|last| **last != report)
+        if let Some(last) = state
+            .reports
+            .get(&work)
+            .filter(|last| report.share_with(last))
         {
-            state.enqueue(&work);
-            state.reports.insert(work, Arc::new(report));
+            return last.clone();
         }
+        let report = Arc::new(report);
+        if probes_version == state.probes_version {
+            state.enqueue(&work);
+            state.reports.insert(work, report.clone());
+        }
+        report
     }
 
     pub fn states(&self) -> Vec<HealthState> {
@@ -131,13 +139,11 @@ impl Outbox {
                 observed_generation: version.generation,
                 ..health
             };
-            let report = Report {
-                version: version.clone(),
-                status: WorkStatus {
-                    health,
-                    ..WorkStatus::default()
-                },
+            let status = WorkStatus {
+                health,
+                ..WorkStatus::default()
             };
+            let report = WorkReport::new(version.clone(), status);
             state.enqueue(&version.name);
             state.reports.insert(version.name.clone(), Arc::new(report));
         }
@@ -151,8 +157,10 @@ impl Outbox {
         let Some(report) = state.reports.get_mut(&version.name) else {
             return;
         };
-        let status = &mut Arc::make_mut(report).status;
-        let parts = status.resource_status.manifests.iter_mut();
+        let WorkReport {
+            status, manifests, ..
+        } = Arc::make_mut(report);
+        let parts = manifests.iter_mut().map(Arc::make_mut);
         for old in parts.map(|it| &mut it.health).chain([&mut status.health]) {
             if !old.state.is_outcome() {
                 *old = Health {
@@ -185,9 +193,10 @@ impl Outbox {
         };
         let mut state = self.state.lock();
         state.enqueue(&version.name);
-        state
-            .refusals
-            .insert(version.name.clone(), Arc::new(Report { version, status }));
+        state.refusals.insert(
+            version.name.clone(),
+            Arc::new(WorkReport::new(version, status)),
+        );
     }
 
     /// Queues the work's report again, since a hub that has just delivered the work may lack it.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use futures::{StreamExt, stream};
 use roadstead_model::{
-    api::{agent::Report, health::Health, work::WorkStatus},
+    api::{health::Health, work::WorkStatus},
     health::work_status,
     kubernetes::{helm::HookPhase, manifest::Identity},
 };
@@ -23,9 +23,14 @@ use super::{
     prune::{Pruner, RemainingObject, removal_health},
     recovery,
     status::{self, work::deleting_status},
+    steady::SteadyWork,
+    work_report::WorkReport,
     write_gate::{WriteAhead, WriteGate, blocked_reason},
 };
-use crate::ledger::{DeletionMode, is_container};
+use crate::{
+    ledger::{DeletionMode, is_container},
+    wake::Changed,
+};
 
 pub struct Reconciler {
     manifest_states: Vec<ManifestState>,
@@ -35,6 +40,9 @@ pub struct Reconciler {
     /// The deletion mode for which the ledger entries were last reviewed.
     reviewed: Option<Option<DeletionMode>>,
     write_ahead: WriteAhead,
+    /// Whether the last reconcile left nothing that depends on more than one object.
+    is_steady: bool,
+    steady: Option<SteadyWork>,
 }
 
 impl Reconciler {
@@ -50,10 +58,24 @@ impl Reconciler {
             job: JobReconciler::default(),
             reviewed: None,
             write_ahead: WriteAhead::default(),
+            is_steady: false,
+            steady: None,
         }
     }
 
-    pub async fn run(&mut self, ctx: &ReconcileContext<'_>) {
+    pub async fn run(&mut self, ctx: &ReconcileContext<'_>, changed: Changed) {
+        if let (Some(steady), Changed::Objects(changed)) = (self.steady.take(), changed) {
+            self.steady = steady
+                .update(ctx, &mut self.manifest_states, &changed)
+                .await;
+        }
+        if self.steady.is_none() {
+            Box::pin(self.run_stages(ctx)).await;
+        }
+    }
+
+    async fn run_stages(&mut self, ctx: &ReconcileContext<'_>) {
+        self.is_steady = false;
         let (probes, _) = ctx.shared.outbox.probes();
         let deletion = ctx.deletion;
         if self.reviewed.replace(deletion) != Some(deletion) {
@@ -76,18 +98,26 @@ impl Reconciler {
             None => self.reconcile(ctx).await,
             Some(_) => self.finalize(ctx).await,
         };
-        if let Some(mut status) = status.filter(|_| !ctx.is_superseded()) {
-            if deletion.is_none() {
-                status.recovery = recovery::facts_for_hub(ctx);
-            }
-            work_status::fit_status(&mut status);
-            ctx.shared.outbox.publish(
-                Report {
-                    version: ctx.desired.version.clone(),
-                    status,
-                },
+        // Read first, so that a change during the following lines counts as one after the report.
+        let record = ctx.record_version();
+        let Some(mut status) = status.filter(|_| !ctx.is_superseded()) else {
+            return;
+        };
+        if deletion.is_none() {
+            status.recovery = recovery::facts_for_hub(ctx);
+        }
+        let room = work_status::fit_status(&mut status);
+        let report = WorkReport::new(ctx.desired.version.clone(), status);
+        let report = ctx.shared.outbox.publish(report, probes);
+        if let (true, Some(record), Some(room)) = (self.is_steady, record, room) {
+            self.steady = Some(SteadyWork {
+                report,
                 probes,
-            );
+                record,
+                room,
+                requeue_time: *ctx.requeue_time.lock(),
+                groups: None,
+            });
         }
     }
 
@@ -107,7 +137,8 @@ impl Reconciler {
         {
             gate = WriteGate::AwaitingHooks;
         }
-        if !self.job.apply(ctx, &mut self.manifest_states, &gate).await {
+        let is_job = self.job.apply(ctx, &mut self.manifest_states, &gate).await;
+        if !is_job {
             self.converge(ctx, &gate, false).await;
         }
         let never_applied = self.never_applied(ctx);
@@ -131,14 +162,15 @@ impl Reconciler {
         } else {
             WriteGate::AwaitingHooks
         };
-        if self
+        let hooks_have_run = self
             .hooks
             .run(ctx, HookPhase::After, &mut self.manifest_states, &after)
-            .await
-            && may_go_on
-        {
+            .await;
+        if hooks_have_run && may_go_on {
             self.hooks.mark_installed(ctx);
         }
+        self.is_steady =
+            gate == WriteGate::Open && hooks_have_run && !is_job && remaining.is_empty();
         let status = self.status(ctx, &remaining)?;
         let mut status = self.job.report(ctx, &mut self.manifest_states, status)?;
         // A crash would lose this generation, so it cannot be reported as healthy yet.

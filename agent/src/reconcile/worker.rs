@@ -24,7 +24,13 @@ use super::{
     shared::Shared,
     status,
 };
-use crate::{backoff::Backoff, ledger::DeletionMode, metrics::METERS, traces, wake::Wake};
+use crate::{
+    backoff::Backoff,
+    ledger::DeletionMode,
+    metrics::METERS,
+    traces,
+    wake::{Changed, Wake},
+};
 
 /// After this long a placeholder report is sent. The hub waits for a report on every work before it
 /// trusts the cluster again, so one work behind a slow webhook must not delay that.
@@ -122,6 +128,7 @@ async fn report_if_slow<T>(
 impl Worker {
     /// Returns the time of the next reconcile, unless something wakes the task before then.
     async fn reconcile_once(&mut self, permit: Option<SemaphorePermit<'_>>) -> Option<Instant> {
+        let changed = self.wake.take_changed();
         let record = self.shared.ledger.read(|state| {
             let record = state.record(&self.work)?;
             Some((
@@ -166,7 +173,7 @@ impl Worker {
             owners_of_data: Default::default(),
             requeue_time: Default::default(),
         };
-        run_reconciler(reconciler, &ctx, permit).await;
+        run_reconciler(reconciler, &ctx, changed, permit).await;
         let next = ctx.requeue_time.into_inner();
         self.desired = (spec.len() >= MIN_CACHED_SPEC_BYTES).then_some(desired);
         next
@@ -176,11 +183,12 @@ impl Worker {
 async fn run_reconciler(
     reconciler: &mut Reconciler,
     ctx: &ReconcileContext<'_>,
+    changed: Changed,
     permit: Option<SemaphorePermit<'_>>,
 ) {
     let (shared, version) = (ctx.shared, &ctx.desired.version);
     let mut span = traces::of_reconcile(version);
-    let mut reconciling = Box::pin(span.scope(reconciler.run(ctx)));
+    let mut reconciling = Box::pin(span.scope(reconciler.run(ctx, changed)));
     let releasing_permit = async move {
         if timeout(MAX_PERMIT_HOLD, &mut reconciling).await.is_err() {
             drop(permit);

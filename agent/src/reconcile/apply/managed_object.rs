@@ -123,7 +123,20 @@ impl ManagedObject {
         }
     }
 
-    async fn apply_if_needed(&mut self, ctx: &ReconcileContext<'_>, gate: &WriteGate) {
+    /// Whether [`Self::converge`] would write the object, or wait for something.
+    pub fn needs_write(&mut self, ctx: &ReconcileContext) -> bool {
+        self.target.strategy != StrategyType::ReadOnly
+            && !matches!(
+                self.next_action(ctx).0,
+                ApplyAction::Settled | ApplyAction::Finished
+            )
+    }
+
+    /// With what [`Self::observe`] found.
+    fn next_action(
+        &mut self,
+        ctx: &ReconcileContext,
+    ) -> (ApplyAction, CacheEntry, Option<Arc<Evaluation>>) {
         let (seen, evaluation) = self.observe(ctx);
         let entry = ctx.entry(&self.target.id);
         let observed = match (&seen, &evaluation) {
@@ -136,9 +149,15 @@ impl ManagedObject {
             (CacheEntry::Refused(_), _) => ObservedState::Refused,
             _ => ObservedState::NotListed,
         };
+        let action = decide::next_action(&self.target, &entry, &observed);
+        (action, seen, evaluation)
+    }
+
+    async fn apply_if_needed(&mut self, ctx: &ReconcileContext<'_>, gate: &WriteGate) {
+        let (action, seen, evaluation) = self.next_action(ctx);
         let is_suspended = *gate == WriteGate::Suspended
             || evaluation.as_ref().is_some_and(|it| it.summary.suspended);
-        let action = decide::next_action(&self.target, &entry, &observed);
+
         let is_change = matches!(action, ApplyAction::Change | ApplyAction::WriteIfPresent(_));
         self.progress = match (&action, gate) {
             (ApplyAction::AwaitWatch, _) => ApplyProgress::Unobserved,

@@ -62,6 +62,12 @@ impl ReconcileContext<'_> {
             .read(|state| state.record(self.desired.work()).is_some_and(stands))
     }
 
+    /// Differs after any change to the work's ledger record.
+    pub fn record_version(&self) -> Option<u64> {
+        let work = self.desired.work();
+        (self.shared.ledger).read(|state| Some(state.record(work)?.changed_at))
+    }
+
     pub fn requeue_at(&self, time: Option<Instant>) {
         let mut requeue_time = self.requeue_time.lock();
         *requeue_time = requeue_time.iter().copied().chain(time).min();

@@ -10,6 +10,7 @@ mod invariants;
 mod objects;
 mod recovery;
 mod staleness;
+mod steady;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -280,7 +281,7 @@ impl Simulation {
                     }) else {
                         continue;
                     };
-                    work.status = Some(report.status.clone());
+                    work.status = Some(report.whole().status);
                     work.is_good = report.status.health.state.is_good();
                     if work.is_good {
                         let wanted = work.manifests.keys().map(|id| (id.clone(), name.clone()));

@@ -6,7 +6,7 @@ use roadstead_model::{
         health::Health,
         work::{ManifestStatus, ResourceMeta, WorkStatus, condition},
     },
-    health::work_status,
+    health::work_status::{self, Group},
     kubernetes::meta::Condition,
 };
 
@@ -29,11 +29,25 @@ pub fn summarize(
     {
         status.health = removal_health(remaining, worst, generation);
     }
-    let mut manifest_conditions = status
-        .resource_status
-        .manifests
-        .iter()
-        .flat_map(|manifest| &manifest.conditions);
+    let suspension = suspension(ctx, status.resource_status.manifests.iter());
+    status.conditions.extend(suspension);
+    status
+}
+
+/// As [`summarize`] with nothing to remove, and without the manifests.
+pub fn summarize_groups(ctx: &ReconcileContext, groups: &[Group]) -> WorkStatus {
+    let mut status = work_status::summarize_groups(groups, ctx.desired.version.generation);
+    status
+        .conditions
+        .extend(suspension(ctx, groups.iter().map(|group| group.first)));
+    status
+}
+
+fn suspension<'a>(
+    ctx: &ReconcileContext,
+    manifests: impl Iterator<Item = &'a ManifestStatus>,
+) -> Option<Condition> {
+    let mut manifest_conditions = manifests.flat_map(|manifest| &manifest.conditions);
     let suspension = if ctx.desired.spec.roadstead.suspend {
         Some((
             "WorkSuspended",
@@ -47,13 +61,10 @@ pub fn summarize(
                 "The agent leaves some objects alone",
             ))
     };
-    if let Some((reason, message)) = suspension {
-        status.conditions.push(Condition {
-            observed_generation: generation,
-            ..Condition::new(condition::SUSPENDED, true, reason, message)
-        });
-    }
-    status
+    suspension.map(|(reason, message)| Condition {
+        observed_generation: ctx.desired.version.generation,
+        ..Condition::new(condition::SUSPENDED, true, reason, message)
+    })
 }
 
 pub fn deleting_status(health: Health, remaining: Vec<RemainingObject>) -> WorkStatus {

@@ -17,15 +17,20 @@ const TIME_BYTES: usize = r#","lastTransitionTime":"2000-01-01T00:00:00Z""#.len(
 const MAX_WORK_MESSAGE_BYTES: usize = 2048;
 
 /// Drops the least useful detail until the status fits. The work's own state and conditions are
-/// always kept.
-pub fn fit_status(status: &mut WorkStatus) {
+/// always kept. Returns how many bytes there are to spare, unless it had to drop any detail.
+pub fn fit_status(status: &mut WorkStatus) -> Option<usize> {
     truncate(&mut status.health.message, MAX_WORK_MESSAGE_BYTES);
     for condition in &mut status.conditions {
         truncate(&mut condition.message, MAX_WORK_MESSAGE_BYTES);
     }
-    if excess(status) == 0 {
-        return;
+    let room = MAX_WORK_STATUS_BYTES.checked_sub(stored_bytes(status));
+    if room.is_none() {
+        drop_details(status);
     }
+    room
+}
+
+fn drop_details(status: &mut WorkStatus) {
     status
         .conditions
         .retain(|condition| condition.r#type != STATUS_TRUNCATED);
@@ -102,8 +107,12 @@ fn drop_healthiest(status: &mut WorkStatus) {
 }
 
 fn excess(status: &WorkStatus) -> usize {
+    stored_bytes(status).saturating_sub(MAX_WORK_STATUS_BYTES)
+}
+
+fn stored_bytes(status: &WorkStatus) -> usize {
     let times: usize = status.resource_status.manifests.iter().map(unstamped).sum();
-    (json_length(status) + times * TIME_BYTES + HUB_BYTES).saturating_sub(MAX_WORK_STATUS_BYTES)
+    json_length(status) + times * TIME_BYTES + HUB_BYTES
 }
 
 fn unstamped(manifest: &ManifestStatus) -> usize {

@@ -4,12 +4,14 @@
 //! `publish` when it serves the work. Between them, a `StatusPatch` carries only what has changed.
 
 mod fit;
+mod groups;
 mod patch;
 mod publish;
 mod stamp;
 mod summary;
 
 pub use fit::*;
+pub use groups::*;
 pub use patch::*;
 pub use publish::*;
 pub use stamp::*;

@@ -16,25 +16,60 @@ use crate::{
     },
 };
 
+/// Manifests that are alike in all that the summary reads of any but the first.
+#[derive(Clone, Copy)]
+pub struct Group<'a> {
+    pub first: &'a ManifestStatus,
+    pub count: usize,
+}
+
+impl<'a> Group<'a> {
+    pub fn of_one(first: &'a ManifestStatus) -> Self {
+        Self { first, count: 1 }
+    }
+}
+
 /// The status of a work at `generation`, which is stamped on every condition and verdict.
 pub fn summarize(mut manifests: Vec<ManifestStatus>, generation: i64) -> WorkStatus {
-    let mut conditions = vec![applied(&manifests), available(&manifests)];
-    conditions.extend(rule_conditions(&manifests));
-    let mut health = health(&manifests);
-
-    health.observed_generation = generation;
-    let stamp = |condition: &mut Condition| condition.observed_generation = generation;
-    conditions.iter_mut().for_each(stamp);
     for manifest in &mut manifests {
-        manifest.health.observed_generation = generation;
-        manifest.conditions.iter_mut().for_each(stamp);
+        set_generation(manifest, generation);
+    }
+    let summary = summarize_groups(
+        &Vec::from_iter(manifests.iter().map(Group::of_one)),
+        generation,
+    );
+    WorkStatus {
+        resource_status: ResourceStatus { manifests },
+        ..summary
+    }
+}
+
+/// As [`summarize`], without the manifests. `groups` are in the order of their first manifests.
+pub fn summarize_groups(groups: &[Group], generation: i64) -> WorkStatus {
+    let mut conditions = vec![applied(groups), available(groups)];
+    conditions.extend(rule_conditions(groups));
+    for condition in &mut conditions {
+        condition.observed_generation = generation;
     }
     WorkStatus {
         conditions,
-        resource_status: ResourceStatus { manifests },
-        health,
+        health: Health {
+            observed_generation: generation,
+            ..health(groups)
+        },
         ..WorkStatus::default()
     }
+}
+
+pub fn set_generation(manifest: &mut ManifestStatus, generation: i64) {
+    manifest.health.observed_generation = generation;
+    for condition in &mut manifest.conditions {
+        condition.observed_generation = generation;
+    }
+}
+
+fn count<'a>(groups: impl IntoIterator<Item = &'a Group<'a>>) -> usize {
+    groups.into_iter().map(|group| group.count).sum()
 }
 
 fn status_of(manifest: &ManifestStatus, r#type: &str) -> ConditionStatus {
@@ -54,20 +89,20 @@ fn describe(first: &ManifestStatus, detail: &str, total: usize) -> String {
 
 /// Describes the manifests whose condition has a status that `selects` accepts, if there are any.
 fn describe_where(
-    manifests: &[ManifestStatus],
+    groups: &[Group],
     r#type: &str,
     selects: impl Fn(ConditionStatus) -> bool,
 ) -> Option<String> {
-    let mut selected = manifests
+    let selected = groups
         .iter()
-        .filter(|manifest| selects(status_of(manifest, r#type)));
-    let first = selected.next()?;
+        .filter(|group| selects(status_of(group.first, r#type)));
+    let first = selected.clone().next()?.first;
     let detail = find_condition(&first.conditions, r#type).map_or("", |found| &found.message);
-    Some(describe(first, detail, 1 + selected.count()))
+    Some(describe(first, detail, count(selected)))
 }
 
-fn applied(manifests: &[ManifestStatus]) -> Condition {
-    match describe_where(manifests, APPLIED, |status| status != ConditionStatus::True) {
+fn applied(groups: &[Group]) -> Condition {
+    match describe_where(groups, APPLIED, |status| status != ConditionStatus::True) {
         Some(message) => Condition::new(APPLIED, false, "AppliedManifestWorkFailed", message),
         None => Condition::new(
             APPLIED,
@@ -78,10 +113,10 @@ fn applied(manifests: &[ManifestStatus]) -> Condition {
     }
 }
 
-fn available(manifests: &[ManifestStatus]) -> Condition {
-    let having = |wanted| describe_where(manifests, AVAILABLE, |status| status == wanted);
+fn available(groups: &[Group]) -> Condition {
+    let having = |wanted| describe_where(groups, AVAILABLE, |status| status == wanted);
     let none = || {
-        manifests
+        groups
             .is_empty()
             .then(|| "the work has no manifests".to_owned())
     };
@@ -100,16 +135,13 @@ fn available(manifests: &[ManifestStatus]) -> Condition {
 }
 
 /// Each type is aggregated over the manifests that carry it.
-fn rule_conditions(manifests: &[ManifestStatus]) -> impl Iterator<Item = Condition> {
-    let mut carriers: BTreeMap<&str, Vec<(&ManifestStatus, &Condition)>> = BTreeMap::new();
-    for manifest in manifests {
-        for condition in &manifest.conditions {
+fn rule_conditions(groups: &[Group]) -> impl Iterator<Item = Condition> {
+    let mut carriers: BTreeMap<&str, Vec<(&Group, &Condition)>> = BTreeMap::new();
+    for group in groups {
+        for condition in &group.first.conditions {
             let r#type = condition.r#type.as_str();
             if ![APPLIED, AVAILABLE, FEEDBACK_SYNCED, ADOPTED, SUSPENDED].contains(&r#type) {
-                carriers
-                    .entry(r#type)
-                    .or_default()
-                    .push((manifest, condition));
+                carriers.entry(r#type).or_default().push((group, condition));
             }
         }
     }
@@ -122,11 +154,12 @@ fn rule_conditions(manifests: &[ManifestStatus]) -> impl Iterator<Item = Conditi
             (!dominant).into(),
         ];
         precedence.into_iter().find_map(|status| {
-            let mut agreeing = carriers
+            let agreeing = carriers
                 .iter()
                 .filter(|(_, condition)| condition.status == status);
-            let (first, condition) = agreeing.next()?;
-            let message = describe(first, &condition.message, 1 + agreeing.count());
+            let (group, condition) = agreeing.clone().next()?;
+            let total = count(agreeing.map(|(group, _)| *group));
+            let message = describe(group.first, &condition.message, total);
             Some(Condition::new(
                 r#type,
                 status,
@@ -137,34 +170,32 @@ fn rule_conditions(manifests: &[ManifestStatus]) -> impl Iterator<Item = Conditi
     })
 }
 
-fn health(manifests: &[ManifestStatus]) -> Health {
-    let keeps_running = |manifest: &&ManifestStatus| {
-        let meta = &manifest.resource_meta;
-        manifest.health.state == HealthState::Healthy && is_long_running(&meta.group, &meta.kind)
-    };
+pub(super) fn keeps_running(manifest: &ManifestStatus) -> bool {
+    let meta = &manifest.resource_meta;
+    manifest.health.state == HealthState::Healthy && is_long_running(&meta.group, &meta.kind)
+}
+
+pub(super) fn is_unschedulable(manifest: &ManifestStatus) -> bool {
+    manifest.health.reason == crate::health::probes::cause::UNSCHEDULABLE
+}
+
+fn health(groups: &[Group]) -> Health {
+    let mut manifests = groups.iter().map(|group| group.first);
     // The rollout gate gives `Unschedulable` more time than other reasons, so it must not hide one.
-    let worst = manifests.iter().min_by_key(|manifest| {
-        (
-            manifest.health.state,
-            manifest.health.reason == crate::health::probes::cause::UNSCHEDULABLE,
-        )
-    });
+    let worst = (manifests.clone()).min_by_key(|it| (it.health.state, is_unschedulable(it)));
     let Some(worst) = worst else {
         return Health::no_probe_result("the work has no manifests");
     };
     let state = worst.health.state;
-    let running = manifests.iter().find(keeps_running);
-    if state == HealthState::Healthy || (state == HealthState::Succeeded && running.is_some()) {
-        let message = match manifests {
-            [only] => describe(only, &only.health.message, 1),
-            _ => format!("all {} objects are healthy", manifests.len()),
+    let is_running = manifests.any(keeps_running);
+    if state == HealthState::Healthy || (state == HealthState::Succeeded && is_running) {
+        let message = match count(groups) {
+            1 => describe(worst, &worst.health.message, 1),
+            total => format!("all {total} objects are healthy"),
         };
         return Health::new(HealthState::Healthy, "AllHealthy", message);
     }
-    let alike = manifests
-        .iter()
-        .filter(|manifest| manifest.health.state == state)
-        .count();
+    let alike = count(groups.iter().filter(|it| it.first.health.state == state));
     Health::new(
         state,
         &worst.health.reason,
