@@ -1,12 +1,17 @@
 //! `roadstead-agent`: runs a hub's works on one cluster.
 
-use std::process::ExitCode;
+use std::{convert::Infallible, process::ExitCode, time::Duration};
 
 use clap::Parser;
 use roadstead_agent::{daemon, options::Options};
 use roadstead_telemetry::{logs, traces};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
+/// Unlike glibc's, it can return the memory of a large object that is no longer parsed.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const MEMORY_RELEASE_INTERVAL: Duration = Duration::from_secs(2);
 /// kube logs every failed request. The agent reports those itself, once and with context.
 const QUIET_LIBRARIES: &str = "kube_client=off";
 
@@ -20,6 +25,15 @@ fn main() -> ExitCode {
             );
             ExitCode::FAILURE
         }
+    }
+}
+
+/// Returns the calling thread's free memory to the system. By itself the allocator does that only
+/// while it is in use, so an agent that has come to rest would stay at its peak.
+async fn release_free_memory() -> Infallible {
+    loop {
+        tokio::time::sleep(MEMORY_RELEASE_INTERVAL).await;
+        mimalloc::collect(true);
     }
 }
 
@@ -45,7 +59,13 @@ fn run(options: Options) -> anyhow::Result<()> {
     // The agent starts no traces of its own. The hub chooses which changes are traced.
     let endpoint = options.telemetry.otlp_endpoint.clone();
     let agent = traces::exporting("roadstead-agent", endpoint, 0.0, daemon::run(options));
-    let outcome = runtime.block_on(agent);
+    runtime.spawn(release_free_memory());
+    let outcome = runtime.block_on(async {
+        tokio::select! {
+            outcome = agent => outcome,
+            never = release_free_memory() => match never {},
+        }
+    });
     // A name lookup in flight must not hold up the exit.
     runtime.shutdown_background();
     outcome

@@ -92,9 +92,11 @@ impl PackedJson {
             Content::Compressed(content) => &content.blocks,
         };
         let blocks = &blocks[range.start / BLOCK_BYTES..range.end.div_ceil(BLOCK_BYTES)];
-        let mut bytes = vec![0; blocks.len() * BLOCK_BYTES];
+        // The spare byte keeps a full block from reading as a lack of room.
+        let mut bytes = vec![0; blocks.len() * BLOCK_BYTES + 1];
         let mut decompressor = Decompress::new(false);
-        for (block, output) in blocks.iter().zip(bytes.chunks_mut(BLOCK_BYTES)) {
+        for (number, block) in blocks.iter().enumerate() {
+            let output = &mut bytes[number * BLOCK_BYTES..][..=BLOCK_BYTES];
             decompressor.reset(false);
             let status = decompressor.decompress(block, output, FlushDecompress::Finish);
             assert!(matches!(status, Ok(Status::StreamEnd)), "a block is whole");
