@@ -1,6 +1,7 @@
 //! `cargo benchmark`: measures Roadstead's real programs on this machine.
 
 mod admission;
+mod agent_limits;
 mod delivery;
 mod failover;
 mod hub_limits;
@@ -24,6 +25,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Benchmark {
     /// Delivery to a real API server, beside the same objects applied directly
     Delivery(delivery::Options),
+    /// The agent's memory, open files and CPU time under the largest loads that the limits allow
+    AgentLimits(agent_limits::Options),
     /// MCAD's benchmark: short Jobs on a few slots, queued by the hub and sent straight to the cluster
     Mcad(mcad::Options),
     /// How many waiting jobs the hub admits in a second
@@ -39,6 +42,7 @@ enum Benchmark {
 fn main() {
     match Benchmark::parse() {
         Benchmark::Delivery(options) => delivery::run(&options),
+        Benchmark::AgentLimits(options) => agent_limits::run(&options),
         Benchmark::Mcad(options) => mcad::run(&options),
         Benchmark::Admission(options) => admission::run(&options),
         Benchmark::Scale(options) => scale::run(&options),

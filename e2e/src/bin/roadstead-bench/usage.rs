@@ -102,6 +102,10 @@ fn cpu_seconds(process: u32, fields: usize) -> f64 {
     ticks.sum::<f64>() / TICKS_PER_SECOND
 }
 
+pub fn own_cpu_seconds(process: u32) -> f64 {
+    cpu_seconds(process, OWN)
+}
+
 fn database_seconds(postgres: Option<&Postgres>) -> f64 {
     let processes = postgres.into_iter().flat_map(Postgres::process_ids);
     processes.fold(0.0, |sum, process| {
