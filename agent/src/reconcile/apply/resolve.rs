@@ -16,6 +16,8 @@ use crate::{
 
 /// A CRD is served within moments of being created. After this many tries, something is wrong.
 const MAX_NEW_CRD_TRIES: u32 = 7;
+/// A manifest that takes this much when parsed takes milliseconds to digest.
+const MIN_SLOW_PARSED_BYTES: usize = 1 << 20;
 
 /// One manifest of a work.
 pub enum ManifestState {
@@ -160,7 +162,10 @@ async fn resolve(
         }
     };
     // Its digests take time, and other works share this thread.
-    tokio::task::coop::consume_budget().await;
+    match ctx.desired.summaries()[ordinal].parsed_bytes {
+        ..MIN_SLOW_PARSED_BYTES => tokio::task::coop::consume_budget().await,
+        _ => tokio::task::yield_now().await,
+    }
     let target = ctx.desired.target(ordinal, &resource_type);
     let allowed = &ctx.shared.settings.only_namespaces;
     if resource_type.namespaced && identity.namespace.is_empty() {
