@@ -127,7 +127,8 @@ impl LimitsFixture {
         );
     }
 
-    /// Waits until `count` works match the field selector. It gives up only if their number stands still.
+    /// Waits until `count` works match the field selector. It gives up only if their number
+    /// stands still while the agent is idle.
     fn wait_for_works(&self, selector: &str, count: usize) {
         let works = self.hub.collection_path(&work(CLUSTER, "", []));
         let path = format!("{works}?includeObject=None&fieldSelector={selector}");
@@ -136,9 +137,11 @@ impl LimitsFixture {
             let answer = self.hub.try_send("GET", &path, &table, &[]);
             items(&answer.or_fail("list the works").ok()["rows"]).len()
         };
-        let mut seen = observe();
-        while seen != count {
-            seen = eventually("the works to make progress", observe, |now| *now != seen);
+        let cpu_seconds = || usage::own_cpu_seconds(self.agent.process().id());
+        let progress = || (observe(), cpu_seconds().floor());
+        let mut seen = progress();
+        while seen.0 != count {
+            seen = eventually("the works to make progress", progress, |now| *now != seen);
         }
     }
 
