@@ -9,6 +9,8 @@ use serde_json::Value;
 
 const MAX_NAMED: usize = 3;
 const MAX_NAME_BYTES: usize = 120;
+/// A larger manifest is named without its fields, since both versions would have to be parsed at once.
+const MAX_COMPARED_BYTES: usize = 1 << 20;
 
 /// For example `Deployment web: spec.replicas, added Service web`.
 pub fn changed_fields(before: &Outline, after: &Outline) -> String {
@@ -48,9 +50,15 @@ impl ChangedFields {
             return;
         }
         if let Some((_, [old, new])) = self.manifests.take_if(|(at, _)| at == path) {
-            let compare = |found: &mut Self, path: &str, old: &RawManifest, new: &RawManifest| {
-                found.compare(path, &old.parse(), &new.parse());
-            };
+            let compare =
+                |found: &mut Self, path: &str, old: &RawManifest, new: &RawManifest| match old
+                    .json()
+                    .len()
+                    .max(new.json().len())
+                {
+                    ..=MAX_COMPARED_BYTES => found.compare(path, &old.parse(), &new.parse()),
+                    _ => found.add(path.trim_end_matches(": ").to_owned()),
+                };
             return self.compare_manifests(path, &by_identity(&old), &by_identity(&new), compare);
         }
         if let (Some(old), Some(new)) = (manifests(before), manifests(after)) {
@@ -129,6 +137,20 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_large_manifest_is_only_named() {
+        let [before, after] = ["a", "b"].map(|letter| {
+            let data = letter.repeat(MAX_COMPARED_BYTES);
+            let manifest = json!({"kind": "Secret", "metadata": {"name": "db"}, "data": data});
+            Outline::join(
+                json!({"spec": {"all": []}}),
+                Some(&["spec", "all"]),
+                vec![manifest.into()],
+            )
+        });
+        assert_eq!(changed_fields(&before, &after), "Secret db");
+    }
 
     #[test]
     fn fields_are_named_and_values_are_not() {

@@ -26,11 +26,14 @@ use crate::{
     store::{self, Record, Write},
 };
 
+/// A body can repeat a key millions of times, and each warning takes more memory than the key.
+const MAX_DUPLICATES: usize = 10_000;
+
 pub(super) async fn write(call: Arc<Call>, body: Body) -> Result<Response, ApiError> {
     let renderer = Renderer::new(call.clone())?;
     let edit = edit::edit_of(&call)?;
     let received = body::read(&call, body).await?;
-    let duplicates = received.repeated_keys.iter();
+    let duplicates = received.repeated_keys.iter().take(MAX_DUPLICATES);
     let duplicates =
         Vec::from_iter(duplicates.map(|line| format!("duplicate field at line {line}")));
     if let (FieldValidation::Strict, Some(first)) = (call.query.validation, duplicates.first()) {
@@ -138,15 +141,10 @@ async fn prepare(
             stored_status,
             author.as_ref(),
         )?;
+        let after = std::mem::take(&mut prepared.spec_outline);
         if let Some(current) = current.filter(|_| !status_only) {
             if current.spec != prepared.spec {
-                let after = LoadedObject::new(
-                    current.record.clone(),
-                    Default::default(),
-                    prepared.spec.clone(),
-                );
-                origin.summary =
-                    changed_fields(current.spec_outline(path)?, after.spec_outline(path)?);
+                origin.summary = changed_fields(current.spec_outline(path)?, &after);
             }
             if let Some(marker) = call.endpoint.kind.halt_marker()
                 && current.record.private(marker).is_some()

@@ -61,6 +61,8 @@ pub struct Prepared {
     /// The metadata and spec as they will be, without a resource version.
     pub meta: ObjectMeta,
     pub spec: Arc<str>,
+    /// An object with only the spec. A write to the status has none.
+    pub spec_outline: Outline,
     /// Whether the hub chose the name, from `generateName`.
     pub has_generated_name: bool,
     /// The status for the response, if the write sets one.
@@ -175,11 +177,13 @@ fn prepare_whole(store: &Store, submission: Submission) -> Result<Prepared, Erro
             admitted.meta.managed_fields = ownership::after_update(&live, object, manager, now);
         }
     }
-    drop(object);
+    // The rest may hold a copy of the whole object, in kubectl's annotation.
+    object.value = Value::from_iter([("spec", object.value["spec"].take())]);
     let desired = desired_of(&mut admitted, record, now);
     Ok(Prepared {
         writes: writes_for(kind, record, desired, &admitted),
         spec: admitted.spec.text().clone(),
+        spec_outline: object,
         has_generated_name: name.is_empty(),
         meta: admitted.meta,
         status: admitted.status.map(|(_, json)| json),
@@ -242,8 +246,16 @@ fn desired_of(
             now
         }
     };
+    // It can be as large as the spec, so it is left out of the copy.
+    let applied = admitted.meta.annotations.remove(LAST_APPLIED);
     let mut meta = admitted.meta.clone();
-    let last_applied = meta.annotations.remove(LAST_APPLIED).map(Content::new);
+    let last_applied = applied.as_deref().map(Content::new);
+    if let Some(applied) = applied {
+        admitted
+            .meta
+            .annotations
+            .insert(LAST_APPLIED.into(), applied);
+    }
     let managed_fields =
         Some(std::mem::take(&mut meta.managed_fields)).filter(|all| !all.is_empty());
     let managed_fields = managed_fields.map(|all| Content::of(&canonical::to_value(&all)));

@@ -64,6 +64,7 @@ pub fn prepare_status(mut submission: Submission, stored: Value) -> Result<Prepa
         meta: current.meta.clone(),
         spec: current.spec.clone(),
         status: Some(Arc::from(status)),
+        spec_outline: Default::default(),
         has_generated_name: false,
         one_time_status: None,
         warnings: findings.warnings,

@@ -4,7 +4,10 @@
 mod crowds;
 mod large_objects;
 
-use std::{thread::sleep, time::Duration};
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 use clap::ValueEnum;
 use roadstead_e2e::prelude::*;
@@ -48,7 +51,12 @@ pub fn run(options: &Options) {
     for load in Load::value_variants().iter().filter(is_wanted) {
         let hub = Hub::start("--unreachable-after 1h");
         let _cap = MemoryCap::on(hub.process.id(), options.cap_mib);
-        let run = Run { hub, options };
+        let resting_mib = usage::resident_mib(hub.process.id());
+        let run = Run {
+            hub,
+            options,
+            resting_mib,
+        };
         match load {
             Load::Work => large_objects::work(&run),
             Load::Set => large_objects::set(&run),
@@ -62,6 +70,8 @@ pub fn run(options: &Options) {
 struct Run<'a> {
     hub: Hub,
     options: &'a Options,
+    /// Of the hub before any load. Later, its allocator keeps some of what earlier requests freed.
+    resting_mib: f64,
 }
 
 impl Run<'_> {
@@ -69,7 +79,7 @@ impl Run<'_> {
     fn measure<T>(&self, name: &str, load: impl FnOnce() -> (String, T)) {
         let process = self.hub.process.id();
         usage::reset_peak(process);
-        let (resting, started) = (usage::resident_mib(process), std::time::Instant::now());
+        let (resting, started) = (self.resting_mib, Instant::now());
         let (outcome, _held) = load();
         let seconds = started.elapsed().as_secs_f64();
         sleep(SETTLING_TIME);
