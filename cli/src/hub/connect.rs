@@ -43,8 +43,6 @@ impl Hub {
     }
 
     fn new(mut config: Config, source: &str, global: &Global) -> anyhow::Result<Self> {
-        // The library's retries can stall for minutes.
-        config.default_retry = false;
         config.connect_timeout = Some(global.request_timeout);
         let url = &config.cluster_url;
         let port = url
@@ -52,7 +50,7 @@ impl Hub {
             .map(|port| format!(":{port}"))
             .unwrap_or_default();
         let description = format!("{}{port} ({source})", url.host().unwrap_or_default());
-        let client = kube::Client::try_from(config)
+        let client = roadstead_kubeclient::connect(config)
             .map_err(|error| anyhow!("cannot use {source}: {}", root_cause(&error)))?;
         Ok(Self {
             client,

@@ -27,7 +27,7 @@ pub(super) struct Client(kube::Client);
 
 impl Client {
     pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Self> {
-        let mut config = match kubeconfig {
+        let config = match kubeconfig {
             None => Config::incluster()
                 .context("outside a pod, aggregated mode needs --aggregate-kubeconfig")?,
             Some(path) => {
@@ -42,8 +42,7 @@ impl Client {
                 Config::from_custom_kubeconfig(read, &KubeConfigOptions::default()).await?
             }
         };
-        config.default_retry = false;
-        Ok(Self(kube::Client::try_from(config)?))
+        Ok(Self(roadstead_kubeclient::connect(config)?))
     }
 
     /// One object of a collection, or `None` if it does not exist.

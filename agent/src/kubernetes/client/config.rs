@@ -10,7 +10,7 @@ use kube::{
 
 /// Never falls back to `KUBECONFIG` or `~/.kube/config`, which may name the hub or any cluster.
 pub async fn connect(kubeconfig: Option<&Path>, context: Option<String>) -> anyhow::Result<Client> {
-    let mut config = match kubeconfig {
+    let config = match kubeconfig {
         Some(path) => {
             let place = || format!("cannot use the kubeconfig {}", path.display());
             let file = Kubeconfig::read_from(path).with_context(place)?;
@@ -24,7 +24,5 @@ pub async fn connect(kubeconfig: Option<&Path>, context: Option<String>) -> anyh
         None => Config::incluster()
             .context("not running in a pod; name the managed cluster with --kubeconfig")?,
     };
-    // kube's own retries can stall one call for minutes.
-    config.default_retry = false;
-    Client::try_from(config).context("cannot set up a client for the managed cluster")
+    roadstead_kubeclient::connect(config).context("cannot set up a client for the managed cluster")
 }

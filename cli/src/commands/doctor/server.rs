@@ -36,9 +36,8 @@ impl Reply {
 }
 
 impl Server {
-    pub fn new(mut config: kube::Config, timeout: Duration) -> Result<Self, String> {
-        config.default_retry = false;
-        let client = kube::Client::try_from(config).map_err(|error| root_cause(&error))?;
+    pub fn new(config: kube::Config, timeout: Duration) -> Result<Self, String> {
+        let client = roadstead_kubeclient::connect(config).map_err(|error| root_cause(&error))?;
         Ok(Self { client, timeout })
     }
 
