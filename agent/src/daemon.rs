@@ -124,6 +124,7 @@ impl Agent {
             let settings = Settings {
                 namespace: self.options.namespace.clone(),
                 only_namespaces: self.options.only_namespaces.clone(),
+                delete_hook_timeout: self.options.delete_hook_timeout,
             };
             match Engine::start(cluster.clone(), settings).await {
                 Err(error) if error.is_transient() => {

@@ -4,6 +4,7 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use clap::{Parser, builder::BoolishValueParser};
 use http::Uri;
+use jiff::SignedDuration;
 use roadstead_model::{api::cluster::ClusterClaim, kubernetes::names};
 
 const EXAMPLES: &str = "\
@@ -64,6 +65,10 @@ pub struct Options {
     #[arg(long, env = "ROADSTEAD_NO_POD_LOGS", value_parser = BoolishValueParser::new())]
     pub no_pod_logs: bool,
 
+    /// How long a work's removal waits for its pre-delete hooks, and again for its post-delete hooks
+    #[arg(long, env = "ROADSTEAD_DELETE_HOOK_TIMEOUT", value_name = "DURATION", default_value = "5m", value_parser = timeout)]
+    pub delete_hook_timeout: SignedDuration,
+
     /// Work only while holding a Lease, so that replicas can stand by
     #[arg(long, env = "ROADSTEAD_LEADER_ELECT", value_parser = BoolishValueParser::new())]
     pub leader_elect: bool,
@@ -94,6 +99,12 @@ fn hub_url(text: &str) -> Result<Uri, &'static str> {
     };
     let url = text.parse().ok().filter(is_plain);
     url.ok_or("must be https://HOST:PORT, such as https://hub.example.com:7444")
+}
+
+fn timeout(text: &str) -> Result<SignedDuration, &'static str> {
+    let allowed = SignedDuration::from_secs(1)..=SignedDuration::from_hours(24);
+    let parsed = text.parse().ok().filter(|found| allowed.contains(found));
+    parsed.ok_or("must be a duration from 1s to 24h, such as 30s or 5m")
 }
 
 fn dns_label(text: &str) -> Result<String, &'static str> {

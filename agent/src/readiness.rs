@@ -3,7 +3,7 @@
 use std::{
     convert::Infallible,
     io,
-    net::SocketAddr,
+    net::{Ipv4Addr, SocketAddr},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -15,6 +15,7 @@ use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use roadstead_telemetry::metrics;
+use rustix::io::Errno;
 use tokio::{
     net::TcpListener,
     task::JoinSet,
@@ -36,7 +37,16 @@ impl Readiness {
 
     /// Binds the address, and answers in the background from then on.
     pub async fn serve(&self, address: SocketAddr) -> io::Result<()> {
-        let listener = TcpListener::bind(address).await?;
+        let listener = match TcpListener::bind(address).await {
+            // `[::]` stands for every address, also on a kernel that has no IPv6.
+            Err(error)
+                if address.ip().is_unspecified()
+                    && Errno::from_io_error(&error) == Some(Errno::AFNOSUPPORT) =>
+            {
+                TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await?
+            }
+            listener => listener?,
+        };
         tracing::info!(
             "serving /healthz, /readyz and /metrics on http://{}",
             listener.local_addr()?

@@ -24,3 +24,17 @@ pub fn get_mut<'a>(root: &'a mut Value, path: &[Step]) -> Option<&'a mut Value> 
         Step::Index(index) => value.get_mut(index),
     })
 }
+
+/// Does nothing if there is no value at `path`.
+pub fn remove(root: &mut Value, path: &[Step]) {
+    let Some((last, parent)) = path.split_last() else {
+        return;
+    };
+    match (get_mut(root, parent), last) {
+        (Some(Value::Object(map)), Step::Key(key)) => drop(map.remove(key)),
+        (Some(Value::Array(list)), Step::Index(index)) if *index < list.len() => {
+            drop(list.remove(*index))
+        }
+        _ => {}
+    }
+}

@@ -34,6 +34,13 @@ struct StatusCause {
     message: String,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct UnreachableWebhook {
+    pub name: Box<str>,
+    /// It answered with a certificate that its `caBundle` does not cover.
+    pub is_untrusted: bool,
+}
+
 const MAX_RETRY_AFTER: Duration = Duration::from_mins(1);
 
 /// How the API server words a change to a field that is fixed at creation.
@@ -161,17 +168,37 @@ impl ApiError {
         self.refusal().map_or(&[], |refusal| &refusal.causes)
     }
 
-    pub fn is_immutable_field(&self) -> bool {
-        let says_so = |cause: &StatusCause| {
-            IMMUTABLE_PHRASES
-                .iter()
-                .any(|phrase| cause.message.contains(phrase))
-        };
-        self.code() == Some(422) && self.causes().iter().any(says_so)
+    /// Whether the message calls a field immutable. Many messages about such a field do not.
+    pub fn says_immutable(&self) -> bool {
+        let says_so = |message: &str| IMMUTABLE_PHRASES.iter().any(|it| message.contains(it));
+        self.refusal().is_some_and(|it| says_so(&it.message))
     }
 
-    pub fn is_only_about(&self, field: &str) -> bool {
-        !self.causes().is_empty() && self.causes().iter().all(|cause| cause.field == field)
+    /// The fields that failed validation, once for each error.
+    pub fn invalid_fields(&self) -> Vec<&str> {
+        let causes = self.causes().iter().filter(|_| self.code() == Some(422));
+        let fields = causes.map(|cause| cause.field.as_str());
+        fields.filter(|field| !field.is_empty()).collect()
+    }
+
+    pub fn shares_a_cause_with(&self, other: &Self) -> bool {
+        self.causes().iter().any(|it| other.causes().contains(it))
+    }
+
+    /// The admission webhook that the API server could not call, if that is why it failed.
+    pub fn unreachable_webhook(&self) -> Option<UnreachableWebhook> {
+        let message = &self.refusal()?.message;
+        let (_, rest) = message.split_once("failed calling webhook \"")?;
+        let (name, cause) = rest.split_once('"')?;
+        Some(UnreachableWebhook {
+            name: name.into(),
+            is_untrusted: cause.contains("x509:"),
+        })
+    }
+
+    /// Whether a custom resource could not be converted to the version that was asked for.
+    pub fn is_failed_conversion(&self) -> bool {
+        (self.refusal()).is_some_and(|it| it.message.contains("conversion webhook for"))
     }
 
     /// Whether a patch that names a UID found another object of the same name.
@@ -221,7 +248,7 @@ impl ApiError {
         let place = match (from_admission_rule, fields.is_empty()) {
             (true, _) => " by an admission webhook or policy".into(),
             (false, true) => String::new(),
-            (false, false) if self.is_immutable_field() => {
+            (false, false) if self.says_immutable() => {
                 format!(" at immutable {}", fields.join(", "))
             }
             (false, false) => format!(" at {}", fields.join(", ")),
@@ -292,7 +319,7 @@ mod tests {
         );
         let shown = error.to_string();
         assert!(shown.starts_with("spec.template: ") && shown.ends_with("field is immutable"));
-        assert!(shown.len() < 600 && error.is_immutable_field());
+        assert!(shown.len() < 600 && error.says_immutable());
     }
 
     #[test]

@@ -25,7 +25,7 @@ use serde_json::{Value, value::RawValue};
 
 pub use client::{ApiClient, MAX_RETRY_DELAY, connect, retry_transient};
 pub use discovery::{Discovery, ResourceType};
-pub use error::ApiError;
+pub use error::{ApiError, UnreachableWebhook};
 
 /// Every call has a timeout.
 #[async_trait]

@@ -30,7 +30,9 @@ use tokio::{
 
 pub use self::state::{LedgerState, ObjectOwner, contains, is_container};
 use pages::{Pages, RejectedSecret};
-pub use record::{DeletionMode, HookLog, LastWrite, ObjectEntry, PastRuns, Record, RunOutcome};
+pub use record::{
+    DeleteHooks, DeletionMode, HookLog, LastWrite, ObjectEntry, PastRuns, Record, RunOutcome,
+};
 
 use crate::{
     backoff::{Backoff, Retry},

@@ -174,6 +174,22 @@ pub struct HookLog {
     pub rollback_label: Option<String>,
     /// By phase and position in the spec. `None` while the hook runs.
     pub runs: BTreeMap<String, Option<Health>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pre_delete: DeleteHooks,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub post_delete: DeleteHooks,
+}
+
+/// How far one phase of delete hooks has got.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum DeleteHooks {
+    #[default]
+    Undecided,
+    Due,
+    RunningUntil(Timestamp),
+    /// They have succeeded, have passed their deadline, or do not apply.
+    Ended,
 }
 
 impl ObjectEntry {

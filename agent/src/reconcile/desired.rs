@@ -16,7 +16,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
-    manifests::{self, ManifestSummary, Manifests},
+    manifests::{self, ManifestSummary, Manifests, SharedName},
     object::body,
     order::Rank,
 };
@@ -190,7 +190,7 @@ impl DesiredWork {
         };
         let settings = self.spec.settings_for(&id);
         let manager = self.manager_for(&id);
-        let keep = self.keeps(summary, &id);
+        let keep = self.keeps(summary, &id) || self.is_kept_for_manifest(ordinal, &id);
         let manifest = self.manifests.parse(ordinal);
         let (manifest_digest, run_digest) =
             (canonical::digest_of(&manifest), work::run_digest(&manifest));
@@ -242,6 +242,22 @@ impl DesiredWork {
             || self.spec.settings_for(id).strategy == StrategyType::ReadOnly
     }
 
+    /// The ordinary manifest whose name the hook at `ordinal` has.
+    pub fn manifest_named_like(&self, ordinal: usize) -> Option<usize> {
+        match self.summaries()[ordinal].shared_name? {
+            SharedName::WithManifest(ordinary) => Some(ordinary),
+            SharedName::WithHooks => None,
+        }
+    }
+
+    /// Whether a hook's object is also that of an ordinary manifest, which asks to keep it.
+    pub fn is_kept_for_manifest(&self, hook: usize, id: &ResourceIdentifier) -> bool {
+        let ordinary = self
+            .manifest_named_like(hook)
+            .map(|it| &self.summaries()[it]);
+        ordinary.is_some_and(|it| self.keeps(it, id) || it.is_kept_on_delete)
+    }
+
     /// The namespace to create, unless a manifest does that.
     pub fn namespace_to_create(&self) -> Option<&str> {
         let namespace = self.spec.roadstead.create_namespace.as_deref()?;
@@ -274,7 +290,10 @@ impl DesiredWork {
     /// group is down or its manifest has lost its namespace.
     pub fn review_entries(&self, state: &mut LedgerState, deletion: Option<DeletionMode>) {
         let mut by_name: HashMap<_, Vec<&ManifestSummary>> = HashMap::new();
-        for manifest in self.summaries() {
+        // An ordinary manifest speaks for its object before a hook of the same name does.
+        let (hooks, ordinary): (Vec<_>, Vec<_>) =
+            self.summaries().iter().partition(|it| it.hook.is_some());
+        for manifest in ordinary.into_iter().chain(hooks) {
             let identity = manifest.identity();
             by_name
                 .entry((identity.group, identity.kind, identity.name))
@@ -321,10 +340,12 @@ impl DesiredWork {
         state.upsert_entry(self.work(), &target.id, |entry| {
             entry.version.clone_from(&target.version);
             entry.kind.clone_from(&target.kind);
-            entry.wanted = Some(target.digest.clone());
             entry.exclusive = self.is_exclusive();
-            entry.keep = target.keep || (entry.keep && self.executor.is_some());
-            entry.withheld_ttl = self.summaries()[target.ordinal].withheld_ttl;
+            if self.manifest_named_like(target.ordinal).is_none() || entry.wanted.is_none() {
+                entry.wanted = Some(target.digest.clone());
+                entry.keep = target.keep || (entry.keep && self.executor.is_some());
+                entry.withheld_ttl = self.summaries()[target.ordinal].withheld_ttl;
+            }
             if target.strategy != StrategyType::ReadOnly
                 && !entry.managers.contains(&target.manager)
             {

@@ -5,7 +5,10 @@ use roadstead_model::api::{
     work::ResourceIdentifier,
 };
 
-use crate::{kubernetes::ApiError, ledger};
+use crate::{
+    kubernetes::{ApiError, UnreachableWebhook},
+    ledger,
+};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum WriteError {
@@ -23,6 +26,7 @@ pub struct ReconcileError {
     pub is_permanent: bool,
     /// The API server did not answer, or asked to be tried later.
     pub unanswered: bool,
+    pub unreachable_webhook: Option<UnreachableWebhook>,
 }
 
 impl ReconcileError {
@@ -32,6 +36,7 @@ impl ReconcileError {
             message: message.into(),
             is_permanent: false,
             unanswered: false,
+            unreachable_webhook: None,
         }
     }
 
@@ -54,6 +59,7 @@ impl ReconcileError {
         Self {
             is_permanent: error.is_invalid(),
             unanswered: error.is_unanswered(),
+            unreachable_webhook: error.unreachable_webhook(),
             ..Self::new(message)
         }
     }

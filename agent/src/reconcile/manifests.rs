@@ -1,13 +1,18 @@
 //! A work's manifests, held as the text of its spec and parsed one at a time. The desired state
 //! owns them, and every stage reads them through it.
 
-use std::{collections::BTreeMap, ops::Range, sync::OnceLock};
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Range,
+    sync::OnceLock,
+};
 
 use roadstead_model::{
     api::data::{self, RemovalCause},
     canonical,
     health::probes::PodTemplate,
     kubernetes::{
+        builtin,
         helm::{self, Hook},
         manifest::{Identity, text},
         workloads,
@@ -40,6 +45,8 @@ pub struct ManifestSummary {
     identity: [Box<str>; 5],
     pub rank: Rank,
     pub hook: Option<Box<Hook>>,
+    /// For a hook whose object another manifest describes too.
+    pub shared_name: Option<SharedName>,
     pub runs_once: bool,
     /// An annotation asks Helm to keep the object.
     pub is_kept_by_helm: bool,
@@ -49,6 +56,14 @@ pub struct ManifestSummary {
     pub replicas: Option<i64>,
     /// See [`packed_json::parsed_bytes`].
     pub parsed_bytes: usize,
+}
+
+/// Whose name a hook has. They share one ledger entry, and take turns with the object.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SharedName {
+    WithHooks,
+    /// With the ordinary manifest at this position, and perhaps with hooks too.
+    WithManifest(usize),
 }
 
 /// As much of an oversized manifest as it takes to name it, and to keep its object.
@@ -89,6 +104,7 @@ impl ManifestSummary {
             identity: [it.group, it.version, it.kind, it.namespace, it.name].map(Box::from),
             rank: Rank::of(it.group, it.kind),
             hook: Hook::of(manifest).map(Box::new),
+            shared_name: None,
             runs_once: workloads::runs_once(manifest),
             is_kept_by_helm: helm::is_kept(manifest),
             is_kept_on_delete: data::is_kept(manifest, RemovalCause::Delete),
@@ -139,7 +155,33 @@ impl Manifests {
             manifests.most_parsed_bytes = manifests.most_parsed_bytes.max(bytes);
             (manifests.summaries).push(ManifestSummary::of(&manifest, range, bytes));
         }
+        if manifests.summaries.iter().any(|it| it.hook.is_some()) {
+            manifests.find_shared_names();
+        }
         Ok(manifests)
+    }
+
+    fn find_shared_names(&mut self) {
+        let mut by_object: HashMap<_, Vec<usize>> = HashMap::new();
+        for (ordinal, summary) in self.summaries.iter().enumerate() {
+            let it = summary.identity();
+            let namespace =
+                (!builtin::is_cluster_scoped(it.group, it.kind)).then_some(it.namespace);
+            if summary.hook.as_ref().is_none_or(|hook| hook.ever_runs()) {
+                let object = (it.group, it.kind, namespace, it.name);
+                by_object.entry(object).or_default().push(ordinal);
+            }
+        }
+        let shared: Vec<_> = by_object.into_values().filter(|it| it.len() > 1).collect();
+        for ordinals in shared {
+            let (hooks, ordinary): (Vec<usize>, Vec<usize>) =
+                (ordinals.iter()).partition(|ordinal| self.summaries[**ordinal].hook.is_some());
+            let with = ordinary.first().copied();
+            let with = with.map_or(SharedName::WithHooks, SharedName::WithManifest);
+            for ordinal in hooks {
+                self.summaries[ordinal].shared_name = Some(with);
+            }
+        }
     }
 
     /// The text of the whole spec.

@@ -25,6 +25,8 @@ mod job;
 
 mod hooks;
 
+mod own_webhooks;
+
 mod status;
 
 mod apply;

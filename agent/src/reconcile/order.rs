@@ -1,24 +1,29 @@
 //! The order in which kinds are applied. Removal runs in reverse.
 
-/// Open Cluster Management's order, so that a work behaves the same on both.
-const KINDS: [(&str, &str); 32] = [
+const ADMISSION: &str = "admissionregistration.k8s.io";
+const NETWORKING: &str = "networking.k8s.io";
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// Helm's order, which charts rely on. CRDs come early, as those in a chart's `crds/` do. Helm does
+/// not know admission policies; they follow the webhooks, so that they cover custom resources.
+const KINDS: [(&str, &str); 34] = [
     ("scheduling.k8s.io", "PriorityClass"),
     ("", "Namespace"),
     ("apiextensions.k8s.io", "CustomResourceDefinition"),
-    ("storage.k8s.io", "StorageClass"),
-    ("", "PersistentVolume"),
-    ("rbac.authorization.k8s.io", "ClusterRole"),
-    ("rbac.authorization.k8s.io", "Role"),
-    ("rbac.authorization.k8s.io", "ClusterRoleBinding"),
-    ("rbac.authorization.k8s.io", "RoleBinding"),
-    ("networking.k8s.io", "NetworkPolicy"),
+    (NETWORKING, "NetworkPolicy"),
     ("", "ResourceQuota"),
     ("", "LimitRange"),
     ("policy", "PodDisruptionBudget"),
     ("", "ServiceAccount"),
     ("", "Secret"),
     ("", "ConfigMap"),
+    ("storage.k8s.io", "StorageClass"),
+    ("", "PersistentVolume"),
     ("", "PersistentVolumeClaim"),
+    (RBAC, "ClusterRole"),
+    (RBAC, "ClusterRoleBinding"),
+    (RBAC, "Role"),
+    (RBAC, "RoleBinding"),
     ("", "Service"),
     ("apps", "DaemonSet"),
     ("", "Pod"),
@@ -29,20 +34,13 @@ const KINDS: [(&str, &str); 32] = [
     ("apps", "StatefulSet"),
     ("batch", "Job"),
     ("batch", "CronJob"),
+    (NETWORKING, "IngressClass"),
+    (NETWORKING, "Ingress"),
     ("apiregistration.k8s.io", "APIService"),
-    (
-        "admissionregistration.k8s.io",
-        "MutatingWebhookConfiguration",
-    ),
-    (
-        "admissionregistration.k8s.io",
-        "ValidatingWebhookConfiguration",
-    ),
-    ("admissionregistration.k8s.io", "ValidatingAdmissionPolicy"),
-    (
-        "admissionregistration.k8s.io",
-        "ValidatingAdmissionPolicyBinding",
-    ),
+    (ADMISSION, "MutatingWebhookConfiguration"),
+    (ADMISSION, "ValidatingWebhookConfiguration"),
+    (ADMISSION, "ValidatingAdmissionPolicy"),
+    (ADMISSION, "ValidatingAdmissionPolicyBinding"),
 ];
 
 /// Objects of one rank are written concurrently.
@@ -51,12 +49,21 @@ pub struct Rank(usize);
 
 impl Rank {
     /// Custom resources, and built-in kinds that nothing depends on.
-    pub const OTHER: Self = Self(KINDS.len());
+    const OTHER: Self = Self(KINDS.len());
 
     pub fn of(group: &str, kind: &str) -> Self {
         KINDS
             .iter()
             .position(|known| *known == (group, kind))
             .map_or(Self::OTHER, Self)
+    }
+
+    /// Whether a controller that the work installs may hold a finalizer on such an object.
+    pub fn may_need_its_controller(self) -> bool {
+        self == Self::OTHER || self == Self::of(NETWORKING, "Ingress")
+    }
+
+    pub fn is_webhook_configuration(self) -> bool {
+        (KINDS.get(self.0)).is_some_and(|(_, kind)| kind.ends_with("WebhookConfiguration"))
     }
 }

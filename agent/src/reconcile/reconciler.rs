@@ -8,7 +8,10 @@ use futures::{StreamExt, stream};
 use roadstead_model::{
     api::{health::Health, work::WorkStatus},
     health::work_status,
-    kubernetes::{helm::HookPhase, manifest::Identity},
+    kubernetes::{
+        helm::{HookPhase, Operation},
+        manifest::Identity,
+    },
 };
 
 use super::{
@@ -20,6 +23,7 @@ use super::{
     desired::DesiredWork,
     hooks::Hooks,
     job::JobReconciler,
+    own_webhooks,
     prune::{Pruner, RemainingObject, removal_health},
     recovery,
     status::{self, work::deleting_status},
@@ -122,6 +126,7 @@ impl Reconciler {
     }
 
     async fn reconcile(&mut self, ctx: &ReconcileContext<'_>) -> Option<WorkStatus> {
+        self.hooks.forget_deletion(ctx);
         if resolve::resolve_all(ctx, &mut self.manifest_states).await {
             self.write_ahead.invalidate();
             ctx.shared.kept.review();
@@ -146,17 +151,12 @@ impl Reconciler {
             .pruner
             .run(ctx, blocked_reason(&gate), &never_applied)
             .await;
-        let is_applied = |(ordinal, manifest_state): (usize, &mut ManifestState)| {
-            ctx.desired.hook(ordinal).is_some()
-                || manifest_state.managed().is_some_and(|managed| {
-                    matches!(
-                        managed.progress,
-                        ApplyProgress::Settled | ApplyProgress::Finished
-                    )
-                })
-        };
-        let may_go_on =
-            gate == WriteGate::Open && self.manifest_states.iter_mut().enumerate().all(is_applied);
+        if gate == WriteGate::AwaitingHooks {
+            own_webhooks::unblock_hooks(ctx, &mut self.manifest_states, &mut self.pruner).await;
+        }
+        let unapplied = self.unapplied(ctx);
+        let may_go_on = gate == WriteGate::Open
+            && own_webhooks::block_all(&mut self.manifest_states, &unapplied);
         let after = if may_go_on || gate == WriteGate::Suspended {
             gate.clone()
         } else {
@@ -166,8 +166,13 @@ impl Reconciler {
             .hooks
             .run(ctx, HookPhase::After, &mut self.manifest_states, &after)
             .await;
-        if hooks_have_run && may_go_on {
+        if hooks_have_run && may_go_on && unapplied.is_empty() {
             self.hooks.mark_installed(ctx);
+        }
+        // `post-` hooks may have replaced or deleted the object of an ordinary manifest.
+        let shares_names = (ctx.desired.summaries().iter()).any(|it| it.shared_name.is_some());
+        if shares_names && !is_job {
+            self.converge(ctx, &gate, false).await;
         }
         self.is_steady =
             gate == WriteGate::Open && hooks_have_run && !is_job && remaining.is_empty();
@@ -181,6 +186,23 @@ impl Reconciler {
             };
         }
         Some(status)
+    }
+
+    /// The positions of the ordinary manifests that `post-` hooks still wait for.
+    fn unapplied(&mut self, ctx: &ReconcileContext) -> Vec<usize> {
+        let manifests = self.manifest_states.iter_mut().enumerate();
+        let unapplied = manifests.filter_map(|(ordinal, manifest_state)| {
+            let is_applied = manifest_state.managed().is_some_and(|managed| {
+                matches!(
+                    managed.progress,
+                    ApplyProgress::Settled | ApplyProgress::Finished
+                )
+            });
+            let is_left_to_hooks =
+                ctx.desired.hook(ordinal).is_some() || self.hooks.is_using(ordinal);
+            (!is_applied && !is_left_to_hooks).then_some(ordinal)
+        });
+        unapplied.collect()
     }
 
     /// The manifests that have never been applied, because they have failed or waited from the
@@ -209,8 +231,13 @@ impl Reconciler {
             .filter_map(ManifestState::managed)
         {
             let ordinal = managed.target.ordinal;
-            if is_container(&managed.target.id) == containers && ctx.desired.hook(ordinal).is_none()
+            if is_container(&managed.target.id) != containers || ctx.desired.hook(ordinal).is_some()
             {
+                continue;
+            }
+            if self.hooks.is_using(ordinal) && !containers {
+                managed.progress = ApplyProgress::WaitingForHooks;
+            } else {
                 ranks
                     .entry(ctx.desired.rank(ordinal))
                     .or_default()
@@ -239,11 +266,7 @@ impl Reconciler {
                 .iter_mut()
                 .enumerate()
                 .map(|(ordinal, manifest_state)| {
-                    match ctx
-                        .desired
-                        .hook(ordinal)
-                        .and_then(|hook| self.hooks.idle_health(ordinal, hook, manifest_state))
-                    {
+                    match self.hooks.idle_health(ctx.desired, ordinal, manifest_state) {
                         Some(health) => status::of_idle_hook(ctx, ordinal, manifest_state, health),
                         None => status::of_manifest(ctx, ordinal, manifest_state),
                     }
@@ -260,6 +283,10 @@ impl Reconciler {
         self.manifest_states
             .iter_mut()
             .filter_map(ManifestState::managed)
+            .filter(|managed| {
+                let hook = ctx.desired.hook(managed.target.ordinal);
+                !hook.is_some_and(|hook| hook.runs_on(Operation::Delete))
+            })
             .for_each(|managed| managed.evaluator.clear());
         if let Err(failure) = recovery::add_entries_for_removal(ctx).await {
             self.write_ahead.retry_later(ctx);
@@ -269,13 +296,36 @@ impl Reconciler {
             };
             return Some(deleting_status(health, Vec::new()));
         }
+        if self
+            .hooks
+            .prepare_deletion(ctx, &mut self.manifest_states)
+            .await
+        {
+            self.write_ahead.invalidate();
+        }
         let gate = match self.write_ahead.gate(ctx).await {
             // A record that is too large to store must still be removable. After a crash, the hub
             // sends the removal again.
             WriteGate::Blocked(_) if ledger.is_refused(&version.name) => WriteGate::Open,
             gate => gate,
         };
-        let remaining = self.pruner.run(ctx, blocked_reason(&gate), &[]).await;
+        let (hooks, states) = (&mut self.hooks, &mut self.manifest_states);
+        if let Some(health) = hooks
+            .run_on_delete(ctx, HookPhase::Before, states, &gate)
+            .await
+        {
+            return Some(deleting_status(health, Vec::new()));
+        }
+        let mut remaining = self.pruner.run(ctx, blocked_reason(&gate), &[]).await;
+        if remaining.is_empty() && hooks.has_post_delete_hooks(ctx) {
+            if let Some(health) = hooks
+                .run_on_delete(ctx, HookPhase::After, states, &gate)
+                .await
+            {
+                return Some(deleting_status(health, Vec::new()));
+            }
+            remaining = self.pruner.run(ctx, blocked_reason(&gate), &[]).await;
+        }
         if remaining.is_empty()
             && ctx.deletion == Some(DeletionMode::Delete)
             && let Some(status) = self.job.await_pods(ctx).await

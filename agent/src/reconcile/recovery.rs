@@ -14,7 +14,10 @@ use roadstead_model::{
         work::{self, ManifestStatus, ResourceIdentifier, ResourceMeta, StrategyType, WorkStatus},
     },
     canonical,
-    kubernetes::{helm::HookPhase, meta::is_default},
+    kubernetes::{
+        helm::{HookPhase, Operation},
+        meta::is_default,
+    },
     limits,
 };
 use serde::{Deserialize, Serialize};
@@ -144,7 +147,7 @@ impl RecoveryFacts {
                 facts.hooks.workload = desired.manifests.digest().into();
                 (facts.hooks.installed, facts.hooks.upgrade) = (true, true);
                 for phase in [HookPhase::Before, HookPhase::After] {
-                    let key = hooks::key(phase, meta.ordinal);
+                    let key = hooks::key(Operation::Upgrade, phase, meta.ordinal);
                     facts.hooks.runs.insert(key, Some(health.clone()));
                 }
             }

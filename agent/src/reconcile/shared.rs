@@ -3,6 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use jiff::SignedDuration;
 use parking_lot::Mutex;
 use roadstead_model::api::work::ResourceIdentifier;
 use tokio::sync::Semaphore;
@@ -23,6 +24,8 @@ pub struct Settings {
     pub namespace: String,
     /// The only namespaces to manage. Empty for the whole cluster.
     pub only_namespaces: Vec<String>,
+    /// For a work's pre-delete hooks together, and again for its post-delete hooks.
+    pub delete_hook_timeout: SignedDuration,
 }
 
 pub struct Shared {

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use roadstead_model::{
     api::work,
+    canonical,
     kubernetes::{
         builtin::{self, is_cluster_scoped},
         manifest::{Identity, text},
@@ -46,6 +47,11 @@ impl Bundle<'_> {
             fill_namespaces(&mut manifests, namespace);
             object["spec"]["roadstead"]["createNamespace"] = namespace.into();
         }
+        // Files that were joined from parts repeat objects, and kubectl applies each again.
+        let mut seen = HashSet::new();
+        let (manifests, origins): (Vec<_>, _) = (manifests.into_iter().zip(origins))
+            .filter(|(manifest, _)| seen.insert(canonical::digest_of(manifest)))
+            .unzip();
         object["spec"]["workload"]["manifests"] = manifests.into();
         Ok(DesiredObject {
             object,

@@ -18,8 +18,8 @@ const ARGO_TYPES: [(&str, &[&str]); 7] = [
     ("sync", &["post-install", "post-upgrade"]),
     ("postsync", &["post-install", "post-upgrade"]),
     ("syncfail", &[]),
-    ("predelete", &[]),
-    ("postdelete", &[]),
+    ("predelete", &["pre-delete"]),
+    ("postdelete", &["post-delete"]),
     ("skip", &[]),
 ];
 
@@ -30,12 +30,13 @@ pub enum HookPhase {
     After,
 }
 
-/// The Helm operation that corresponds to a change of manifests.
+/// The Helm operation that corresponds to a change of a work.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Operation {
     Install,
     Upgrade,
     Rollback,
+    Delete,
 }
 
 impl Operation {
@@ -44,6 +45,7 @@ impl Operation {
             Self::Install => "install",
             Self::Upgrade => "upgrade",
             Self::Rollback => "rollback",
+            Self::Delete => "delete",
         }
     }
 }
@@ -115,12 +117,19 @@ impl Hook {
         events.any(|listed| listed.strip_prefix(prefix) == Some(operation.as_str()))
     }
 
-    /// Test, failure and delete hooks never run, nor does what Argo CD skips.
-    pub fn ever_runs(&self) -> bool {
+    pub fn runs_on(&self, operation: Operation) -> bool {
+        self.runs_in(HookPhase::Before, operation) || self.runs_in(HookPhase::After, operation)
+    }
+
+    /// Whether it runs on an install, an upgrade or a rollback.
+    pub fn runs_on_release(&self) -> bool {
         let operations = [Operation::Install, Operation::Upgrade, Operation::Rollback];
-        operations.into_iter().any(|operation| {
-            self.runs_in(HookPhase::Before, operation) || self.runs_in(HookPhase::After, operation)
-        })
+        operations.into_iter().any(|it| self.runs_on(it))
+    }
+
+    /// Test and failure hooks never run, nor does what Argo CD skips.
+    pub fn ever_runs(&self) -> bool {
+        self.runs_on_release() || self.runs_on(Operation::Delete)
     }
 }
 
@@ -223,12 +232,15 @@ mod tests {
     }
 
     #[test]
-    fn test_and_delete_hooks_never_run() {
-        assert!(
-            !hook(json!({"helm.sh/hook": "test,pre-delete"}))
-                .unwrap()
-                .ever_runs()
-        );
+    fn delete_hooks_run_only_on_deletion_and_test_hooks_never() {
+        assert!(!hook(json!({HELM_HOOK: "test"})).unwrap().ever_runs());
+        for annotations in [
+            json!({HELM_HOOK: "pre-delete"}),
+            json!({ARGO_HOOK: "PostDelete"}),
+        ] {
+            let found = hook(annotations).unwrap();
+            assert!(found.runs_on(Operation::Delete) && !found.runs_on_release());
+        }
         assert_eq!(hook(json!({})), None);
     }
 }

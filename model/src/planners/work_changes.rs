@@ -215,7 +215,7 @@ fn is_read_only(object: Identity, spec: &WorkSpec) -> bool {
 }
 
 fn is_created(manifest: &Value) -> bool {
-    Hook::of(manifest).is_none_or(|hook| hook.ever_runs())
+    Hook::of(manifest).is_none_or(|hook| hook.runs_on_release())
 }
 
 fn created<'a>(

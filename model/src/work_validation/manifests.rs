@@ -5,19 +5,21 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use crate::{
+    api::work::WorkSpec,
     canonical::RESERVED_KEY,
     kubernetes::{
         builtin,
         helm::Hook,
         manifest::Identity,
-        names,
-        raw_manifest::RawManifest,
-        secrets,
+        names, secrets,
         validation::{FieldErrorType, ValidationResult},
     },
 };
 
-pub(super) fn check(manifests: &[RawManifest], validation: &mut ValidationResult) {
+pub(super) fn check(spec: &WorkSpec, validation: &mut ValidationResult) {
+    let manifests = &spec.workload.manifests;
+    // A batch job creates each object once, and counts each against its quota.
+    let is_job = spec.roadstead.job.is_some();
     if manifests.is_empty() {
         validation.error(
             FieldErrorType::Required,
@@ -48,13 +50,13 @@ pub(super) fn check(manifests: &[RawManifest], validation: &mut ValidationResult
         if let Some((place, fault)) = secrets::malformed_value(manifest) {
             validation.warn(format!("{field}.{place}"), fault);
         }
-        if let Some(hook) = Hook::of(manifest).filter(|hook| !hook.ever_runs()) {
-            let why = match hook.is_argo {
-                true => "of Argo CD's hooks, only PreSync, Sync and PostSync are run",
-                false => "test and delete hooks are not run",
-            };
-            let detail = format!("{identity} is never created: {why}");
-            validation.warn(&field, detail);
+        let hook = Hook::of(manifest);
+        if let Some(why) = hook.as_ref().and_then(|hook| why_never_run(hook, is_job)) {
+            validation.warn(&field, format!("{identity} is never created: {why}"));
+            continue;
+        }
+        // As in Helm, a hook may have the name of another manifest.
+        if hook.is_some() && !is_job {
             continue;
         }
         // One object can be written in several versions, and with a namespace that is ignored.
@@ -70,10 +72,20 @@ pub(super) fn check(manifests: &[RawManifest], validation: &mut ValidationResult
                 ..identity
             })
             .or_insert(index);
-        if first != index {
-            let detail = format!("{identity} is already listed as manifests[{first}]");
+        if first != index && (is_job || manifests[first] != *raw) {
+            let how = if is_job { "" } else { ", with other content" };
+            let detail = format!("{identity} is already listed as manifests[{first}]{how}");
             validation.error(FieldErrorType::Duplicate, field, detail);
         }
+    }
+}
+
+fn why_never_run(hook: &Hook, is_job: bool) -> Option<&'static str> {
+    match hook.ever_runs() {
+        false if hook.is_argo => Some("Argo CD's SyncFail and Skip are not run"),
+        false => Some("test hooks are not run"),
+        true if is_job && !hook.runs_on_release() => Some("a batch job runs no delete hooks"),
+        true => None,
     }
 }
 

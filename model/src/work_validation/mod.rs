@@ -39,7 +39,7 @@ pub fn validate(meta: &ObjectMeta, spec: &WorkSpec) -> ValidationResult {
     if !within_limits(spec, &mut validation) || !expressions::within_limits(spec, &mut validation) {
         return validation;
     }
-    manifests::check(&spec.workload.manifests, &mut validation);
+    manifests::check(spec, &mut validation);
     let targets = RuleTargets::new(&spec.workload.manifests);
     rules::check(spec, &targets, &mut validation);
     if let Some(option) = &spec.delete_option {

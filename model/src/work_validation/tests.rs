@@ -71,6 +71,10 @@ fn a_manifest_needs_a_usable_identity_of_its_own() {
             [format!("spec.workload.manifests{field}")]
         );
     }
+    let mut hook = job();
+    hook["metadata"]["annotations"] = json!({"helm.sh/hook": "pre-install"});
+    let repeated = validation(json!([job(), hook, job(), hook]), json!({}));
+    assert_eq!(repeated, ValidationResult::default());
     let exported = named(json!({"name": "system:A-x7", "generateName": "system:A-", "uid": "u"}));
     assert_eq!(validation(exported, json!({})), ValidationResult::default());
 }

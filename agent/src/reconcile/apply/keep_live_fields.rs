@@ -28,7 +28,7 @@ pub fn ignore_fields(body: &mut Value, live: &Value, manager: &str, ignored: &[P
         let in_live = in_live.filter(|in_live| !is_left_to_another(live, in_live, manager));
         match in_live.and_then(|in_live| path::get(live, &in_live)) {
             Some(value) => copied |= set(body, path, value.clone()),
-            None => remove(body, path),
+            None => path::remove(body, path),
         }
     }
     // Our label stays, or the object would drop out of our watch.
@@ -138,19 +138,6 @@ fn set(body: &mut Value, path: &[Step], value: Value) -> bool {
         _ => return false,
     }
     true
-}
-
-fn remove(body: &mut Value, path: &[Step]) {
-    let Some((last, parent)) = path.split_last() else {
-        return;
-    };
-    match (path::get_mut(body, parent), last) {
-        (Some(Value::Object(map)), Step::Key(key)) => drop(map.remove(key)),
-        (Some(Value::Array(list)), Step::Index(index)) if *index < list.len() => {
-            drop(list.remove(*index))
-        }
-        _ => {}
-    }
 }
 
 #[cfg(test)]

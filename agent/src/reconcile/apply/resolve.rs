@@ -3,7 +3,10 @@
 
 use std::collections::HashMap;
 
-use roadstead_model::{api::work::ResourceIdentifier, kubernetes::manifest::Identity};
+use roadstead_model::{
+    api::work::ResourceIdentifier,
+    kubernetes::{helm::Operation, manifest::Identity},
+};
 
 use super::managed_object::ManagedObject;
 use crate::{
@@ -53,23 +56,26 @@ impl ManifestState {
 }
 
 /// Resolves the manifests that can be resolved, and adds their ledger entries. Returns whether any
-/// was resolved.
+/// was resolved. Of a work that is being removed, only the delete hooks count.
 pub async fn resolve_all(
     ctx: &ReconcileContext<'_>,
     manifest_states: &mut [ManifestState],
 ) -> bool {
     let mut taken: Option<HashMap<ResourceIdentifier, usize>> = None;
     let mut resolved_any = false;
+    let shares_its_name = |ordinal: usize| {
+        ctx.desired.summaries()[ordinal].shared_name.is_some() && !ctx.desired.is_exclusive()
+    };
     for ordinal in 0..manifest_states.len() {
         let ManifestState::Unresolved(unresolved) = &mut manifest_states[ordinal] else {
             continue;
         };
-        if matches!(unresolved.problem, ResolveError::Invalid(_))
-            || ctx
-                .desired
-                .hook(ordinal)
-                .is_some_and(|hook| !hook.ever_runs())
-        {
+        let hook = ctx.desired.hook(ordinal);
+        let is_needed = match ctx.deletion {
+            None => hook.is_none_or(|hook| hook.runs_on_release()),
+            Some(_) => hook.is_some_and(|hook| hook.runs_on(Operation::Delete)),
+        };
+        if matches!(unresolved.problem, ResolveError::Invalid(_)) || !is_needed {
             continue;
         }
         if !unresolved.retry.is_due() {
@@ -90,11 +96,17 @@ pub async fn resolve_all(
                 .iter_mut()
                 .filter_map(ManifestState::managed);
             resolved
+                .filter(|managed| !shares_its_name(managed.target.ordinal))
                 .map(|managed| (managed.target.id.clone(), managed.target.ordinal))
                 .collect()
         });
-        let first = *taken.entry(target.id.clone()).or_insert(ordinal);
-        manifest_states[ordinal] = if first == ordinal {
+        let first = match shares_its_name(ordinal) {
+            true => ordinal,
+            false => *taken.entry(target.id.clone()).or_insert(ordinal),
+        };
+        let is_repeat = (manifest_states[first].managed())
+            .is_some_and(|it| it.target.digest == target.digest && !ctx.desired.is_exclusive());
+        manifest_states[ordinal] = if first == ordinal || is_repeat {
             ctx.shared
                 .ledger
                 .edit(|state| ctx.desired.add_entry(state, &target));

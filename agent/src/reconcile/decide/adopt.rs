@@ -1,11 +1,11 @@
-//! Decides how to adopt an object from whatever managed it before, without changing any of its
-//! values. The writer sends the resulting patch.
+//! Decides how to adopt an object from whatever managed it before. The writer sends the resulting
+//! patch.
 
 use std::collections::BTreeSet;
 
 use roadstead_model::{
     api::work::StrategyType,
-    kubernetes::manifest::{items, text},
+    kubernetes::manifest::{Identity, items, text},
 };
 use serde_json::{Map, Value, json};
 
@@ -42,6 +42,29 @@ fn is_install_tool(manager: &str) -> bool {
             | "helm"
             | "before-first-apply"
     )
+}
+
+/// Whether the manager installs objects from files, and removes what a later file drops.
+pub fn applies_files(manager: Manager) -> bool {
+    let is_applier = matches!(manager.name(), "helm" | "kubectl-client-side-apply");
+    (is_applier && manager.subresource().is_empty()) || manager.is_apply_by("kubectl")
+}
+
+/// Whether the manifest describes a whole workload or Service, and not some fields to add to one.
+fn is_whole(manifest: &Value) -> bool {
+    let (spec, identity) = (&manifest["spec"], Identity::of(manifest));
+    let has_images = |spec: &Value| {
+        let containers = items(&spec["template"]["spec"]["containers"]);
+        !containers.is_empty() && containers.iter().all(|it| it["image"].is_string())
+    };
+    match (identity.group, identity.kind) {
+        ("", "Service") => spec["selector"].is_object() && spec["ports"].is_array(),
+        ("apps", _) => spec["selector"].is_object() && has_images(spec),
+        ("batch", "CronJob") => {
+            spec["schedule"].is_string() && has_images(&spec["jobTemplate"]["spec"])
+        }
+        _ => false,
+    }
 }
 
 fn is_ocm_owner(reference: &Value) -> bool {
@@ -137,6 +160,15 @@ impl Ownership<'_> {
                 }
             }
         })
+    }
+
+    /// Whether this write adopts an object and stands for the next release of the tool that
+    /// installed it. A renamed container or a changed port would otherwise stay beside the new one.
+    pub fn replaces_installed_spec(&self, body: &Value, live: &Value) -> bool {
+        self.target.strategy == StrategyType::Update
+            && self.others.is_empty()
+            && managed_fields::applied_by(live, &self.target.manager).is_none()
+            && is_whole(body)
     }
 
     /// Whether we replace this manager. Its fields keep their values and lose it as an owner. From

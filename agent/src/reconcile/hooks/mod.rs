@@ -1,8 +1,11 @@
 //! Runs a work's Helm and Argo CD hooks: one at a time, by weight, and once for each set of
-//! manifests. The reconciler calls it before and after it applies the other objects.
+//! manifests. The reconciler calls it before and after it applies or removes the other objects.
 
+mod delete;
 mod release;
 mod remove;
+
+use std::collections::BTreeSet;
 
 use roadstead_model::{
     api::health::{Health, HealthState},
@@ -28,6 +31,11 @@ pub struct Hooks {
     hooks: Vec<(usize, Hook)>,
     log: HookLog,
     release: ReleaseCheck,
+    /// The positions of the ordinary manifests whose objects hooks of the same name are using, with
+    /// the phase of those hooks.
+    in_use: BTreeSet<(usize, HookPhase)>,
+    /// Whether the ledger wants the objects of the delete hooks that have yet to run.
+    has_delete_entries: bool,
 }
 
 /// The state of the check whether a new work takes over a Helm release.
@@ -37,10 +45,13 @@ enum ReleaseCheck {
     Answered,
 }
 
-pub fn key(phase: HookPhase, ordinal: usize) -> String {
-    match phase {
-        HookPhase::Before => format!("before/{ordinal}"),
-        HookPhase::After => format!("after/{ordinal}"),
+/// A hook's key in the ledger. An install, an upgrade and a rollback never share a log.
+pub fn key(operation: Operation, phase: HookPhase, ordinal: usize) -> String {
+    match (operation, phase) {
+        (Operation::Delete, HookPhase::Before) => format!("pre-delete/{ordinal}"),
+        (Operation::Delete, HookPhase::After) => format!("post-delete/{ordinal}"),
+        (_, HookPhase::Before) => format!("before/{ordinal}"),
+        (_, HookPhase::After) => format!("after/{ordinal}"),
     }
 }
 
@@ -52,11 +63,16 @@ impl Hooks {
             .filter_map(|ordinal| Some((ordinal, desired.hook(ordinal)?.clone())))
             .collect();
         hooks.sort_by_key(|(ordinal, hook)| {
+            let (rank, object) = (desired.rank(*ordinal), desired.identity(*ordinal));
+            // At equal weights Helm goes by name and then by kind, and Argo CD by kind first.
+            let first = hook.is_argo.then_some(rank);
             (
                 hook.awaits_health,
                 hook.weight,
-                desired.rank(*ordinal),
-                desired.identity(*ordinal).name,
+                first,
+                object.name,
+                rank,
+                object.kind,
             )
         });
         let workload = if hooks.is_empty() {
@@ -72,14 +88,29 @@ impl Hooks {
                 installed: log.installed,
                 workload,
                 upgrade: log.installed,
-                runs: Default::default(),
+                ..HookLog::default()
             };
         }
+        // After a restart, ordinary objects are applied before `post-` hooks are looked at again.
+        let started = hooks.iter().filter(|(ordinal, _)| {
+            (log.runs).contains_key(&key(Operation::Upgrade, HookPhase::After, *ordinal))
+        });
+        let in_use = started.filter_map(|(ordinal, _)| desired.manifest_named_like(*ordinal));
         Self {
+            in_use: in_use
+                .map(|ordinary| (ordinary, HookPhase::After))
+                .collect(),
             hooks,
             log,
             release: ReleaseCheck::NotAsked,
+            has_delete_entries: false,
         }
+    }
+
+    /// Whether the object of this ordinary manifest must be left to a hook of the same name.
+    pub fn is_using(&self, ordinal: usize) -> bool {
+        let phases = (ordinal, HookPhase::Before)..=(ordinal, HookPhase::After);
+        self.in_use.range(phases).next().is_some()
     }
 
     /// A work that was never installed has nothing to roll back, and needs its install hooks.
@@ -120,7 +151,7 @@ impl Hooks {
         };
         let is_open = !self.log.upgrade
             && self.log.runs.is_empty()
-            && self.hooks.iter().any(|(_, hook)| hook.ever_runs());
+            && self.hooks.iter().any(|(_, hook)| hook.runs_on_release());
         let mut progress = ApplyProgress::Unobserved;
         self.release = ReleaseCheck::Answered;
         if !is_open {
@@ -156,62 +187,64 @@ impl Hooks {
             HookPhase::Before => self.check_for_release(ctx, manifest_states).await,
             HookPhase::After => matches!(self.release, ReleaseCheck::Answered),
         };
-        if !is_known {
-            return false;
-        }
-        let due = self
-            .hooks
-            .iter()
-            .filter(|(_, hook)| hook.runs_in(phase, self.operation()));
-        let due: Vec<_> = due.cloned().collect();
+        let operation = self.operation();
+        is_known && (self.run_phase(ctx, operation, phase, manifest_states, gate)).await
+    }
+
+    fn due(&self, operation: Operation, phase: HookPhase) -> Vec<(usize, Hook)> {
+        let due = (self.hooks.iter()).filter(|(_, hook)| hook.runs_in(phase, operation));
+        due.cloned().collect()
+    }
+
+    async fn run_phase(
+        &mut self,
+        ctx: &ReconcileContext<'_>,
+        operation: Operation,
+        phase: HookPhase,
+        manifest_states: &mut [ManifestState],
+        gate: &WriteGate,
+    ) -> bool {
         let mut ended = Vec::new();
-        for (ordinal, hook) in &due {
+        for (ordinal, hook) in self.due(operation, phase) {
+            let key = key(operation, phase, ordinal);
+            let has_started = self.log.runs.contains_key(&key);
             if phase == HookPhase::After
+                && operation != Operation::Delete
                 && hook.awaits_health
-                && !self.log.runs.contains_key(&key(phase, *ordinal))
-                && !are_healthy(ctx, manifest_states)
+                && !has_started
+                && !self.are_others_healthy(ctx, manifest_states)
             {
                 return false;
             }
-            let Some(managed) = manifest_states[*ordinal].managed() else {
+            let Some(managed) = manifest_states[ordinal].managed() else {
                 return false;
             };
-            let Some(succeeded) = self
-                .advance(ctx, &key(phase, *ordinal), hook, managed, gate)
-                .await
-            else {
+            if has_started || *gate == WriteGate::Open {
+                let ordinary = ctx.desired.manifest_named_like(ordinal);
+                self.in_use.extend(ordinary.map(|it| (it, phase)));
+            }
+            let Some(succeeded) = self.advance(ctx, &key, &hook, managed, gate).await else {
                 return false;
             };
-            ended.push((*ordinal, hook, succeeded));
+            ended.push((ordinal, hook, succeeded));
             if !succeeded {
                 break;
             }
         }
         // Hooks are deleted only after the phase, since a later hook may need an earlier one, as a
         // Job needs its ServiceAccount.
+        let mut are_names_free = true;
         for (ordinal, hook, succeeded) in &ended {
-            let runs_again = phase == HookPhase::Before
-                && self.log.runs.contains_key(&key(HookPhase::After, *ordinal));
-            let is_unwanted = if *succeeded {
-                hook.delete_when_succeeded
-            } else {
-                hook.delete_when_failed
-            };
-            if let Some(managed) = manifest_states[*ordinal]
-                .managed()
-                .filter(|_| *gate == WriteGate::Open && !runs_again)
-            {
-                if is_unwanted {
-                    remove::remove(ctx, managed).await;
-                } else if managed.target.runs_once
-                    && ctx.entry(&managed.target.id).outcome.is_some()
-                {
-                    // Starts its time to live, if it has one.
-                    managed.converge(ctx, gate).await;
-                }
+            let after = key(operation, HookPhase::After, *ordinal);
+            let runs_again = phase == HookPhase::Before && self.log.runs.contains_key(&after);
+            if let Some(managed) = manifest_states[*ordinal].managed().filter(|_| !runs_again) {
+                are_names_free &= remove::clean_up(ctx, hook, *succeeded, managed, gate).await;
             }
         }
-        ended.iter().all(|(_, _, succeeded)| *succeeded)
+        if are_names_free {
+            self.in_use.retain(|(_, used_in)| *used_in != phase);
+        }
+        are_names_free && ended.iter().all(|(_, _, succeeded)| *succeeded)
     }
 
     /// Whether the hook succeeded, once it has ended.
@@ -262,10 +295,12 @@ impl Hooks {
     /// reported.
     pub fn idle_health(
         &self,
+        desired: &DesiredWork,
         ordinal: usize,
-        hook: &Hook,
         manifest_state: &ManifestState,
     ) -> Option<Health> {
+        let hook = desired.hook(ordinal)?;
+        let shares_its_name = desired.summaries()[ordinal].shared_name.is_some();
         if matches!(
             (&self.release, manifest_state),
             (ReleaseCheck::Failed(_), ManifestState::Resolved(_))
@@ -281,10 +316,14 @@ impl Hooks {
             .into_iter()
             .filter(|phase| hook.runs_in(*phase, self.operation()))
         {
-            health = match (self.log.runs.get(&key(phase, ordinal)), manifest_state) {
+            health = match (
+                self.log.runs.get(&key(self.operation(), phase, ordinal)),
+                manifest_state,
+            ) {
                 (Some(Some(result)), ManifestState::Resolved(managed))
                     if result.reason == APPLIED
                         && !hook.delete_when_succeeded
+                        && !shares_its_name
                         && matches!(managed.watch.seen(), CacheEntry::Absent { .. }) =>
                 {
                     Health::no_probe_result(
@@ -303,21 +342,26 @@ impl Hooks {
         }
         Some(health)
     }
-}
 
-/// Whether every ordinary object is healthy, has succeeded, or was suspended on purpose.
-fn are_healthy(ctx: &ReconcileContext, manifest_states: &mut [ManifestState]) -> bool {
-    let mut ordinary = (manifest_states.iter_mut().enumerate())
-        .filter(|(ordinal, _)| ctx.desired.hook(*ordinal).is_none());
-    ordinary.all(|(_, manifest_state)| {
-        let Some(managed) = manifest_state.managed() else {
-            return false;
-        };
-        let (_, evaluation) = managed.observe(ctx);
-        let probed = evaluation.filter(|it| !it.is_provisional);
-        let ended = ctx.entry(&managed.target.id).outcome;
-        (ended.map(|it| it.health.state))
-            .or(probed.map(|it| it.assessment.health.state))
-            .is_some_and(|state| state.is_good() || state == HealthState::Suspended)
-    })
+    /// Whether every ordinary object is healthy, has succeeded, or was suspended on purpose.
+    fn are_others_healthy(
+        &self,
+        ctx: &ReconcileContext,
+        manifest_states: &mut [ManifestState],
+    ) -> bool {
+        let mut ordinary = (manifest_states.iter_mut().enumerate()).filter(|(ordinal, _)| {
+            ctx.desired.hook(*ordinal).is_none() && !self.is_using(*ordinal)
+        });
+        ordinary.all(|(_, manifest_state)| {
+            let Some(managed) = manifest_state.managed() else {
+                return false;
+            };
+            let (_, evaluation) = managed.observe(ctx);
+            let probed = evaluation.filter(|it| !it.is_provisional);
+            let ended = ctx.entry(&managed.target.id).outcome;
+            (ended.map(|it| it.health.state))
+                .or(probed.map(|it| it.assessment.health.state))
+                .is_some_and(|state| state.is_good() || state == HealthState::Suspended)
+        })
+    }
 }

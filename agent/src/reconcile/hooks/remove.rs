@@ -18,6 +18,7 @@ use crate::{
         failure::ReconcileError,
         object::metadata,
         prune,
+        write_gate::WriteGate,
     },
 };
 
@@ -45,11 +46,48 @@ pub async fn clear_for_run(
     record_result(ctx, managed, outcome)
 }
 
+/// Follows the delete policy of a hook that has ended. Returns `false` while an object that must go
+/// still holds the name of another manifest.
+pub async fn clean_up(
+    ctx: &ReconcileContext<'_>,
+    hook: &Hook,
+    succeeded: bool,
+    managed: &mut ManagedObject,
+    gate: &WriteGate,
+) -> bool {
+    let (id, entry) = (managed.target.id.clone(), ctx.entry(&managed.target.id));
+    let shares_its_name = ctx.desired.summaries()[managed.target.ordinal]
+        .shared_name
+        .is_some();
+    let wrote_last = (entry.written).is_some_and(|it| it.digest == managed.target.digest);
+    if shares_its_name && !wrote_last {
+        return true;
+    }
+    let is_unwanted = match succeeded {
+        true => hook.delete_when_succeeded,
+        false => hook.delete_when_failed,
+    };
+    let is_open = *gate == WriteGate::Open;
+    if !is_unwanted {
+        if is_open && managed.target.runs_once && entry.outcome.is_some() {
+            // Starts its time to live, if it has one.
+            managed.converge(ctx, gate).await;
+        }
+        return true;
+    }
+    let is_gone = is_open && remove(ctx, managed).await;
+    if is_gone && shares_its_name {
+        ctx.update_entry(&id, |entry| (entry.written, entry.outcome) = (None, None));
+    }
+    is_gone || !shares_its_name
+}
+
 /// Deletes a hook's object if it is ours alone. Returns whether it is out of the way.
-pub async fn remove(ctx: &ReconcileContext<'_>, managed: &mut ManagedObject) -> bool {
+async fn remove(ctx: &ReconcileContext<'_>, managed: &mut ManagedObject) -> bool {
     let target = &managed.target;
-    let keeps_data = data::is_data(&target.id.group, &target.kind) && !ctx.may_delete_data();
-    if ctx.entry(&target.id).uid.is_none() || is_container(&target.id) || keeps_data {
+    let is_kept = (data::is_data(&target.id.group, &target.kind) && !ctx.may_delete_data())
+        || ctx.desired.is_kept_for_manifest(target.ordinal, &target.id);
+    if ctx.entry(&target.id).uid.is_none() || is_container(&target.id) || is_kept {
         return true;
     }
     if !managed.retry.is_due() {

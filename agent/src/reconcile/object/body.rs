@@ -2,9 +2,9 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use roadstead_model::kubernetes::manifest::{Identity, SUSPEND_ANNOTATION, text};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use crate::kubernetes::ApiError;
+use super::repeated;
 
 /// Selects an agent's objects for its watches. The value is the agent's namespace. It says
 /// nothing about ownership, since operators copy labels onto what they generate.
@@ -28,17 +28,26 @@ pub fn prepare(mut body: Value, namespace: &str, agent: &str) -> Value {
     let Identity { group, kind, .. } = Identity::of(&body);
     let (group, kind) = (group.to_owned(), kind.to_owned());
     remove(&mut body, "", &["status"]);
+    if group.is_empty() && matches!(kind.as_str(), "ConfigMap" | "Secret") {
+        blank_null_data(&mut body);
+    }
+    drop_nulls(&mut body);
+    if matches!(
+        (&*group, &*kind),
+        ("batch", "Job") | ("", "ReplicationController")
+    ) {
+        default_labels(&mut body, &kind);
+    }
     if let Some(metadata) = map_at(&mut body, "/metadata") {
         clean_metadata(metadata, namespace, agent);
     }
-    drop_null_timestamps(&mut body);
+    repeated::resolve(&group, &kind, &mut body);
     match (group.as_str(), kind.as_str()) {
         ("", "Secret") => fold_string_data(&mut body),
         ("batch", "Job") => clean_job(&mut body),
-        // Binding fills it in, which would count as drift.
-        ("", "PersistentVolumeClaim") if body["spec"]["volumeName"] == "" => {
-            remove(&mut body, "/spec", &["volumeName"])
-        }
+        // Binding and scheduling fill these in, and they cannot be changed back.
+        ("", "PersistentVolumeClaim") => drop_blank(&mut body, "volumeName"),
+        ("", "Pod") => drop_blank(&mut body, "nodeName"),
         // The control plane fills in the rules of an aggregated role.
         ("rbac.authorization.k8s.io", "ClusterRole") if body["aggregationRule"].is_object() => {
             remove(&mut body, "", &["rules"])
@@ -79,15 +88,22 @@ pub fn keys_to_remove<'a>(
     keys.filter_map(|key| key.strip_suffix('-'))
 }
 
-/// An apply cannot leave rolling updates for another strategy, because the defaults that the
-/// server filled in for them stay and are then invalid. This merge patch clears them.
-pub fn strategy_switch(body: &Value, live: &Value, refusal: &ApiError) -> Option<Value> {
-    let field = ["strategy", "updateStrategy"]
-        .into_iter()
-        .find(|field| refusal.is_only_about(&format!("spec.{field}.rollingUpdate")))?;
-    let wanted = &body["spec"][field];
-    let metadata = json!({"resourceVersion": live["metadata"]["resourceVersion"]});
-    (wanted["type"].is_string() && wanted["rollingUpdate"].is_null()).then(|| json!({"metadata": metadata, "spec": {field: {"type": wanted["type"], "rollingUpdate": null}}}))
+/// Whether an apply has left a null where the body has an empty map or list. It does so when it
+/// removes the last entry in a custom resource, and a second apply mends that.
+pub fn came_back_null(body: &Value, applied: &Value) -> bool {
+    match (body, applied) {
+        (Value::Object(_) | Value::Array(_), Value::Null) => true,
+        (Value::Object(body), Value::Object(applied)) => (body.iter()).any(|(name, it)| {
+            applied
+                .get(name)
+                .is_some_and(|live| came_back_null(it, live))
+        }),
+        (Value::Array(body), Value::Array(applied)) => body
+            .iter()
+            .zip(applied)
+            .any(|(it, live)| came_back_null(it, live)),
+        _ => false,
+    }
 }
 
 fn map_at<'a>(value: &'a mut Value, pointer: &str) -> Option<&'a mut Map<String, Value>> {
@@ -101,7 +117,7 @@ fn remove(value: &mut Value, pointer: &str, keys: &[&str]) {
 }
 
 fn clean_metadata(metadata: &mut Map<String, Value>, namespace: &str, agent: &str) {
-    metadata.retain(|key, value| KEPT_METADATA.contains(&key.as_str()) && !value.is_null());
+    metadata.retain(|key, _| KEPT_METADATA.contains(&key.as_str()));
     if namespace.is_empty() {
         metadata.remove("namespace");
     }
@@ -121,28 +137,57 @@ fn clean_metadata(metadata: &mut Map<String, Value>, namespace: &str, agent: &st
     }
 }
 
-/// Go programs write `creationTimestamp: null` into templates, and some schemas refuse it.
-fn drop_null_timestamps(value: &mut Value) {
+/// `kubectl apply` reads a null as an absent field. Server-side apply would send it to be validated.
+fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(map) => {
-            if let Some(Value::Object(metadata)) = map.get_mut("metadata") {
-                metadata.retain(|key, value| key != "creationTimestamp" || !value.is_null());
-            }
-            map.values_mut().for_each(drop_null_timestamps);
+            map.retain(|_, value| !value.is_null());
+            map.values_mut().for_each(drop_nulls);
         }
-        Value::Array(items) => items.iter_mut().for_each(drop_null_timestamps),
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
         _ => {}
+    }
+}
+
+/// Helm creates such a key with an empty value, and a pod that names a missing key cannot start.
+fn blank_null_data(config: &mut Value) {
+    for section in ["/data", "/stringData", "/binaryData"] {
+        let values = map_at(config, section)
+            .into_iter()
+            .flat_map(Map::values_mut);
+        values
+            .filter(|it| it.is_null())
+            .for_each(|it| *it = "".into());
+    }
+}
+
+/// The server gives such an object its template's labels if it has none. Ours would prevent that.
+fn default_labels(body: &mut Value, kind: &str) {
+    let own = &body["metadata"]["labels"];
+    let has_none = own.is_null() || own.as_object().is_some_and(Map::is_empty);
+    let template = body["spec"]["template"]["metadata"]["labels"].as_object();
+    let Some(mut labels) = template.filter(|_| has_none).cloned() else {
+        return;
+    };
+    if kind == "Job" && body["spec"]["manualSelector"] != true {
+        labels.extend(JOB_NAME_LABELS.map(|key| (key.into(), body["metadata"]["name"].clone())));
+    }
+    if let Some(metadata) = map_at(body, "/metadata") {
+        metadata.insert("labels".into(), labels.into());
+    }
+}
+
+fn drop_blank(body: &mut Value, field: &str) {
+    if body["spec"][field] == "" {
+        remove(body, "/spec", &[field]);
     }
 }
 
 /// The server tracks no owner for what `stringData` writes, so a dropped key would stay and an
 /// edited one would go unnoticed. Anything malformed is left for the server to refuse.
 fn fold_string_data(secret: &mut Value) {
-    let Some(strings) = secret["stringData"].as_object().filter(|strings| {
-        strings
-            .values()
-            .all(|value| value.is_string() || value.is_null())
-    }) else {
+    let strings = secret["stringData"].as_object();
+    let Some(strings) = strings.filter(|strings| strings.values().all(Value::is_string)) else {
         return;
     };
     if !secret["data"].is_null() && !secret["data"].is_object() {
@@ -187,6 +232,7 @@ fn drop_blank_ca_bundle(value: &mut Value, pointer: &str) {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
 
     use super::*;
 
@@ -213,6 +259,20 @@ mod tests {
             json!({"name": "a", "labels": {"a": "b", AGENT_LABEL: "agent"}})
         );
         assert_eq!(body.get("status"), None);
+    }
+
+    #[test]
+    fn a_null_is_an_absent_field_except_as_data() {
+        let rest = json!({"spec": {"a": null, "b": [{"c": null}]}, "data": {"key": null}});
+        let body = prepared("example.com/v1", "Widget", rest.clone());
+        assert_eq!(
+            (&body["spec"], &body["data"]),
+            (&json!({"b": [{}]}), &json!({}))
+        );
+        assert_eq!(
+            prepared("v1", "ConfigMap", rest)["data"],
+            json!({"key": ""})
+        );
     }
 
     #[test]

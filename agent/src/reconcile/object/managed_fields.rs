@@ -37,6 +37,15 @@ impl<'a> Manager<'a> {
         text(&self.0["time"])
     }
 
+    pub fn fields(self) -> &'a Value {
+        &self.0["fieldsV1"]
+    }
+
+    /// What `object` has in this manager's fields, for comparing two versions of it.
+    pub fn values(self, object: &Value) -> Value {
+        owned_values(self.fields(), object)
+    }
+
     pub fn is_apply_by(self, name: &str) -> bool {
         self.name() == name && self.0["operation"] == "Apply" && self.subresource().is_empty()
     }
@@ -58,12 +67,12 @@ impl<'a> Manager<'a> {
             }
         };
         path.iter()
-            .try_fold((&self.0["fieldsV1"], object), descend)
+            .try_fold((self.fields(), object), descend)
             .is_some()
     }
 
     pub fn shares_a_field_with(self, other: Self) -> bool {
-        overlap(&self.0["fieldsV1"], &other.0["fieldsV1"])
+        overlap(self.fields(), other.fields())
     }
 }
 
@@ -80,7 +89,7 @@ fn overlap(left: &Value, right: &Value) -> bool {
 }
 
 /// The member `k:{"name":"app"}` stands for the list element with that key.
-fn list_key(member: &str) -> Option<Map<String, Value>> {
+pub fn list_key(member: &str) -> Option<Map<String, Value>> {
     serde_json::from_str(member.strip_prefix("k:")?).ok()
 }
 
@@ -95,7 +104,7 @@ fn has_key(element: &Value, key: &Map<String, Value>) -> bool {
 /// values. The server's answer to our apply is compared with what it shows later.
 pub fn fingerprint(object: &Value, manager: &str) -> String {
     match applied_by(object, manager) {
-        Some(ours) => canonical::digest_of(&owned_values(&ours.0["fieldsV1"], object)),
+        Some(ours) => canonical::digest_of(&ours.values(object)),
         // Someone cleared the entry, or this is an aggregated API that tracks no owners.
         None => content_digest(object),
     }
@@ -126,7 +135,7 @@ pub fn parts_of_others<'a>(
 ) -> impl Iterator<Item = Value> + 'a {
     let others =
         managers(object).filter(|it| !it.is_apply_by(manager) && it.subresource() != "status");
-    others.map(|other| owned_part(&other.0["fieldsV1"], object))
+    others.map(|other| owned_part(other.fields(), object))
 }
 
 /// Unlike [`owned_values`], it keeps the object's shape.

@@ -3,3 +3,4 @@
 pub mod body;
 pub mod managed_fields;
 pub mod metadata;
+mod repeated;

@@ -66,6 +66,20 @@ pub async fn find(
         version = served;
         answer = ctx.send_as_agent(id, &version, Verb::Get).await;
     }
+    // With its conversion webhook gone, only the version in which it is stored can serve it.
+    if answer.as_ref().is_err_and(ApiError::is_failed_conversion) {
+        for other in ctx
+            .shared
+            .cluster
+            .versions(&id.group)
+            .await
+            .map_err(failure)?
+        {
+            if let Ok(reply) = ctx.send_as_agent(id, &other, Verb::Get).await {
+                return Ok(Some((reply.object, other)));
+            }
+        }
+    }
     match answer {
         Ok(reply) => Ok(Some((reply.object, version))),
         Err(error) if error.is_object_missing() => Ok(None),

@@ -7,12 +7,12 @@ mod object;
 mod remaining;
 mod transfer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
 use roadstead_model::{
     api::{health::Health, work::ResourceIdentifier},
-    kubernetes::manifest::Identity,
+    kubernetes::manifest::{Identity, items},
 };
 
 use self::{object::PendingRemoval, remaining::removing};
@@ -20,7 +20,11 @@ use super::{
     context::{MAX_CONCURRENT_OBJECTS, ReconcileContext},
     order::Rank,
 };
-use crate::{backoff::Retry, ledger::ObjectEntry};
+use crate::{
+    backoff::Retry,
+    kubernetes::informer::{CacheEntry, ObjectWatch},
+    ledger::ObjectEntry,
+};
 
 pub use self::{
     delete::{delete, find, reserve_memory},
@@ -59,6 +63,7 @@ impl Pruner {
                     ),
                     retry: Retry::default(),
                     blocked_reason: None,
+                    unreachable_webhook: None,
                 });
         }
         let mut ranks: BTreeMap<Rank, Vec<_>> = BTreeMap::new();
@@ -98,9 +103,9 @@ impl Pruner {
                 .buffer_unordered(MAX_CONCURRENT_OBJECTS)
                 .count()
                 .await;
-            // Custom resources must be gone before anything else is deleted. Their finalizers need
-            // their controller, and the controller needs its permissions.
-            if rank == Rank::OTHER
+            // Custom resources and Ingresses must be gone before anything else is deleted. Their
+            // finalizers need their controller, and the controller needs its permissions.
+            if rank.may_need_its_controller()
                 && let Some((id, _)) = objects
                     .iter()
                     .find(|(_, pending)| pending.blocked_reason.is_some())
@@ -109,7 +114,25 @@ impl Pruner {
                 blocked_reason = Some(removing(format!("waiting for {first} to go first")));
             }
         }
+        let blocking = self.pending.values_mut();
+        let blocking: BTreeSet<_> = blocking
+            .filter_map(|it| it.unreachable_webhook.take())
+            .collect();
+        for webhook in blocking {
+            self.remove_webhook(ctx, &webhook).await;
+        }
         self.remaining(ctx)
+    }
+
+    /// Removes the configuration of this webhook out of turn, if the work has dropped it. A webhook
+    /// that cannot be called would otherwise block the steps that come before its own removal.
+    pub async fn remove_webhook(&mut self, ctx: &ReconcileContext<'_>, name: &str) {
+        for (id, pending) in &mut self.pending {
+            let rank = Rank::of(&id.group, &ctx.entry(id).kind);
+            if rank.is_webhook_configuration() && has_webhook(&pending.watch, name) {
+                pending.advance(ctx, id).await;
+            }
+        }
     }
 
     /// What is still to be removed, the worst first.
@@ -132,6 +155,14 @@ impl Pruner {
         });
         remaining
     }
+}
+
+/// Whether the live webhook configuration has a webhook of this name.
+pub fn has_webhook(configuration: &ObjectWatch, name: &str) -> bool {
+    let CacheEntry::Present(live) = configuration.seen() else {
+        return false;
+    };
+    (items(&live.parse()["webhooks"]).iter()).any(|webhook| webhook["name"] == name)
 }
 
 fn unwanted_entries(ctx: &ReconcileContext) -> BTreeMap<ResourceIdentifier, ObjectEntry> {

@@ -33,15 +33,17 @@ use crate::{
     },
 };
 
-/// How often to retry a failed search of a Namespace before keeping it. The retries take about six
-/// seconds.
-const MAX_NAMESPACE_SEARCH_RETRIES: u32 = 6;
+/// How often to retry a failed search of a Namespace or a CRD before keeping it. The retries take
+/// about six seconds.
+const MAX_SEARCH_RETRIES: u32 = 6;
 
 pub struct PendingRemoval {
     pub watch: ObjectWatch,
     pub retry: Retry,
     /// `None` for a Namespace or CRD that stays as long as the work has objects in it.
     pub blocked_reason: Option<Health>,
+    /// The name of the webhook that the last attempt failed on.
+    pub unreachable_webhook: Option<Box<str>>,
 }
 
 enum PruneOutcome {
@@ -62,6 +64,7 @@ impl PendingRemoval {
                 if self.retry.failures == 0 {
                     tracing::warn!(work = ctx.desired.work(), object = %id, cause = failure.message, "cannot remove");
                 }
+                self.unreachable_webhook = failure.unreachable_webhook.as_ref().map(|it| it.name.clone());
                 PruneOutcome::Waiting { health: Box::new(failure.health("RemovalFailed")), watched: false }
             });
             match &outcome {
@@ -132,7 +135,9 @@ async fn prune_object(
             }
             PruneAction::AwaitDeletion => return waiting(awaiting_deletion(&object), watched),
             PruneAction::Delete if transfer_ownership(ctx, id, &entry, &object).await? => {}
-            PruneAction::Delete if has_foreign_instances(ctx, id, &object).await? => {
+            PruneAction::Delete
+                if may_have_foreign_instances(ctx, id, &object, failures).await? =>
+            {
                 orphan(ctx, id, &version, &object, &entry, &others).await?;
             }
             PruneAction::Delete if keep_if_data(ctx, id, &version, &object, failures).await? => {}
@@ -165,7 +170,7 @@ async fn keep_if_data(
         Ok(Some(why)) => why,
         // One broken aggregated API hides part of every Namespace, and must not hold the work for
         // ever. Any other object may be a running workload, so its removal stays pending.
-        Err(failure) if id.resource == "namespaces" && failures >= MAX_NAMESPACE_SEARCH_RETRIES => {
+        Err(failure) if id.resource == "namespaces" && failures >= MAX_SEARCH_RETRIES => {
             failure.message
         }
         Err(failure) => return Err(failure),
@@ -196,15 +201,17 @@ fn awaiting_deletion(object: &Value) -> Health {
     }
 }
 
-/// Whether this is a CRD whose deletion would destroy custom resources that no work wrote.
-async fn has_foreign_instances(
+/// Whether this is a CRD whose deletion could destroy custom resources that no work wrote.
+async fn may_have_foreign_instances(
     ctx: &ReconcileContext<'_>,
     id: &ResourceIdentifier,
     crd: &Value,
+    failures: u32,
 ) -> Result<bool, ReconcileError> {
-    let served = items(&crd["spec"]["versions"])
-        .iter()
-        .find(|version| version["served"] == true);
+    // The storage version needs no conversion webhook, which has usually been removed by now.
+    let served = items(&crd["spec"]["versions"]).iter();
+    let served = served.filter(|version| version["served"] == true);
+    let served = served.max_by_key(|version| version["storage"] == true);
     let Some(version) = served.filter(|_| is_container(id)) else {
         return Ok(false);
     };
@@ -218,6 +225,12 @@ async fn has_foreign_instances(
     match all.try_any(|it| ready(!is_terminating(&it))).await {
         Ok(found) => Ok(found),
         Err(error) if error.is_not_found() => Ok(false),
+        // Objects that are stored in an older version cannot be listed without that webhook.
+        Err(error) if error.is_failed_conversion() => Ok(true),
+        Err(error) if failures >= MAX_SEARCH_RETRIES => {
+            tracing::warn!(object = %id, cause = %error, "keeping a CRD whose objects cannot be listed");
+            Ok(true)
+        }
         Err(error) => Err(ReconcileError::of_call(id, &error)),
     }
 }

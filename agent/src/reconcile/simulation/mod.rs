@@ -112,6 +112,7 @@ async fn start_engine(cluster: &SimulatedCluster) -> (Engine, Updates) {
         let settings = Settings {
             namespace: AGENT.into(),
             only_namespaces: Vec::new(),
+            delete_hook_timeout: jiff::SignedDuration::from_mins(5),
         };
         match Engine::start(Arc::new(cluster.clone()), settings).await {
             Ok(engine) => return (engine.clone(), engine.subscribe()),

@@ -134,7 +134,7 @@ fn container(manifest: &Manifest, hub: &str) -> Value {
         format!("--hub={hub}"),
         format!("--cluster={}", manifest.cluster),
         format!("--namespace={}", manifest.agent_namespace),
-        "--listen=0.0.0.0:8080".to_owned(),
+        "--listen=[::]:8080".to_owned(),
         "--leader-elect".to_owned(),
     ];
     if !manifest.only_namespaces.is_empty() {

@@ -100,6 +100,7 @@ pub struct DeleteOption {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum PropagationPolicy {
     #[default]
+    #[serde(alias = "")]
     Foreground,
     Orphan,
     SelectivelyOrphan,
@@ -166,6 +167,7 @@ pub struct ManifestConfig {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum FeedbackScrapeType {
+    #[serde(alias = "")]
     Poll,
     Watch,
 }
@@ -244,6 +246,7 @@ pub struct UpdateStrategy {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum StrategyType {
     #[default]
+    #[serde(alias = "")]
     Update,
     CreateOnly,
     ServerSideApply,
@@ -297,6 +300,7 @@ pub struct IgnoreFields {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum IgnoreCondition {
     #[default]
+    #[serde(alias = "")]
     OnSpokePresent,
     OnSpokeChange,
 }
@@ -318,6 +322,7 @@ pub struct ExecutorSubject {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ExecutorType {
     #[default]
+    #[serde(alias = "")]
     ServiceAccount,
 }
 

@@ -1,6 +1,7 @@
 //! Writes one object to the cluster by its update strategy, and records the result in the ledger.
 //! Managed objects call it.
 
+mod foreign_fields;
 mod put;
 mod recreate;
 
@@ -62,6 +63,12 @@ impl Writer<'_> {
 
     fn summary(&self) -> &ManifestSummary {
         &self.ctx.desired.summaries()[self.target.ordinal]
+    }
+
+    /// Whether the work asks to take its fields from any other manager.
+    fn is_forced(&self) -> bool {
+        let options = self.ctx.desired.settings(self.target).server_side_apply;
+        options.is_some_and(|options| options.force)
     }
 
     fn failure(&self, error: &ApiError) -> ReconcileError {

@@ -12,7 +12,7 @@ use crate::{
     kubernetes::{ApiError, Reply, Verb},
     ledger::ObjectEntry,
     reconcile::{
-        apply::{keep_live_fields, other_agent},
+        apply::{keep_live_fields, other_agent, platform_fields},
         decide::adopt::Ownership,
         failure::{ReconcileError, WriteError},
         object::{
@@ -26,17 +26,11 @@ impl Writer<'_> {
     pub(super) async fn put(
         &self,
         ownership: &Ownership<'_>,
-
         ignored: &[Path],
         mut live: Option<Value>,
     ) -> Result<Reply, WriteError> {
         let (target, manager) = (self.target, self.target.manager.as_str());
-        let mut must_force = self
-            .ctx
-            .desired
-            .settings(target)
-            .server_side_apply
-            .is_some_and(|options| options.force);
+        let mut must_force = self.is_forced();
         for round in 0..MAX_ROUNDS {
             if let Some(live) = &live {
                 self.check_writable(live).await?;
@@ -58,17 +52,7 @@ impl Writer<'_> {
                     .await
                 }
                 (None, _) => self.apply_new(round == 0).await,
-                (Some(live), strategy) => {
-                    let body = self.update_body(ownership, ignored, live)?;
-                    let force = must_force
-                        || (strategy == StrategyType::Update && ownership.others.is_empty());
-                    self.send(Verb::Apply {
-                        body: &body,
-                        manager,
-                        force,
-                    })
-                    .await
-                }
+                (Some(live), _) => self.apply_to(ownership, ignored, live, must_force).await?,
             };
             let error = match answer {
                 Ok(reply) => return Ok(reply),
@@ -86,19 +70,11 @@ impl Writer<'_> {
                 if had_one && live.is_none() {
                     break;
                 }
-            } else if let Some(patch) = live
-                .as_ref()
-                .and_then(|live| body::strategy_switch(&self.body(), live, &error))
+            } else if let Some(object) = &live
+                && (!error.invalid_fields().is_empty() || error.says_immutable())
             {
-                let switched = self
-                    .send(Verb::MergePatch {
-                        body: &patch,
-                        manager,
-                    })
-                    .await;
-                live = Some(switched.map_err(|error| self.failure(&error))?.object);
-            } else if error.is_immutable_field() {
-                live = self.recreate(ownership, &self.body(), &error).await?;
+                // Few writes come here, so they should not all carry the size of this future.
+                live = Box::pin(self.mend_refusal(ownership, ignored, object, &error)).await?;
             } else {
                 if error.is_not_found() && !error.is_object_missing() {
                     self.ctx
@@ -110,6 +86,67 @@ impl Writer<'_> {
             }
         }
         Err(ReconcileError::new("the object changed while it was being written").into())
+    }
+
+    /// The inner result is the server's answer.
+    async fn apply_to(
+        &self,
+        ownership: &Ownership<'_>,
+        ignored: &[Path],
+        live: &Value,
+        must_force: bool,
+    ) -> Result<Result<Reply, ApiError>, ReconcileError> {
+        let mut body = self.update_body(ownership, ignored, live)?;
+        let ignored_in_live = locate(&self.ignore_rules(ownership.entry), live)?;
+        match Box::pin(self.drop_installed_fields(ownership, &ignored_in_live, &body, live)).await {
+            Ok(Some(patched)) => body = self.update_body(ownership, ignored, &patched)?,
+            Ok(None) => {}
+            Err(error) => return Ok(Err(error)),
+        }
+        let is_sole_updater =
+            self.target.strategy == StrategyType::Update && ownership.others.is_empty();
+        let apply = async |body: &Value| {
+            let (manager, force) = (&*self.target.manager, must_force || is_sole_updater);
+            self.send(Verb::Apply {
+                body,
+                manager,
+                force,
+            })
+            .await
+        };
+        Ok(match apply(&body).await {
+            Ok(reply) if body::came_back_null(&body, &reply.object) => {
+                apply(&self.update_body(ownership, ignored, &reply.object)?).await
+            }
+            answer => answer,
+        })
+    }
+
+    /// Finds out why the server refuses a change to `live`, and removes the cause if it may. Returns
+    /// the object to apply to next.
+    async fn mend_refusal(
+        &self,
+        ownership: &Ownership<'_>,
+        ignored: &[Path],
+        live: &Value,
+        refusal: &ApiError,
+    ) -> Result<Option<Value>, WriteError> {
+        let as_new = self.validate_as_new(live).await;
+        if (as_new.as_ref()).is_err_and(|error| error.shares_a_cause_with(refusal)) {
+            return Err(self.failure(refusal).into());
+        }
+        if !refusal.says_immutable() {
+            let body = self.update_body(ownership, ignored, live)?;
+            let ignored = locate(&self.ignore_rules(ownership.entry), live)?;
+            let dropping = self.drop_conflicting_fields(ownership, &ignored, &body, live, refusal);
+            match dropping.await {
+                Ok(None) => {}
+                Ok(patched) => return Ok(patched),
+                Err(error) if error.is_conflict() => return Ok(self.get().await?),
+                Err(error) => return Err(self.failure(&error).into()),
+            }
+        }
+        self.recreate(ownership, as_new, refusal).await
     }
 
     /// With `only_if_absent`, the apply fails if the object exists after all, so that it is read
@@ -191,7 +228,10 @@ impl Writer<'_> {
         if self.keeps_replicas(ownership.entry, wanted, live) {
             left.push(keep_live_fields::replicas_path());
         }
-        if keep_live_fields::ignore_fields(&mut body, live, manager, &left) {
+        let written = ownership.entry.written.as_ref();
+        let is_repair = written.is_some_and(|it| it.manifest == self.target.manifest_digest);
+        let has_platform_fields = is_repair && platform_fields::keep(&mut body, live, manager);
+        if keep_live_fields::ignore_fields(&mut body, live, manager, &left) || has_platform_fields {
             body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
         }
         // Without it, a Job deleted since we looked would be created, and run, again.
