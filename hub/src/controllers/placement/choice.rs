@@ -1,11 +1,14 @@
 //! Runs the model's placement planner on a snapshot, and writes nothing. The [`super::PlacementDecider`] and
 //! the `preview` and `explanation` subresources call it.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use roadstead_model::{
-    api::placement::{ClusterExplanation, PlacementSpec},
-    planners::placement::{self, PlacementInputs, Selection},
+    api::placement::{ClusterExplanation, PlacementSpec, label},
+    planners::placement::{self, PlacementInputs, SCHEDULING_DISABLED, Selection},
 };
 
 use crate::{
@@ -51,7 +54,7 @@ impl PlacementChoice {
             Some(spec) => Ok(spec),
             None => read_spec(snapshot.placement(name).owner.as_ref()?),
         };
-        let selection = spec.and_then(|spec| run_planner(snapshot, name, &spec, placement::plan));
+        let selection = spec.and_then(|spec| select(snapshot, name, &spec));
         Some(Self {
             generation: 0,
             selection: Arc::new(selection.unwrap_or_else(Selection::from)),
@@ -62,7 +65,47 @@ impl PlacementChoice {
 /// What a stored Placement chooses.
 pub fn choose(snapshot: &FleetSnapshot, placement: &Record) -> Result<Selection, UnreadableInput> {
     let name = NamespacedName::of(placement.key());
-    run_planner(snapshot, &name, &read_spec(placement)?, placement::plan)
+    select(snapshot, &name, &read_spec(placement)?)
+}
+
+/// Whether the Placement's status and decisions are to be left as they are.
+pub fn is_disabled(placement: &Record) -> bool {
+    (placement.meta().annotations.get(SCHEDULING_DISABLED)).is_some_and(|value| **value == *"true")
+}
+
+fn select(
+    snapshot: &FleetSnapshot,
+    name: &NamespacedName,
+    spec: &PlacementSpec,
+) -> Result<Selection, UnreadableInput> {
+    let owned = snapshot.placement(name);
+    if !owned.owner.as_deref().is_some_and(is_disabled) {
+        return run_planner(snapshot, name, spec, placement::plan);
+    }
+    let mut groups: BTreeMap<Option<usize>, (String, Vec<String>)> = BTreeMap::new();
+    for decision in owned.children.values() {
+        let status = unreadable::or_report(decision, decision.read_status::<Decisions>());
+        let status = status.ok_or(UnreadableInput(Decisions::NAMES.kind))?;
+        let label = |key: &str| decision.meta().labels.get(key).map(ToString::to_string);
+        let index = label(label::GROUP_INDEX).and_then(|index| index.parse().ok());
+        let (group, clusters) = groups.entry(index).or_default();
+        *group = label(label::GROUP_NAME).unwrap_or_default();
+        clusters.extend(status.decisions.into_iter().map(|it| it.cluster_name));
+    }
+    run_planner(snapshot, name, spec, |spec, inputs| {
+        placement::keep_decisions(spec, inputs, groups.into_values().collect())
+    })
+}
+
+fn explain_disabled(snapshot: &FleetSnapshot, selection: &Selection) -> Vec<ClusterExplanation> {
+    let chosen: BTreeSet<_> = selection.clusters().map(|it| &it.cluster).collect();
+    let explanation = |name: &String| ClusterExplanation {
+        name: name.clone(),
+        chosen: chosen.contains(name),
+        reason: "SchedulingDisabled".into(),
+        message: format!("the annotation {SCHEDULING_DISABLED} keeps the decisions as they are"),
+    };
+    snapshot.fleet.clusters.keys().map(explanation).collect()
 }
 
 /// Why a stored Placement does or does not choose each cluster.
@@ -73,7 +116,10 @@ pub fn explain(
     let record = snapshot.placement(name).owner.clone();
     let record = record.ok_or_else(|| not_found(&Placements::NAMES, &name.name))?;
     read_spec(&record)
-        .and_then(|spec| run_planner(snapshot, name, &spec, placement::explain))
+        .and_then(|spec| match is_disabled(&record) {
+            true => Ok(explain_disabled(snapshot, &select(snapshot, name, &spec)?)),
+            false => run_planner(snapshot, name, &spec, placement::explain),
+        })
         .map_err(|input| Error::Unavailable(input.to_string()))
 }
 
@@ -87,7 +133,7 @@ fn run_planner<T>(
     snapshot: &FleetSnapshot,
     name: &NamespacedName,
     spec: &PlacementSpec,
-    planner: fn(&PlacementSpec, &PlacementInputs) -> T,
+    planner: impl FnOnce(&PlacementSpec, &PlacementInputs) -> T,
 ) -> Result<T, UnreadableInput> {
     let (chosen_before, chosen_by_others) = snapshot.earlier_choices(name);
     check_readable(snapshot, name, spec, &chosen_before)?;

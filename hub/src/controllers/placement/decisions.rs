@@ -16,7 +16,7 @@ use roadstead_model::{
 };
 use tokio::sync::watch;
 
-use super::choice::{PlacementChoice, choose};
+use super::choice::{PlacementChoice, choose, is_disabled};
 use crate::{
     controllers::{
         fleet::{FleetSnapshot, Records},
@@ -85,6 +85,7 @@ impl PlacementDecider {
             Some(cached) if cached.is_current(revisions) => cached,
             earlier => {
                 let (selection, made_from) = match choose(snapshot, placement) {
+                    Ok(selection) if is_disabled(placement) => (selection, Some(revisions)),
                     Ok(selection) => {
                         let writes = self.writes(placement, &selection, owned.children.clone());
                         self.commit(writes.await?).await?;

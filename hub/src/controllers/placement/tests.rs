@@ -142,3 +142,30 @@ async fn a_terminating_binding_keeps_its_clusters_chosen_and_admits_no_job() {
             .contains("No ManagedClusterSet is bound")
     );
 }
+
+#[tokio::test]
+async fn an_unreadable_binding_deselects_no_cluster() {
+    let mut t = Placed::new().await;
+    let binding = t.record(&Key::new(Bindings::RESOURCE, "shop", "all"));
+    t.hub.overwrite_spec(&binding, json!("newer")).await;
+    t.assert_waits_for(Bindings::NAMES.kind).await;
+}
+
+#[tokio::test]
+async fn a_placement_whose_scheduling_is_disabled_keeps_its_decisions() {
+    let t = Placed::new().await;
+    let annotate = |value: &'static str| {
+        let placement = t.record(&Key::new(Placements::RESOURCE, "shop", "web"));
+        let key = roadstead_model::planners::placement::SCHEDULING_DISABLED;
+        t.hub.write(Write::metadata(&placement, |meta| {
+            meta.annotations.insert(key.into(), value.into());
+        }))
+    };
+    annotate("true").await;
+    t.hub.joined_cluster("c").await;
+    let revision = t.hub.store.view().revision();
+    assert_eq!(t.decide().await.unwrap(), ["a", "b"]);
+    assert_eq!(t.hub.store.view().revision(), revision);
+    annotate("false").await;
+    assert_eq!(t.decide().await.unwrap(), ["a", "b", "c"]);
+}

@@ -32,6 +32,11 @@ impl Amount {
         }
     }
 
+    /// Open Cluster Management's Go types send the count 0 for a limit that is not set.
+    pub fn is_set(&self) -> bool {
+        *self != Self::Count(0)
+    }
+
     pub fn is_zero(self) -> bool {
         matches!(self, Self::Count(0) | Self::Percent(0))
     }

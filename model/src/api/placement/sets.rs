@@ -47,6 +47,7 @@ pub struct SetSelector {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum SetSelectorType {
     #[default]
+    #[serde(alias = "")]
     ExclusiveClusterSetLabel,
     LabelSelector,
 }

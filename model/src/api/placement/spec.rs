@@ -147,6 +147,7 @@ pub struct ScoreCoordinate {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum CoordinateType {
     #[default]
+    #[serde(alias = "")]
     BuiltIn,
     AddOn,
 }
@@ -245,7 +246,7 @@ pub struct GroupStrategy {
         deserialize_with = "null_as_default"
     )]
     pub decision_groups: Vec<GroupRule>,
-    /// Larger groups are split. A count, or a percentage of the chosen clusters.
+    /// Larger groups are split. A count, or a percentage of the chosen clusters. 0 splits none.
     #[serde(skip_serializing_if = "is_default")]
     pub clusters_per_decision_group: Option<Amount>,
 }

@@ -38,6 +38,7 @@ pub struct ReplicaSetSpec {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum CascadePolicy {
     #[default]
+    #[serde(alias = "")]
     Background,
     Foreground,
 }
@@ -76,6 +77,7 @@ pub struct Strategy {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum StrategyType {
     #[default]
+    #[serde(alias = "")]
     All,
     Progressive,
     ProgressivePerGroup,
@@ -121,7 +123,7 @@ pub struct Pacing {
     /// The rollout stops when more clusters than this have failed or timed out. 0 by default.
     #[serde(skip_serializing_if = "is_default")]
     pub max_failures: Option<Amount>,
-    /// For Progressive: how many clusters change at a time. All by default.
+    /// For Progressive: how many clusters change at a time. All by default, and for 0.
     #[serde(skip_serializing_if = "is_default")]
     pub max_concurrency: Option<Amount>,
     /// Groups that go first, in this order, and in which no cluster may fail. Not for All.

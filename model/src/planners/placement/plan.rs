@@ -13,7 +13,7 @@ use crate::{
     api::{
         cluster::ManagedCluster,
         placement::{
-            CLUSTERS_PER_DECISION, ClusterDecision, ClusterExplanation, ClusterSetSpec,
+            Amount, CLUSTERS_PER_DECISION, ClusterDecision, ClusterExplanation, ClusterSetSpec,
             DecisionStatus, GroupStatus, GroupStrategy, PlacementSpec, PlacementStatus,
             ScoreStatus, condition, label, taints,
         },
@@ -338,7 +338,7 @@ fn shortfall(
 }
 
 fn divide(mut rest: Vec<(&ManagedCluster, &str)>, strategy: &GroupStrategy) -> Vec<Group> {
-    let size = strategy.clusters_per_decision_group;
+    let size = strategy.clusters_per_decision_group.filter(Amount::is_set);
     let size = size.map_or(rest.len(), |size| size.of(rest.len())).max(1);
     let mut groups = Vec::new();
     let mut add = |name: &str, members: Vec<(&ManagedCluster, &str)>| {

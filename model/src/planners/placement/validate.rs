@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::expression;
+use super::{SCHEDULING_DISABLED, expression};
 use crate::{
     api::placement::{
         BindingSpec, ClusterSetSpec, PlacementSpec, ScoreStatus, SetSelectorType,
@@ -21,6 +21,12 @@ const IGNORED: &str = "accepted for compatibility, but has no effect";
 
 pub fn validate(meta: &ObjectMeta, spec: &PlacementSpec) -> ValidationResult {
     let mut validation = validate_spec(spec);
+    if (meta.annotations.get(SCHEDULING_DISABLED)).is_some_and(|value| value == "true") {
+        validation.warn(
+            format!("metadata.annotations[{SCHEDULING_DISABLED}]"),
+            "the Placement keeps its decisions as they are; only the hub can write decisions",
+        );
+    }
     // Decisions and works carry the name in a label.
     names::check(
         names::label_value,
@@ -156,7 +162,7 @@ fn check_groups(spec: &PlacementSpec, validation: &mut ValidationResult) {
     let field = "spec.decisionStrategy.groupStrategy";
     if strategy
         .clusters_per_decision_group
-        .is_some_and(|size| size.is_zero())
+        .is_some_and(|size| size.is_set() && size.is_zero())
     {
         validation.error(
             FieldErrorType::Invalid,

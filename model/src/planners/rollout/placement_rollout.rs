@@ -97,7 +97,7 @@ impl<'a> PlacementRollout<'a> {
         let limit = self
             .pacing
             .max_concurrency
-            .filter(|_| self.kind == StrategyType::Progressive);
+            .filter(|limit| limit.is_set() && self.kind == StrategyType::Progressive);
         limit.map_or(usize::MAX, |limit| limit.of(self.members().count()).max(1))
     }
 

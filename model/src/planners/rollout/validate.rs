@@ -240,7 +240,7 @@ fn check_pacing(
     validation: &mut ValidationResult,
 ) {
     let concurrency = format!("{field}.maxConcurrency");
-    match pacing.max_concurrency {
+    match pacing.max_concurrency.filter(|limit| limit.is_set()) {
         Some(_) if kind != StrategyType::Progressive => {
             validation.warn(concurrency, "has an effect only with the type Progressive")
         }
