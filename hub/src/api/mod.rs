@@ -286,7 +286,7 @@ async fn dispatch(
             discovery::resources(endpoints, group, version)
         }
         (Some(Route::Namespace(name)), Method::GET) => Some(discovery::namespace(name)),
-        (Some(Route::OpenApiV2), Method::GET) => Some(openapi::v2(headers)),
+        (Some(Route::OpenApiV2), Method::GET) => Some(openapi::v2::document(endpoints, headers)),
         (Some(Route::OpenApiIndex), Method::GET) => Some(openapi::index(endpoints)),
         (Some(Route::OpenApi(group, version)), Method::GET) => {
             openapi::document(endpoints, group, version)
@@ -294,6 +294,11 @@ async fn dispatch(
         (Some(Route::Namespaces | Route::Namespace(_)), _) => {
             return Err(ApiError::not_allowed(
                 "every namespace exists on a hub, so there is none to create, list or delete",
+            ));
+        }
+        (Some(Route::ReleaseStorage), _) => {
+            return Err(ApiError::not_allowed(
+                "a Roadstead hub serves no Secrets or ConfigMaps, so Helm cannot keep a release here. Pipe `helm template` to `kubectl apply -f -`, set HELM_DRIVER=sql, or reach the hub through its management cluster (aggregation)",
             ));
         }
         (Some(_), method) => {

@@ -10,7 +10,9 @@ use crate::{auth::Verb, kinds::StatusWriter};
 pub(super) const STATUS: &str = "status";
 
 pub(super) enum Route<'a> {
-    Groups { core: bool },
+    Groups {
+        core: bool,
+    },
     Group(&'a str),
     Resources(&'a str, &'a str),
     OpenApiV2,
@@ -18,6 +20,8 @@ pub(super) enum Route<'a> {
     OpenApi(&'a str, &'a str),
     Namespaces,
     Namespace(&'a str),
+    /// The kinds in which Helm keeps its releases. They are not served.
+    ReleaseStorage,
     WhoAmI,
     CanI,
     WhatCanI,
@@ -58,6 +62,8 @@ impl<'a> Route<'a> {
             ["openapi", "v3", "apis", group, version] => Self::OpenApi(group, version),
             ["api", "v1", "namespaces"] => Self::Namespaces,
             ["api", "v1", "namespaces", name] => Self::Namespace(name),
+            ["api", "v1", "secrets" | "configmaps"]
+            | ["api", "v1", "namespaces", _, "secrets" | "configmaps", ..] => Self::ReleaseStorage,
             ["apis", "authentication.k8s.io", "v1", "selfsubjectreviews"] => Self::WhoAmI,
             [
                 "apis",

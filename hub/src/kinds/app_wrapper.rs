@@ -41,6 +41,19 @@ pub struct Wrappers {
     directory: Mutex<Option<(Revision, Arc<QueueDirectory>)>>,
 }
 
+/// With the mark that a spec gets when it is shown in its other version.
+fn served_schema<Status>() -> serde_json::Value
+where
+    Resource<WrapperSpec, Status>: schemars::JsonSchema,
+{
+    let mut schema = schema_of::<Resource<WrapperSpec, Status>>();
+    let mark = serde_json::json!({"type": "string", "description": "The version in which the spec was written."});
+    schema["properties"]["spec"]["properties"]["roadstead"] = serde_json::json!({
+        "type": "object", "description": "Set by the hub.", "properties": {"convertedFrom": mark},
+    });
+    schema
+}
+
 impl Kind for Wrappers {
     type Spec = WrapperSpec;
     type Status = WrapperStatus;
@@ -227,7 +240,7 @@ impl Kind for Wrappers {
                 short_names,
                 ..Self::NAMES
             },
-            schema: schema_of::<Resource<WrapperSpec, StatusV1Beta1>>,
+            schema: served_schema::<StatusV1Beta1>,
             conversion: Some(Conversion {
                 to_stored: |served| Ok(versions::restore(served)),
                 from_stored: |stored| versions::serve(stored, Version::V1Beta1),
@@ -240,7 +253,7 @@ impl Kind for Wrappers {
                 short_names: &[],
                 ..Self::NAMES
             },
-            schema: schema_of::<Resource<WrapperSpec, StatusV1Beta2>>,
+            schema: served_schema::<StatusV1Beta2>,
             conversion: Some(Conversion {
                 to_stored: |served| Ok(versions::restore(served)),
                 from_stored: |stored| versions::serve(stored, Version::V1Beta2),

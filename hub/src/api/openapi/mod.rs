@@ -1,56 +1,20 @@
 //! Serves the OpenAPI documents. kubectl reads them to explain a kind, and to learn that the hub
 //! validates fields itself and takes no strategic merge patch.
 
+pub(super) mod v2;
+
 use std::collections::BTreeMap;
 
 use axum::response::Response;
-use http::{HeaderMap, StatusCode};
-use prost::Message;
+use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::{Endpoint, edit::PATCH_TYPES, render::accepted, response};
+use super::{Endpoint, edit::PATCH_TYPES, response};
 use crate::{auth::Verb, kinds::Names};
 
 const TITLE: &str = "Roadstead";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const KIND_KEY: &str = "x-kubernetes-group-version-kind";
-const V2_PROTOBUF: &str = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf";
-
-/// The first fields of gnostic's `openapi.v2.Document`.
-#[derive(Message)]
-struct V2Document {
-    #[prost(string, tag = "1")]
-    swagger: String,
-    #[prost(message, optional, tag = "2")]
-    info: Option<V2Info>,
-}
-
-#[derive(Message)]
-struct V2Info {
-    #[prost(string, tag = "1")]
-    title: String,
-    #[prost(string, tag = "2")]
-    version: String,
-}
-
-/// The OpenAPI v2 document, which describes no kinds. kubectl fetches it for a file that is a List,
-/// skips the kinds that it does not find there, and still asks the hub to validate each item.
-pub(super) fn v2(headers: &HeaderMap) -> Response {
-    if accepted(headers).any(|(media_type, _)| media_type.ends_with("+protobuf")) {
-        let info = Some(V2Info {
-            title: TITLE.into(),
-            version: VERSION.into(),
-        });
-        let document = V2Document {
-            swagger: "2.0".into(),
-            info,
-        };
-        return response::with_type(StatusCode::OK, V2_PROTOBUF, document.encode_to_vec());
-    }
-    let document =
-        json!({"swagger": "2.0", "info": {"title": TITLE, "version": VERSION}, "paths": {}});
-    response::json(StatusCode::OK, &document)
-}
 
 pub(super) fn index(endpoints: &[Endpoint]) -> Response {
     let roots = endpoints
@@ -73,11 +37,7 @@ pub(super) fn document(endpoints: &[Endpoint], group: &str, version: &str) -> Op
         let names = &endpoint.version.names;
         if (names.group, names.version) == (group, version) {
             add_paths(endpoint, &mut paths);
-            let mut schema = (endpoint.version.schema)();
-            to_structural(&mut schema);
-            schema["description"] = names.description.into();
-            schema[KIND_KEY] = json!([kind_of(names)]);
-            schemas.insert(schema_name(names), schema);
+            schemas.insert(schema_name(names), schema_of(endpoint));
         }
     }
     let document = json!({
@@ -87,6 +47,15 @@ pub(super) fn document(endpoints: &[Endpoint], group: &str, version: &str) -> Op
         "components": {"schemas": schemas},
     });
     (!schemas.is_empty()).then(|| response::json(StatusCode::OK, &document))
+}
+
+fn schema_of(endpoint: &Endpoint) -> Value {
+    let names = &endpoint.version.names;
+    let mut schema = (endpoint.version.schema)();
+    to_structural(&mut schema);
+    schema["description"] = names.description.into();
+    schema[KIND_KEY] = json!([kind_of(names)]);
+    schema
 }
 
 fn root(names: &Names) -> String {
