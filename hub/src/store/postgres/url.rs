@@ -27,6 +27,22 @@ const PARAMETERS: [&str; 12] = [
     "options",
 ];
 
+/// Whether this is a parameter of libpq's that managed services put in their URLs, and that asks for
+/// nothing but what the hub does anyway. It has deadlines of its own, and refuses a standby.
+fn is_implied(name: &str, value: &str) -> bool {
+    match name {
+        "channel_binding" => matches!(value, "disable" | "prefer" | "require"),
+        "gssencmode" => matches!(value, "disable" | "prefer"),
+        "target_session_attrs" => matches!(value, "any" | "read-write" | "primary"),
+        "connect_timeout"
+        | "keepalives"
+        | "keepalives_idle"
+        | "keepalives_interval"
+        | "keepalives_count" => true,
+        _ => false,
+    }
+}
+
 /// As `sslrootcert`, it stands for the system's CAs.
 const SYSTEM_ROOTS: &str = "system";
 
@@ -52,13 +68,20 @@ impl PostgresUrl {
         if after_host.contains('@') || rest.contains('#') {
             return Err(bad("percent-encode any of / ? # @ in a name or password"));
         }
-        let (_, query) = rest.split_once('?').unwrap_or_default();
-        let names = || form_urlencoded::parse(query.as_bytes()).map(|(name, _)| name);
-        if names().any(|name| !PARAMETERS.contains(&&*name)) {
+        let (address, query) = self.0.split_once('?').unwrap_or((&self.0, ""));
+        let (implied, parameters): (Vec<_>, Vec<_>) = form_urlencoded::parse(query.as_bytes())
+            .partition(|(name, value)| is_implied(name, value));
+        if parameters
+            .iter()
+            .any(|(name, _)| !PARAMETERS.contains(&&**name))
+        {
             let known = PARAMETERS.join(", ");
             return Err(bad(&format!("it has a parameter other than {known}")));
         }
-        let options = self.0.parse::<PgConnectOptions>();
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(parameters)
+            .finish();
+        let options = format!("{address}?{query}").parse::<PgConnectOptions>();
         let mut options = options.map_err(|error| match error {
             sqlx::Error::Configuration(cause) => bad(&cause.to_string()),
             other => other.into(),
@@ -71,10 +94,17 @@ impl PostgresUrl {
                 _ => options,
             };
         }
+        // The driver has no channel binding. Checking the certificate keeps out the same attacker.
+        let binds =
+            (implied.iter()).any(|(name, value)| name == "channel_binding" && value == "require");
+        if binds && !matches!(options.get_ssl_mode(), PgSslMode::VerifyCa) {
+            options = options.ssl_mode(PgSslMode::VerifyFull);
+        }
         if options.get_application_name().is_none() {
             options = options.application_name("roadstead-hub");
         }
-        Ok(options.disable_statement_logging())
+        // PgBouncer refuses this start-up parameter by default, and the hub stores no floats.
+        Ok(options.extra_float_digits(None).disable_statement_logging())
     }
 
     /// The value of `sslrootcert`, or else of its variable.
@@ -194,6 +224,17 @@ mod tests {
             ("sslrootcert=ca", "VerifyFull", false),
             ("sslrootcert=ca&sslmode=require", "VerifyCa", false),
             ("host=127.0.0.1", "Prefer", false),
+            ("sslrootcert=system", "VerifyFull", false),
+            (
+                "sslmode=require&channel_binding=require",
+                "VerifyFull",
+                false,
+            ),
+            (
+                "sslmode=require&channel_binding=prefer&connect_timeout=10",
+                "Require",
+                true,
+            ),
         ] {
             let options = url(&format!("postgres://db/hub?{query}")).options();
             let options = options.unwrap();
