@@ -4,7 +4,7 @@
 #   docker build -f deploy/Dockerfile --target agent -t localhost/roadstead-agent:0.1.0 .
 #
 # With `--build-arg BINARIES=prebuilt` nothing is compiled or pulled, and the build context is a
-# directory of static binaries.
+# directory with static binaries and `ca-certificates.crt`, the public CAs to trust.
 ARG BINARIES=compiled
 
 FROM docker.io/library/rust:1.95-bookworm AS build
@@ -16,28 +16,31 @@ RUN target=$(rustc --print host-tuple) \
  && cargo build --locked --target "$target" --release -p roadstead-hub \
  && cargo build --locked --target "$target" --profile compact -p roadstead-agent \
  && mkdir /out \
- && cp "target/$target/release/roadstead-hub" "target/$target/compact/roadstead-agent" /out/
+ && cp "target/$target/release/roadstead-hub" "target/$target/compact/roadstead-agent" /out/ \
+ && cp /etc/ssl/certs/ca-certificates.crt /out/
 
 FROM scratch AS compiled
 COPY --from=build /out/ /
 
 FROM scratch AS prebuilt
-COPY roadstead-hub roadstead-agent /
+COPY roadstead-* ca-certificates.crt /
 
 FROM ${BINARIES} AS binaries
 
 FROM scratch AS agent
 COPY --from=binaries /roadstead-agent /bin/
+COPY --from=binaries /ca-certificates.crt /etc/ssl/certs/
 ENV PATH=/bin
 USER 65532:65532
 ENTRYPOINT ["/bin/roadstead-agent"]
 
 FROM scratch AS hub
 COPY --from=binaries /roadstead-hub /bin/
+COPY --from=binaries /ca-certificates.crt /etc/ssl/certs/
 ENV PATH=/bin \
     ROADSTEAD_DATA_DIR=/data/hub \
-    ROADSTEAD_LISTEN=0.0.0.0:7443 \
-    ROADSTEAD_AGENT_LISTEN=0.0.0.0:7444
+    ROADSTEAD_LISTEN=[::]:7443 \
+    ROADSTEAD_AGENT_LISTEN=[::]:7444
 USER 65532:65532
 EXPOSE 7443 7444
 ENTRYPOINT ["/bin/roadstead-hub"]

@@ -47,6 +47,9 @@ monitoring:
 # More flags and variables for roadstead-agent.
 extraArgs: []
 extraEnv: []
+# More files, such as a private CA that SSL_CERT_FILE names.
+extraVolumes: []
+extraVolumeMounts: []
 
 resources:
   requests: {cpu: 50m, memory: 64Mi}

@@ -46,6 +46,7 @@ ingress:
   annotations:
     nginx.ingress.kubernetes.io/ssl-passthrough: "true"
     nginx.ingress.kubernetes.io/backend-protocol: HTTPS
+    route.openshift.io/termination: passthrough
 tlsRoute:
   enabled: false
   apiVersion: gateway.networking.k8s.io/v1alpha2
@@ -110,6 +111,9 @@ monitoring:
 # More flags and variables for roadstead-hub.
 extraArgs: []
 extraEnv: []
+# More files, such as a private CA that SSL_CERT_FILE names.
+extraVolumes: []
+extraVolumeMounts: []
 
 resources:
   requests: {cpu: 100m, memory: 128Mi}

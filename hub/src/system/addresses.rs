@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    net::{IpAddr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
 };
 
 use http::Uri;
@@ -61,14 +61,9 @@ pub fn public_url(advertised: Option<&Uri>, mut bound: SocketAddr) -> String {
     if let Some(authority) = advertised.and_then(Uri::authority) {
         return format!("https://{authority}");
     }
-    match bound {
-        SocketAddr::V4(_) if bound.ip().is_unspecified() => {
-            bound.set_ip(std::net::Ipv4Addr::LOCALHOST.into())
-        }
-        SocketAddr::V6(_) if bound.ip().is_unspecified() => {
-            bound.set_ip(Ipv6Addr::LOCALHOST.into())
-        }
-        _ => {}
+    // `[::]` takes IPv4 too, and many hosts have no `::1`.
+    if bound.ip().is_unspecified() {
+        bound.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     format!("https://{bound}")
 }
@@ -102,7 +97,7 @@ mod tests {
         for (advertised, bound, expected) in [
             (None, "10.0.0.1:1", "https://10.0.0.1:1"),
             (None, "0.0.0.0:1", "https://127.0.0.1:1"),
-            (None, "[::]:1", "https://[::1]:1"),
+            (None, "[::]:1", "https://127.0.0.1:1"),
             (
                 Some("https://hub.example.com/"),
                 "0.0.0.0:1",

@@ -6,7 +6,7 @@
 use std::{
     error::Error,
     io,
-    net::SocketAddr,
+    net::{Ipv4Addr, SocketAddr},
     pin::Pin,
     sync::Arc,
     time::{Duration, Instant},
@@ -127,7 +127,17 @@ impl Port {
     fn bind(address: SocketAddr, runtime: Handle, limits: Limits) -> io::Result<Self> {
         let socket = match address {
             SocketAddr::V4(_) => TcpSocket::new_v4()?,
-            SocketAddr::V6(_) => TcpSocket::new_v6()?,
+            SocketAddr::V6(_) => match TcpSocket::new_v6() {
+                // `[::]` stands for every address, also on a kernel that has no IPv6.
+                Err(error)
+                    if address.ip().is_unspecified()
+                        && Errno::from_io_error(&error) == Some(Errno::AFNOSUPPORT) =>
+                {
+                    let address = (Ipv4Addr::UNSPECIFIED, address.port());
+                    return Self::bind(address.into(), runtime, limits);
+                }
+                socket => socket?,
+            },
         };
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
@@ -177,6 +187,8 @@ pub async fn serve(
         };
         match accepted {
             Ok((socket, address)) => {
+                // On `[::]`, an IPv4 peer shows as `::ffff:…`.
+                let address = SocketAddr::new(address.ip().to_canonical(), address.port());
                 let (acceptor, router) = (acceptor.clone(), router.clone());
                 let peer = Peer {
                     address,

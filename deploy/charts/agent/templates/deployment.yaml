@@ -27,7 +27,7 @@ spec:
             - {{ printf "--hub=%s" .Values.hubUrl | quote }}
             - {{ printf "--cluster=%s" .Values.clusterName | quote }}
             - --namespace={{ .Release.Namespace }}
-            - --listen=0.0.0.0:8080
+            - "--listen=[::]:8080"
             - --leader-elect
             {{- with .Values.onlyNamespaces }}
             - --only-namespaces={{ join "," . }}
@@ -65,6 +65,12 @@ spec:
           resources: {{- toYaml .Values.resources | nindent 12 }}
           securityContext: {{- toYaml .Values.securityContext | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
+          {{- with .Values.extraVolumeMounts }}
+          volumeMounts: {{- toYaml . | nindent 12 }}
+          {{- end }}
+      {{- with .Values.extraVolumes }}
+      volumes: {{- toYaml . | nindent 8 }}
+      {{- end }}
       {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
       {{- with get $.Values $key }}
       {{ $key }}: {{- toYaml . | nindent 8 }}

@@ -34,8 +34,8 @@ spec:
           image: {{ include "hub.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
-            - --listen=0.0.0.0:7443
-            - --agent-listen=0.0.0.0:7444
+            - "--listen=[::]:7443"
+            - "--agent-listen=[::]:7444"
             - {{ printf "--audit-log=%s" .Values.auditLog | quote }}
             {{- with .Values.apiUrl }}
             - {{ printf "--advertise-url=%s" . | quote }}
@@ -131,7 +131,13 @@ spec:
             {{- if include "hub.generatesKey" . }}
             - {name: encryption, mountPath: /etc/roadstead/encryption, readOnly: true}
             {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
       volumes:
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
         {{- if include "hub.generatesKey" . }}
         - name: encryption
           projected:

@@ -13,8 +13,8 @@ spec:
     - host: {{ quote .host }}
       http:
         paths:
-          - path: /
-            pathType: Prefix
+          # No path: a router that passes TLS through sees none, and OpenShift's refuses one.
+          - pathType: ImplementationSpecific
             backend:
               service:
                 name: {{ include "hub.name" $ }}
