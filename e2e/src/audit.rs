@@ -64,7 +64,7 @@ pub(crate) fn policy(ignored_users: &[&str]) -> Value {
 }
 
 /// One user's requests from now on.
-pub(crate) struct AuditTrail {
+pub struct AuditTrail {
     log: PathBuf,
     user: String,
     offset: u64,

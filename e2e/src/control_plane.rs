@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Authority, Client, Invocation, OrFail, Port, Process, Tool, audit,
+    AuditTrail, Authority, Client, Invocation, Issued, OrFail, Port, Process, Tool, audit,
     manifests::{namespace, object},
     node::{self, SimulatedNode},
     pki, scratch_dir, scratch_file, unique,
@@ -200,12 +200,23 @@ impl ControlPlane {
     /// A kubeconfig that reaches this API server at `url` as another user. The group
     /// `system:masters` may do everything.
     pub fn kubeconfig_for(&self, url: &str, user: &str, group: Option<&str>) -> String {
-        let issued = self.authority.client(user, group);
+        let issued = self.client_certificate(user, group);
         let credentials = json!({
             "client-certificate-data": BASE64_STANDARD.encode(issued.certificate),
             "client-key-data": BASE64_STANDARD.encode(issued.key),
         });
         kubeconfig(url, &self.authority, credentials)
+    }
+
+    pub fn client_certificate(&self, user: &str, group: Option<&str>) -> Issued {
+        self.authority.client(user, group)
+    }
+
+    /// The kubeconfig of a new user who may do everything, and that user's requests.
+    pub fn audited_user(&self) -> (String, AuditTrail) {
+        let user = unique("user");
+        let kubeconfig = self.kubeconfig_for(&self.url, &user, Some("system:masters"));
+        (kubeconfig, AuditTrail::new(self.audit_log(), &user))
     }
 
     /// Signs the certificate that the API server shows to aggregated APIs.

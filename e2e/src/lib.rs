@@ -30,7 +30,7 @@ mod wait;
 mod world;
 
 pub use agent::Agent;
-pub use audit::ApiRequest;
+pub use audit::{ApiRequest, AuditTrail};
 pub use balancer::Balancer;
 pub use client::{Client, Response, Watch};
 pub use control_plane::{ControlPlane, Controllers};

@@ -71,6 +71,24 @@ fn each_chart_renders_the_same_every_time_with_this_version_and_flags_that_exist
 }
 
 #[test]
+fn each_chart_listens_on_ipv6_too_and_takes_extra_volumes() {
+    let values = "extraVolumes[0].name=ca,extraVolumes[0].configMap.name=ca,\
+        extraVolumeMounts[0].name=ca,extraVolumeMounts[0].mountPath=/ca";
+    for name in ["hub", "agent"] {
+        let objects = objects(&template(name, "system", values).ok());
+        let volumes = &the(&objects, "Deployment")["spec"]["template"]["spec"]["volumes"];
+        for list in [volumes, &container(&objects)["volumeMounts"]] {
+            assert!(items(list).iter().any(|it| it["name"] == "ca"), "{list}");
+        }
+        assert!(
+            container(&objects)["args"]
+                .to_string()
+                .contains("--listen=[::]:")
+        );
+    }
+}
+
+#[test]
 fn a_mistake_in_the_values_is_refused_by_name() {
     for (name, values, complaint) in [
         ("hub", "apiURL=https://a", "apiURL"),
@@ -108,6 +126,7 @@ fn passthrough_routes_each_host_to_its_port() {
 
     let rules = items(&the(&objects, "Ingress")["spec"]["rules"]).iter();
     let rules = rules.map(|rule| {
+        assert_eq!(rule["http"]["paths"][0].get("path"), None);
         json!([
             rule["host"],
             rule["http"]["paths"][0]["backend"]["service"]["port"]["number"]

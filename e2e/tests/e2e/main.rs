@@ -23,6 +23,7 @@ mod harness;
 mod health;
 mod joining;
 mod jsonpath;
+mod kubeconfig;
 mod manual;
 mod monitoring;
 mod placement;

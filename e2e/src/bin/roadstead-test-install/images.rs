@@ -30,6 +30,10 @@ impl Images {
         for (source, name) in [
             (Tool::Hub.path(), "roadstead-hub"),
             (Tool::Agent.path(), "roadstead-agent"),
+            (
+                "/etc/ssl/certs/ca-certificates.crt".into(),
+                "ca-certificates.crt",
+            ),
         ] {
             fs::copy(source, context.join(name)).or_fail(format_args!("copy {name}"));
         }

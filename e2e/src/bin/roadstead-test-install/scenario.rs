@@ -49,8 +49,9 @@ pub fn run() {
     let hub_values = format!(
         "service.type=NodePort,service.apiNodePort={API_NODE_PORT},service.agentNodePort={AGENT_NODE_PORT},\
          apiUrl=https://{address}:{API_NODE_PORT},agentUrl={agent_url},aggregation.enabled=true,\
-         encryption.existingSecret=database-key"
+         encryption.existingSecret=database-key,extraArgs={{--otlp-endpoint=https://127.0.0.1:1}}"
     );
+    // With an `https` collector, the hub starts only if its image has CAs.
     HUB.install(&management, &hub_values);
     let kubeconfig = management
         .kubectl("-n roadstead exec deployment/roadstead-hub -- roadstead-hub admin-kubeconfig");

@@ -118,7 +118,7 @@ fn bad_files_are_refused_by_field_and_change_nothing() {
     let list = json!({"apiVersion": "v1", "kind": "List", "items": [small_work("web").with("/spec/x", 1)]});
     for (file, expected) in [
         (misspelt.clone(), "unknown field \"spec.manifestConfig\""),
-        (list.to_string(), "unknown field \"spec.x\""),
+        (list.to_string(), "unknown field \"x\""),
         (
             WORK.replace("{name: web, namespace: shop}", "{}"),
             "spec.workload.manifests[0].metadata.name",
@@ -282,4 +282,88 @@ fn wait_watch_and_describe_follow_an_agents_reports() {
         "may remain on cluster c1: ConfigMap shop/web",
     );
     assert_eq!(hub.find(&web), None);
+}
+
+#[test]
+fn openapi_v2_defines_every_field_that_the_hub_serves() {
+    let t = World::start();
+    let explained = t
+        .hub
+        .kubectl("explain manifestwork.spec.deleteOption --output=plaintext-openapiv2")
+        .ok();
+    assert!(
+        explained.contains("ttlSecondsAfterFinished\t<integer>"),
+        "{explained}"
+    );
+    let words = format!(
+        "apply -f - --name app --cluster-selector !absent --soak 0s --wait --target-namespace {}",
+        t.ns
+    );
+    t.hub
+        .roadstead(&words)
+        .stdin(deployment("", "web", image::RUNS).to_string())
+        .ok();
+    t.hub
+        .create(&wrapper(&job(&t.ns, "train", image::COMPLETES)));
+    // kubectl validates a List by itself, against the version 2 document.
+    let served = t
+        .hub
+        .kubectl("get roadstead -A -o json --show-managed-fields")
+        .json();
+    let validate = |list: &Value| {
+        t.hub
+            .kubectl("create --dry-run=client -f -")
+            .stdin(list.to_string())
+    };
+    validate(&served).ok();
+    assert!(
+        validate(&served.with("/items/0/misspelt", 1))
+            .fails()
+            .contains("misspelt")
+    );
+}
+
+#[test]
+fn helm_is_told_where_to_keep_its_releases() {
+    let hub = Hub::start("");
+    let chart = crate::works::hooks::chart(&[small_work("web")]);
+    let said = hub.helm("install web").arg(chart).fails();
+    assert!(said.contains("HELM_DRIVER=sql"), "{said}");
+}
+
+#[test]
+fn the_zero_values_of_go_types_are_read_as_unset() {
+    let t = World::start();
+    let groups = json!({"groupStrategy": {"clustersPerDecisionGroup": 0}});
+    let placement = object(
+        "cluster.open-cluster-management.io/v1beta1",
+        "Placement",
+        "default",
+        "all",
+    );
+    let api = "cluster.open-cluster-management.io/v1beta2";
+    let binding = object(api, "ManagedClusterSetBinding", "default", "global");
+    t.hub.apply(&binding.with("/spec/clusterSet", "global"));
+    t.hub
+        .create(&placement.with("/spec/decisionStrategy", groups));
+    let settings = config_map(&t.ns, "settings", "1");
+    let config = json!({
+        "resourceIdentifier": resource_identifier(&settings, "configmaps"), "feedbackRules": null,
+        "updateStrategy": {"type": "", "serverSideApply": null},
+    });
+    let pacing = json!({"minSuccessTime": "0s", "maxFailures": 0, "maxConcurrency": 0});
+    let spec = json!({
+        "placementRefs": [{"name": "all", "rolloutStrategy": {"type": "Progressive", "progressive": pacing}}],
+        "manifestWorkTemplate": {
+            "workload": {"manifests": [settings]}, "manifestConfigs": [config], "deleteOption": {"propagationPolicy": ""},
+        },
+    });
+    let set = object(
+        "work.open-cluster-management.io/v1alpha1",
+        "ManifestWorkReplicaSet",
+        "default",
+        "app",
+    );
+    t.hub.create(&set.with("/spec", spec));
+    t.cluster.wait_exists(&settings);
 }

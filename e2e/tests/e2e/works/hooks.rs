@@ -28,7 +28,7 @@ pub fn chart(objects: &[Value]) -> PathBuf {
     chart
 }
 
-fn hook(object: Value, events: &str, weight: i32, delete_policy: Option<&str>) -> Value {
+pub fn hook(object: Value, events: &str, weight: i32, delete_policy: Option<&str>) -> Value {
     let annotations = json!({"helm.sh/hook": events, "helm.sh/hook-weight": weight.to_string()});
     object.with(
         "/metadata/annotations",
