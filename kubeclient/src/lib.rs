@@ -39,6 +39,7 @@ pub fn connect(mut config: Config) -> Result<Client, Error> {
         credentials,
         last_attempt: Instant::now(),
         renewal: None,
+        is_overdue: false,
     }));
     let service = tower::service_fn(move |request| send(renewer.clone(), request));
     Ok(Client::new(service, namespace))
@@ -83,6 +84,7 @@ struct Renewer {
     last_attempt: Instant,
     /// It outlives the request that began it, whose own deadline may be shorter.
     renewal: Option<JoinHandle<Result<Credentials, Error>>>,
+    is_overdue: bool,
 }
 
 impl Renewer {
@@ -115,9 +117,15 @@ impl Renewer {
                 Ok(_) => {
                     tracing::warn!("cannot renew the credentials: the exec plug-in has failed")
                 }
-                Err(_) => tracing::warn!("cannot renew the credentials in {RENEWAL_TIMEOUT:?}"),
+                // The plug-in cannot be stopped, so no other is started until it ends.
+                Err(_) => {
+                    if !std::mem::replace(&mut self.is_overdue, true) {
+                        tracing::warn!("cannot renew the credentials in {RENEWAL_TIMEOUT:?}");
+                    }
+                    return (self.credentials.client.clone(), self.credentials.generation);
+                }
             }
-            (self.renewal, self.last_attempt) = (None, Instant::now());
+            (self.renewal, self.is_overdue, self.last_attempt) = (None, false, Instant::now());
         }
         (self.credentials.client.clone(), self.credentials.generation)
     }

@@ -168,10 +168,16 @@ impl ApiError {
         self.refusal().map_or(&[], |refusal| &refusal.causes)
     }
 
-    /// Whether the message calls a field immutable. Many messages about such a field do not.
+    /// Whether validation calls a field immutable. Many messages about such a field do not. A
+    /// policy's denial names no field, so it does not count.
     pub fn says_immutable(&self) -> bool {
-        let says_so = |message: &str| IMMUTABLE_PHRASES.iter().any(|it| message.contains(it));
-        self.refusal().is_some_and(|it| says_so(&it.message))
+        let says_so = |cause: &StatusCause| {
+            !cause.field.is_empty()
+                && IMMUTABLE_PHRASES
+                    .iter()
+                    .any(|it| cause.message.contains(it))
+        };
+        self.code() == Some(422) && self.causes().iter().any(says_so)
     }
 
     /// The fields that failed validation, once for each error.

@@ -293,6 +293,14 @@ impl DesiredWork {
         // An ordinary manifest speaks for its object before a hook of the same name does.
         let (hooks, ordinary): (Vec<_>, Vec<_>) =
             self.summaries().iter().partition(|it| it.hook.is_some());
+        // A delete hook does not hold on to an object of its name that a release has dropped.
+        let hooks = hooks.into_iter().filter(|manifest| {
+            deletion.is_some()
+                || manifest
+                    .hook
+                    .as_ref()
+                    .is_some_and(|it| it.runs_on_release())
+        });
         for manifest in ordinary.into_iter().chain(hooks) {
             let identity = manifest.identity();
             by_name

@@ -14,6 +14,8 @@ use super::{
 
 /// These retries take over a minute, which a webhook's pods may need to start.
 const MAX_RETRIES_WHILE_STARTING: u32 = 14;
+/// These take about 15 seconds, in which an injector such as cert-manager gives it its CA.
+const MAX_RETRIES_WHILE_UNTRUSTED: u32 = 7;
 
 /// The webhook that refuses this object and is not expected to recover by itself.
 fn blocking_webhook(manifest_state: &mut ManifestState) -> Option<Box<str>> {
@@ -22,8 +24,11 @@ fn blocking_webhook(manifest_state: &mut ManifestState) -> Option<Box<str>> {
         return None;
     };
     let webhook = failure.unreachable_webhook.as_ref()?;
-    let is_lasting = webhook.is_untrusted || managed.retry.failures > MAX_RETRIES_WHILE_STARTING;
-    is_lasting.then(|| webhook.name.clone())
+    let max_retries = match webhook.is_untrusted {
+        true => MAX_RETRIES_WHILE_UNTRUSTED,
+        false => MAX_RETRIES_WHILE_STARTING,
+    };
+    (managed.retry.failures > max_retries).then(|| webhook.name.clone())
 }
 
 fn configuration_of<'a>(

@@ -288,20 +288,24 @@ impl Reconciler {
                 !hook.is_some_and(|hook| hook.runs_on(Operation::Delete))
             })
             .for_each(|managed| managed.evaluator.clear());
-        if let Err(failure) = recovery::add_entries_for_removal(ctx).await {
-            self.write_ahead.retry_later(ctx);
-            let health = Health {
-                observed_generation: version.generation,
-                ..failure.health("RemovalFailed")
-            };
-            return Some(deleting_status(health, Vec::new()));
-        }
-        if self
-            .hooks
-            .prepare_deletion(ctx, &mut self.manifest_states)
+        let prepared = async {
+            let added = recovery::add_entries_for_removal(ctx).await?;
+            (self
+                .hooks
+                .prepare_deletion(ctx, &mut self.manifest_states, added))
             .await
-        {
-            self.write_ahead.invalidate();
+        };
+        match prepared.await {
+            Ok(true) => self.write_ahead.invalidate(),
+            Ok(false) => {}
+            Err(failure) => {
+                self.write_ahead.retry_later(ctx);
+                let health = Health {
+                    observed_generation: version.generation,
+                    ..failure.health("RemovalFailed")
+                };
+                return Some(deleting_status(health, Vec::new()));
+            }
         }
         let gate = match self.write_ahead.gate(ctx).await {
             // A record that is too large to store must still be removable. After a crash, the hub

@@ -363,7 +363,9 @@ fn restore_run(
 
 /// Adds an entry for every manifest of a work that was deleted while the ledger did not have it, so
 /// that the removal is confirmed only once each object has been looked for.
-pub async fn add_entries_for_removal(ctx: &ReconcileContext<'_>) -> Result<(), ReconcileError> {
+///
+/// Returns whether it had to.
+pub async fn add_entries_for_removal(ctx: &ReconcileContext<'_>) -> Result<bool, ReconcileError> {
     let (desired, shared) = (ctx.desired, ctx.shared);
     let lacks_entries = |state: &LedgerState| {
         state
@@ -371,7 +373,7 @@ pub async fn add_entries_for_removal(ctx: &ReconcileContext<'_>) -> Result<(), R
             .is_some_and(|it| it.lacks_entries)
     };
     if !shared.ledger.read(lacks_entries) {
-        return Ok(());
+        return Ok(false);
     }
     let allowed = &shared.settings.only_namespaces;
     let mut targets = Vec::new();
@@ -401,5 +403,5 @@ pub async fn add_entries_for_removal(ctx: &ReconcileContext<'_>) -> Result<(), R
             state.set_lacks_entries(desired.work(), false);
         }
     });
-    Ok(())
+    Ok(true)
 }

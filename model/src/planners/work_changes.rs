@@ -13,7 +13,11 @@ use crate::{
         work::{StrategyType, WorkSpec},
     },
     kubernetes::{
-        builtin, helm::Hook, manifest::Identity, meta::is_default, raw_manifest::RawManifest,
+        builtin,
+        helm::{Hook, Operation},
+        manifest::Identity,
+        meta::is_default,
+        raw_manifest::RawManifest,
         workloads,
     },
 };
@@ -88,6 +92,9 @@ impl Effects {
             .filter(|_| after.is_some_and(|after| !after.roadstead.delete_data))
             .map(|claims| format!("deletes {}", claims.object));
         let mut dropped: Vec<_> = all.iter().filter_map(describe).chain(scaled).collect();
+        if after.is_none() {
+            dropped.extend(delete_hooks(before));
+        }
         dropped.sort_by_key(|object| object.kept);
         Self {
             dropped,
@@ -126,6 +133,20 @@ pub fn added<'a>(before: Option<&WorkSpec>, after: &'a WorkSpec) -> Vec<&'a RawM
             && Hook::of(&manifest.parse()).is_none()
     };
     after.workload.manifests.iter().filter(is_added).collect()
+}
+
+/// The hooks that a deletion runs. What they do is beyond what the agent keeps.
+fn delete_hooks(spec: &WorkSpec) -> impl Iterator<Item = Dropped> {
+    let runs = |manifest: &&RawManifest| {
+        Hook::of(&manifest.parse()).is_some_and(|hook| hook.runs_on(Operation::Delete))
+            && !spec.orphans(&data::usual_id(manifest.identity()))
+    };
+    let hooks = spec.workload.manifests.iter().filter(runs);
+    hooks.map(|manifest| Dropped {
+        object: manifest.identity().to_string(),
+        kept: false,
+        note: "a delete hook: it runs first, and may destroy data that would be kept".into(),
+    })
 }
 
 /// The claims that Kubernetes deletes because `after` scales a StatefulSet down.
@@ -231,8 +252,7 @@ struct Listed<'a>(HashMap<[&'a str; 3], BTreeSet<&'a str>>);
 impl<'a> Listed<'a> {
     fn of(spec: Option<&'a WorkSpec>) -> Self {
         let mut listed = HashMap::<_, BTreeSet<_>>::new();
-        for manifest in spec.into_iter().flat_map(|spec| &spec.workload.manifests) {
-            let it = manifest.identity();
+        for (it, _) in created(spec.into_iter().flat_map(|spec| &spec.workload.manifests)) {
             let namespaces = listed.entry([it.group, it.kind, it.name]).or_default();
             namespaces.insert(it.namespace);
         }
@@ -268,6 +288,7 @@ mod tests {
                 "N" => ("v1", "Namespace", json!({})),
                 "W" => ("example.com/v1", "Widget", json!({})),
                 "H" => ("batch/v1", "Job", json!({"helm.sh/hook": "pre-upgrade"})),
+                "X" => ("batch/v1", "Job", json!({"helm.sh/hook": "pre-delete"})),
                 "T" => ("batch/v1", "Job", json!({"helm.sh/hook": "test"})),
                 _ => ("v1", "Secret", unpruned),
             };
@@ -276,6 +297,24 @@ mod tests {
         });
         rest["workload"] = json!({"manifests": Vec::from_iter(manifests)});
         serde_json::from_value(rest).unwrap()
+    }
+
+    #[test]
+    fn a_deletion_lists_the_delete_hooks_that_it_runs() {
+        let hooks = |policy: &str| {
+            let work = spec(
+                "P1 X1",
+                json!({"deleteOption": {"propagationPolicy": policy}}),
+            );
+            let dropped = Effects::between(&work, None).dropped.into_iter();
+            Vec::from_iter(
+                dropped
+                    .filter(|it| it.note.contains("hook"))
+                    .map(|it| it.object),
+            )
+        };
+        assert_eq!(hooks("Foreground"), ["Job shop/X1"]);
+        assert_eq!(hooks("Orphan"), [""; 0]);
     }
 
     #[test]

@@ -3,52 +3,24 @@
 
 use jiff::Timestamp;
 use roadstead_model::{
-    api::{
-        health::{Health, HealthState},
-        work::PropagationPolicy,
-    },
-    kubernetes::{
-        builtin,
-        helm::{HookPhase, Operation},
-        workloads,
-    },
+    api::health::{Health, HealthState},
+    kubernetes::helm::{HookPhase, Operation},
 };
 use tokio::time::Instant;
 
-use super::{Hooks, key};
+use super::{Hooks, key, uninstall};
 use crate::{
-    ledger::{DeleteHooks, DeletionMode, LedgerState},
+    ledger::{DeleteHooks, DeletionMode},
     reconcile::{
         apply::resolve::{self, ManifestState},
         context::ReconcileContext,
+        failure::ReconcileError,
         status,
         write_gate::{WriteGate, blocked_reason},
     },
 };
 
 const PHASES: [HookPhase; 2] = [HookPhase::Before, HookPhase::After];
-
-/// Whether the deletion uninstalls what the work installed. A delete hook may destroy what the
-/// application has stored, so none runs for one that stays: orphaned, or under another work.
-fn is_uninstall(ctx: &ReconcileContext, state: &LedgerState) -> bool {
-    let (desired, work) = (ctx.desired, ctx.desired.work());
-    let policy = (desired.spec.delete_option.as_ref()).and_then(|it| it.propagation_policy);
-    let Some(record) = state.record(work) else {
-        return false;
-    };
-    let was_installed =
-        record.hooks.installed || record.entries.values().any(|it| it.uid.is_some());
-    let (staying, going): (Vec<_>, Vec<_>) = (record.entries.iter())
-        .partition(|(id, _)| desired.spec.orphans(id) || !state.other_owners(work, id).is_empty());
-    let keeps_a_workload = staying.iter().any(|(id, entry)| {
-        builtin::is_group(&id.group) && workloads::is_long_running(&id.group, &entry.kind)
-    });
-    was_installed
-        && !desired.is_exclusive()
-        && policy != Some(PropagationPolicy::Orphan)
-        && !keeps_a_workload
-        && (staying.is_empty() || !going.is_empty())
-}
 
 impl Hooks {
     fn progress(&mut self, phase: HookPhase) -> &mut DeleteHooks {
@@ -92,31 +64,42 @@ impl Hooks {
         &mut self,
         ctx: &ReconcileContext<'_>,
         manifest_states: &mut [ManifestState],
-    ) -> bool {
+        entries_were_reset: bool,
+    ) -> Result<bool, ReconcileError> {
         if ctx.deletion != Some(DeletionMode::Delete) {
-            return false;
+            return Ok(false);
         }
-        for phase in PHASES {
-            let has_hooks = !self.due(Operation::Delete, phase).is_empty();
-            if has_hooks && *self.progress(phase) == DeleteHooks::Undecided {
-                let runs = ctx.shared.ledger.read(|state| is_uninstall(ctx, state));
-                *self.progress(phase) = if runs {
-                    DeleteHooks::Due
-                } else {
-                    DeleteHooks::Ended
-                };
-                self.save(ctx);
+        self.has_delete_entries &= !entries_were_reset;
+        let mut undecided = Vec::from(PHASES);
+        undecided.retain(|phase| {
+            *self.progress(*phase) == DeleteHooks::Undecided
+                && !self.due(Operation::Delete, *phase).is_empty()
+        });
+        if !undecided.is_empty() {
+            let decision = match Box::pin(uninstall::is_uninstall(ctx)).await? {
+                true => DeleteHooks::Due,
+                false => DeleteHooks::Ended,
+            };
+            for phase in undecided {
+                *self.progress(phase) = decision;
             }
+            self.save(ctx);
         }
         if !PHASES.iter().any(|phase| self.is_pending(ctx, *phase)) {
-            return false;
+            return Ok(false);
+        }
+        if (ctx.shared.ledger).read(|state| uninstall::application_stays(ctx, state)) {
+            (self.log.pre_delete, self.log.post_delete) = (DeleteHooks::Ended, DeleteHooks::Ended);
+            self.save(ctx);
+            self.review_entries(ctx, manifest_states);
+            return Ok(true);
         }
         let resolved_any = resolve::resolve_all(ctx, manifest_states).await;
         let must_store = resolved_any || !std::mem::replace(&mut self.has_delete_entries, true);
         if must_store {
             self.review_entries(ctx, manifest_states);
         }
-        must_store
+        Ok(must_store)
     }
 
     /// Leaves wanted only the hooks that have yet to run. Their Namespaces and CRDs then stay too.

@@ -4,6 +4,7 @@
 mod delete;
 mod release;
 mod remove;
+mod uninstall;
 
 use std::collections::BTreeSet;
 

@@ -59,11 +59,17 @@ fn join_host_aliases(aliases: &mut Vec<Value>) {
     let mut first_with: HashMap<String, usize> = HashMap::new();
     for alias in std::mem::take(aliases) {
         let first = *(first_with.entry(alias["ip"].to_string())).or_insert(aliases.len());
-        match aliases
-            .get_mut(first)
-            .and_then(|it| it.get_mut("hostnames"))
-        {
-            Some(Value::Array(names)) => names.extend_from_slice(items(&alias["hostnames"])),
+        match aliases.get_mut(first) {
+            Some(Value::Object(earlier)) => {
+                let names = [earlier.get("hostnames"), alias.get("hostnames")];
+                let names = names
+                    .into_iter()
+                    .flatten()
+                    .flat_map(items)
+                    .cloned()
+                    .collect();
+                earlier.insert("hostnames".into(), names);
+            }
             _ => aliases.push(alias),
         }
     }

@@ -227,7 +227,7 @@ async fn may_have_foreign_instances(
         Err(error) if error.is_not_found() => Ok(false),
         // Objects that are stored in an older version cannot be listed without that webhook.
         Err(error) if error.is_failed_conversion() => Ok(true),
-        Err(error) if failures >= MAX_SEARCH_RETRIES => {
+        Err(error) if failures >= MAX_SEARCH_RETRIES && !error.is_unanswered() => {
             tracing::warn!(object = %id, cause = %error, "keeping a CRD whose objects cannot be listed");
             Ok(true)
         }

@@ -59,3 +59,45 @@ fn no_delete_hook_runs_for_an_application_that_stays() {
     assert_alive(&t, &web);
     assert_eq!(count(&t, "patch", &wipe), 0);
 }
+
+#[test]
+fn no_delete_hook_runs_against_a_release_that_the_work_failed_to_adopt() {
+    let t = World::start();
+    let web = deployment(&t.ns, "web", image::RUNS);
+    let release = json!({"meta.helm.sh/release-name": "app"});
+    t.cluster
+        .create(&web.with("/metadata/annotations", release));
+    let migrate = hook(job(&t.ns, "migrate", image::FAILS), "pre-upgrade", 0, None);
+    let wipe = hook(job(&t.ns, "wipe", image::COMPLETES), "pre-delete", 0, None);
+    let work = t.deliver(&t.work("app", [&web, &migrate, &wipe]), "Failed");
+    t.remove(&work);
+    assert_alive(&t, &web);
+    assert_eq!(count(&t, "patch", &wipe), 0);
+}
+
+#[test]
+fn orphaning_during_a_removal_stops_the_hooks_that_have_yet_to_start() {
+    let t = World::start();
+    let web = deployment(&t.ns, "web", image::RUNS);
+    let slow = hook(job(&t.ns, "slow", image::RUNS), "pre-delete", 0, None);
+    let wipe = hook(job(&t.ns, "wipe", image::COMPLETES), "post-delete", 0, None);
+    let work = t.work("app", [&web, &slow, &wipe]);
+    t.deliver(&work, "Healthy");
+    t.hub.delete(&work);
+    t.cluster.wait_exists(&slow);
+    let orphan = json!({"spec": {"deleteOption": {"propagationPolicy": "Orphan"}}});
+    t.hub.patch(&work, orphan);
+    t.hub.wait_gone(&work);
+    assert_alive(&t, &web);
+    assert_eq!(count(&t, "patch", &wipe), 0);
+}
+
+#[test]
+fn a_dropped_object_goes_although_a_delete_hook_has_its_name() {
+    let t = World::start();
+    let [main, extra] = ["main", "extra"].map(|name| config_map(&t.ns, name, "1"));
+    let twin = hook(extra.clone(), "pre-delete", 0, None);
+    t.deliver(&t.work("app", [&main, &extra, &twin]), "Healthy");
+    t.deliver(&t.work("app", [&main, &twin]), "Healthy");
+    t.cluster.wait_gone(&extra);
+}

@@ -193,6 +193,37 @@ fn recreate_replaces_an_object_however_the_server_words_its_refusal() {
 }
 
 #[test]
+fn recreate_spares_an_object_whose_update_only_another_managers_field_blocks() {
+    let t = World::builder().no_controllers().start();
+    let probe = format!("{CONTAINER}/livenessProbe");
+    let web = deployment(&t.ns, "web", "app:1");
+    let id = resource_identifier(&web, "deployments");
+    let work = |web: &Value| {
+        let config =
+            json!({"resourceIdentifier": id, "updateStrategy": {"type": "ServerSideApply"}});
+        (t.work("app", [web])
+            .with("/spec/manifestConfigs", json!([config])))
+        .with(
+            "/spec/roadstead/objects",
+            json!([{"resourceIdentifier": id, "recreate": true}]),
+        )
+    };
+    wait_applied(&t, &work(&web));
+    let uid = t.cluster.uid(&web);
+    edit(
+        &t,
+        "operator",
+        &web,
+        &probe,
+        json!({"exec": {"command": ["true"]}}),
+    );
+    let next = work(&web.with(&probe, json!({"httpGet": {"port": 80}})));
+    t.hub.apply(&next);
+    wait_message(&t, &next, "handler");
+    assert_eq!(t.cluster.uid(&web), uid);
+}
+
+#[test]
 fn a_crd_whose_conversion_webhook_is_gone_does_not_hold_its_work() {
     let t = World::builder().no_controllers().private().start();
     let group = "conversion.example.com";

@@ -17,6 +17,14 @@ use crate::{
 /// Each try is one patch, which the server refuses whole unless its result is valid.
 const MAX_TRIES: usize = 16;
 
+pub(super) enum Dropping {
+    Written(Value),
+    /// No foreign field is the cause of the refusal.
+    NoCure,
+    /// One may be the cause, but it must stay, or there were too many to try.
+    Untried,
+}
+
 impl Writer<'_> {
     async fn patch_to(&self, live: &Value, merged: &Value) -> Result<Value, ApiError> {
         let (body, manager) = (&merge::patch(live, merged), &*self.target.manager);
@@ -55,8 +63,7 @@ impl Writer<'_> {
     }
 
     /// Writes `body` without the foreign fields that made the server refuse it, such as a second
-    /// handler in a probe. A field goes only if that cures one of the server's errors. `None` if
-    /// nothing was written.
+    /// handler in a probe. A field goes only if that cures one of the server's errors.
     pub(super) async fn drop_conflicting_fields(
         &self,
         ownership: &Ownership<'_>,
@@ -64,7 +71,7 @@ impl Writer<'_> {
         body: &Value,
         live: &Value,
         refusal: &ApiError,
-    ) -> Result<Option<Value>, ApiError> {
+    ) -> Result<Dropping, ApiError> {
         let merged = self.merge(body, live, false);
         let is_protected = |manager: &Manager| {
             !manager.is_apply_by(&self.target.manager)
@@ -80,6 +87,7 @@ impl Writer<'_> {
                 && (ignored.iter()).all(|it| path::get(object, it) == path::get(live, it))
         };
         let (mut refusal, mut dropped, mut tries) = (refusal.clone(), Vec::new(), 0);
+        let mut outcome = Dropping::NoCure;
         'errors: while let Some(field) = refusal.invalid_fields().first() {
             // The merge alone may do: an apply that empties a map or list makes it null.
             let nothing = (tries == 0).then(Vec::new);
@@ -92,18 +100,19 @@ impl Writer<'_> {
                 }
                 tries += 1;
                 if tries > MAX_TRIES {
-                    break 'errors;
+                    return Ok(Dropping::Untried);
                 }
                 let paths = [dropped.clone(), suspect].concat();
                 let object = merged.without(&paths);
                 if !is_allowed(&object) {
+                    outcome = Dropping::Untried;
                     continue;
                 }
                 match self.patch_to(live, &object).await {
-                    Ok(object) => return Ok(Some(object)),
+                    Ok(object) => return Ok(Dropping::Written(object)),
                     Err(error) if error.invalid_fields().is_empty() => return Err(error),
                     Err(error) if error.invalid_fields().len() < refusal.invalid_fields().len() => {
-                        (refusal, dropped) = (error, paths);
+                        (refusal, dropped, outcome) = (error, paths, Dropping::NoCure);
                         continue 'errors;
                     }
                     Err(_) => {}
@@ -111,6 +120,6 @@ impl Writer<'_> {
             }
             break;
         }
-        Ok(None)
+        Ok(outcome)
     }
 }

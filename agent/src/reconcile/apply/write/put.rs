@@ -7,7 +7,7 @@ use roadstead_model::{
 };
 use serde_json::Value;
 
-use super::{MAX_ROUNDS, ONLY_IF_ABSENT, Writer, locate};
+use super::{MAX_ROUNDS, ONLY_IF_ABSENT, Writer, foreign_fields::Dropping, locate};
 use crate::{
     kubernetes::{ApiError, Reply, Verb},
     ledger::ObjectEntry,
@@ -71,7 +71,7 @@ impl Writer<'_> {
                     break;
                 }
             } else if let Some(object) = &live
-                && (!error.invalid_fields().is_empty() || error.says_immutable())
+                && !error.invalid_fields().is_empty()
             {
                 // Few writes come here, so they should not all carry the size of this future.
                 live = Box::pin(self.mend_refusal(ownership, ignored, object, &error)).await?;
@@ -140,8 +140,10 @@ impl Writer<'_> {
             let ignored = locate(&self.ignore_rules(ownership.entry), live)?;
             let dropping = self.drop_conflicting_fields(ownership, &ignored, &body, live, refusal);
             match dropping.await {
-                Ok(None) => {}
-                Ok(patched) => return Ok(patched),
+                Ok(Dropping::Written(object)) => return Ok(Some(object)),
+                Ok(Dropping::NoCure) => {}
+                // No immutable field need have changed, so this must not recreate the object.
+                Ok(Dropping::Untried) => return Err(self.failure(refusal).into()),
                 Err(error) if error.is_conflict() => return Ok(self.get().await?),
                 Err(error) => return Err(self.failure(&error).into()),
             }

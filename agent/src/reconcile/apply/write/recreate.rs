@@ -49,6 +49,9 @@ impl Writer<'_> {
         let is_replaceable_hook = desired
             .hook(target.ordinal)
             .is_some_and(|hook| hook.delete_before_creation);
+        if is_replaceable_hook && desired.is_kept_for_manifest(target.ordinal, &target.id) {
+            return Err(self.failure(refusal).into());
+        }
         let mut failure = self.failure(refusal);
         if is_container(&target.id) || !ownership.others.is_empty() {
             return Err(failure.into());
