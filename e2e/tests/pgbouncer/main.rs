@@ -1,7 +1,5 @@
 //! Replicas of the hub behind the `pgbouncer` on the `PATH`, with its default settings.
 
-use std::net::TcpStream;
-
 use roadstead_e2e::{Invocation, prelude::*};
 
 #[test]
@@ -21,9 +19,7 @@ fn replicas_work_through_a_pooler_in_session_mode() {
         pooler = pooler.words("--user nobody");
     }
     let pooler = pooler.arg(scratch_file("pgbouncer.ini", settings)).spawn();
-    pooler.wait_until("PgBouncer", || {
-        Ok(TcpStream::connect(port.address()).map(drop)?)
-    });
+    pooler.wait_for_log("process up");
 
     let url = format!(
         "postgres://roadstead:{password}@{port}/postgres?channel_binding=prefer&connect_timeout=10"

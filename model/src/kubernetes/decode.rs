@@ -91,7 +91,9 @@ fn explain(mut path: Vec<Step>, message: &str) -> FieldError {
         path.push(Step::Key(field.trim_matches('`').to_owned()));
         (FieldErrorType::Required, "must be set".to_owned())
     } else if let Some(rest) = message.strip_prefix("unknown variant ") {
-        (FieldErrorType::NotSupported, rest.replace('`', "\""))
+        // A blank is accepted as unset, and is not worth offering.
+        let choices = rest.replace("one of ``, ", "one of ").replace(", ``", "");
+        (FieldErrorType::NotSupported, choices.replace('`', "\""))
     } else if let Some((found, wanted)) = mismatch(message) {
         (
             FieldErrorType::Invalid,
@@ -171,7 +173,7 @@ mod tests {
             ),
             (
                 json!({"manifestConfigs": [{"feedbackScrapeType": "Push"}]}),
-                r#"spec.manifestConfigs[0].feedbackScrapeType: "Push", expected "Poll" or "Watch""#,
+                r#"spec.manifestConfigs[0].feedbackScrapeType: "Push", expected one of "Poll", "Watch""#,
             ),
         ] {
             let error = decode::<ManifestWork>(&mut json!({"spec": spec})).unwrap_err();

@@ -141,7 +141,8 @@ fn one_bad_document_stops_them_all_and_is_traced_to_its_line() {
         assert!(hub.find(&good).is_none());
     }
 
-    let twice = "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\n---\n".repeat(2);
+    let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\n";
+    let twice = format!("{secret}---\n{secret}type: other\n");
     let error = hub.roadstead(APPLY).stdin(twice).fails();
     assert_has(&error, &["<stdin>:5: Secret shop/a"]);
     assert!(!error.contains("manifests["), "{error}");

@@ -164,7 +164,10 @@ fn bad_input_gets_one_message_with_its_place() {
             format!("{head}---\napiVersion: v1\nkind: Secret\nmetadata: {{}}\n"),
             "<stdin>:7: the Secret has no metadata.name",
         ),
-        (format!("{head}---\n{head}"), "<stdin>:5: Secret b/a"),
+        (
+            format!("{head}---\n{head}type: other\n"),
+            "<stdin>:5: Secret b/a",
+        ),
         (
             format!("{head}x: {}1", "\n- ".to_owned() + &"- ".repeat(200)),
             "<stdin>:5: values are nested deeper than the limit of 128",

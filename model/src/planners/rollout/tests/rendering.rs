@@ -211,7 +211,7 @@ fn validation_names_the_field() {
             "roadstead.suspend",
         ),
         (
-            strategy(progressive(json!({"maxConcurrency": 0}))),
+            strategy(progressive(json!({"maxConcurrency": "0%"}))),
             true,
             "maxConcurrency",
         ),
