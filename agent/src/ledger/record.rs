@@ -139,6 +139,9 @@ pub struct LastWrite {
     pub run: String,
     /// The digest of our fields in the server's response, after its defaults and normalisation.
     pub fingerprint: String,
+    /// The same for the order of its variables and init containers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub order: Option<String>,
     /// The replica count that the manifest named.
     #[serde(default, skip_serializing_if = "is_default")]
     pub replicas: Option<i64>,

@@ -293,7 +293,7 @@ async fn dispatch(
         }
         (Some(Route::Namespaces | Route::Namespace(_)), _) => {
             return Err(ApiError::not_allowed(
-                "every namespace exists on a hub, so there is none to create, list or delete",
+                "every namespace exists on a hub, so there is none to create, list or delete; leave out Helm's --create-namespace",
             ));
         }
         (Some(Route::ReleaseStorage), _) => {

@@ -24,6 +24,7 @@ use crate::ledger::{ObjectEntry, ObjectOwner, is_container};
 pub struct ObjectSummary {
     pub uid: String,
     pub fingerprint: String,
+    pub order: Option<String>,
     pub suspended: bool,
     pub terminating: bool,
     pub has_ocm_owner: bool,
@@ -36,6 +37,7 @@ impl ObjectSummary {
         Self {
             uid: uid_of(object).into(),
             fingerprint: managed_fields::fingerprint(object, manager),
+            order: managed_fields::order_fingerprint(object, manager),
             suspended: is_suspended(object),
             terminating: is_terminating(object),
             has_ocm_owner: adopt::has_ocm_owner(object),
@@ -105,7 +107,9 @@ pub fn next_action(target: &Target, entry: &ObjectEntry, observed: &ObservedStat
     };
     let is_current = written.digest == target.digest;
     let is_intact = |summary: &ObjectSummary| {
-        target.strategy == StrategyType::CreateOnly || summary.fingerprint == written.fingerprint
+        target.strategy == StrategyType::CreateOnly
+            || (summary.fingerprint == written.fingerprint
+                && (written.order.is_none() || summary.order == written.order))
     };
     match observed {
         ObservedState::NotListed => ApplyAction::AwaitWatch,

@@ -29,8 +29,9 @@ pub fn prepare(mut body: Value, namespace: &str, agent: &str) -> Value {
     let (group, kind) = (group.to_owned(), kind.to_owned());
     remove(&mut body, "", &["status"]);
     if group.is_empty() && matches!(kind.as_str(), "ConfigMap" | "Secret") {
-        blank_null_data(&mut body);
+        blank_nulls(&mut body, &["/data", "/stringData", "/binaryData"]);
     }
+    blank_nulls(&mut body, &["/metadata/annotations"]);
     drop_nulls(&mut body);
     if matches!(
         (&*group, &*kind),
@@ -150,9 +151,9 @@ fn drop_nulls(value: &mut Value) {
 }
 
 /// Helm creates such a key with an empty value, and a pod that names a missing key cannot start.
-fn blank_null_data(config: &mut Value) {
-    for section in ["/data", "/stringData", "/binaryData"] {
-        let values = map_at(config, section)
+fn blank_nulls(object: &mut Value, sections: &[&str]) {
+    for section in sections {
+        let values = map_at(object, section)
             .into_iter()
             .flat_map(Map::values_mut);
         values

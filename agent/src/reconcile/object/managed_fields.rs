@@ -110,6 +110,44 @@ pub fn fingerprint(object: &Value, manager: &str) -> String {
     }
 }
 
+/// A digest of what [`fingerprint`] leaves out and a pod depends on: the order of the variables and
+/// init containers that `manager` applied, and which variables have a `valueFrom`. `None` if it
+/// applied no such list.
+pub fn order_fingerprint(object: &Value, manager: &str) -> Option<String> {
+    fn collect(fields: &Value, value: &Value, is_ordered: bool, found: &mut Vec<Value>) {
+        let members = fields.as_object().into_iter().flatten();
+        let Value::Array(elements) = value else {
+            for (member, inner) in members {
+                if let Some(field) = member.strip_prefix("f:") {
+                    let is_ordered = matches!(field, "env" | "initContainers");
+                    collect(inner, &value[field], is_ordered, found);
+                }
+            }
+            return;
+        };
+        let mut owned: Vec<_> = members
+            .filter_map(|(member, inner)| {
+                let name = list_key(member)?.remove("name")?;
+                Some((elements.iter().position(|it| it["name"] == name)?, inner))
+            })
+            .collect();
+        if is_ordered {
+            owned.sort_by_key(|(position, _)| *position);
+        }
+        for (position, inner) in owned {
+            let element = &elements[position];
+            if is_ordered {
+                found.push(json!([element["name"], element["valueFrom"].is_object()]));
+            }
+            collect(inner, element, false, found);
+        }
+    }
+    let mut found = Vec::new();
+    let fields = &applied_by(object, manager)?.fields()["f:spec"];
+    collect(fields, &object["spec"], false, &mut found);
+    (!found.is_empty()).then(|| canonical::digest_of(&found.into()))
+}
+
 fn owned_values(fields: &Value, value: &Value) -> Value {
     let Some(members) = fields.as_object().filter(|members| !members.is_empty()) else {
         return value.clone();

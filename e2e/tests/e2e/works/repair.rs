@@ -95,6 +95,30 @@ fn an_edit_that_conflicts_with_the_manifest_is_repaired_and_other_additions_stay
 }
 
 #[test]
+fn the_order_of_variables_and_init_containers_and_a_blank_value_are_repaired() {
+    let t = World::builder().no_controllers().start();
+    let variables = json!([{"name": "A", "value": ""}, {"name": "B", "value": "$(A)"}]);
+    let [first, second] = ["first", "second"].map(|name| json!({"name": name, "image": "app:1"}));
+    let (env, init) = (
+        format!("{CONTAINER}/env"),
+        "/spec/template/spec/initContainers",
+    );
+    let web = (deployment(&t.ns, "web", "app:1").with(&env, variables.clone()))
+        .with(init, json!([first, second]));
+    wait_applied(&t, &t.work("app", [&web]));
+    let before = t.cluster.get(&web)["spec"].clone();
+    let sourced = json!({"name": "A", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}});
+    for (pointer, value) in [
+        (&*env, json!([variables[1], variables[0]])),
+        (&*env, json!([sourced, variables[1]])),
+        (init, json!([second, first])),
+    ] {
+        edit(&t, "kubectl-edit", &web, pointer, value);
+        t.cluster.wait(&web, |live| live["spec"] == before);
+    }
+}
+
+#[test]
 fn a_manifest_with_only_some_fields_removes_nothing_at_adoption() {
     let t = World::builder().no_controllers().start();
     let env = |name: &str| json!([{"name": name, "value": "1"}]);

@@ -1,7 +1,8 @@
-//! Removes fields that the manifest does not have, in the two cases where an apply would wrongly
-//! keep them: at adoption, and when they make the result invalid.
+//! Removes fields that the manifest does not have, where an apply would wrongly keep them: at
+//! adoption, when they override a blank variable, and when they make the result invalid.
 
-use roadstead_expr::path::{self, Path};
+use roadstead_expr::path::{self, Path, Step};
+use roadstead_model::kubernetes::manifest::items;
 use serde_json::Value;
 
 use super::Writer;
@@ -59,6 +60,33 @@ impl Writer<'_> {
             // The apply then says what is wrong, or succeeds with those fields in place.
             Err(error) if error.is_invalid() => Ok(None),
             answer => answer.map(Some),
+        }
+    }
+
+    /// A `valueFrom` is valid beside a blank `value`, and takes its place. `None` if nothing was
+    /// written.
+    pub(super) async fn drop_sources_of_blank_variables(
+        &self,
+        ignored: &[Path],
+        body: &Value,
+        live: &Value,
+    ) -> Result<Option<Value>, ApiError> {
+        if !has_blank_variable(&body["spec"]) {
+            return Ok(None);
+        }
+        let merged = self.merge(body, live, false);
+        let overrides = |source: &&Path| {
+            matches!(&source[..], [variable @ .., Step::Key(last)] if last == "valueFrom"
+                && path::get(&merged.object, variable).is_some_and(|it| it["value"] == ""))
+        };
+        let sources: Vec<_> = merged.foreign.iter().filter(overrides).cloned().collect();
+        if sources.is_empty() {
+            return Ok(None);
+        }
+        let object = merged.without(&sources);
+        match (ignored.iter()).all(|it| path::get(&object, it) == path::get(live, it)) {
+            true => self.patch_to(live, &object).await.map(Some),
+            false => Ok(None),
         }
     }
 
@@ -121,5 +149,16 @@ impl Writer<'_> {
             break;
         }
         Ok(outcome)
+    }
+}
+
+fn has_blank_variable(value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => {
+            items(&value["env"]).iter().any(|it| it["value"] == "")
+                || fields.values().any(has_blank_variable)
+        }
+        Value::Array(elements) => elements.iter().any(has_blank_variable),
+        _ => false,
     }
 }

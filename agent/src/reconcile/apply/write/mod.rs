@@ -212,6 +212,7 @@ impl Writer<'_> {
                 manifest: target.manifest_digest.clone(),
                 run: target.run_digest.clone(),
                 fingerprint: managed_fields::fingerprint(object, &target.manager),
+                order: managed_fields::order_fingerprint(object, &target.manager),
                 replicas: self.summary().replicas,
                 data_changed,
             });

@@ -98,13 +98,21 @@ impl Writer<'_> {
     ) -> Result<Result<Reply, ApiError>, ReconcileError> {
         let mut body = self.update_body(ownership, ignored, live)?;
         let ignored_in_live = locate(&self.ignore_rules(ownership.entry), live)?;
-        match Box::pin(self.drop_installed_fields(ownership, &ignored_in_live, &body, live)).await {
+        let is_sole_updater =
+            self.target.strategy == StrategyType::Update && ownership.others.is_empty();
+        let dropping = async {
+            match (self.drop_installed_fields(ownership, &ignored_in_live, &body, live)).await? {
+                None if is_sole_updater => {
+                    (self.drop_sources_of_blank_variables(&ignored_in_live, &body, live)).await
+                }
+                patched => Ok(patched),
+            }
+        };
+        match Box::pin(dropping).await {
             Ok(Some(patched)) => body = self.update_body(ownership, ignored, &patched)?,
             Ok(None) => {}
             Err(error) => return Ok(Err(error)),
         }
-        let is_sole_updater =
-            self.target.strategy == StrategyType::Update && ownership.others.is_empty();
         let apply = async |body: &Value| {
             let (manager, force) = (&*self.target.manager, must_force || is_sole_updater);
             self.send(Verb::Apply {

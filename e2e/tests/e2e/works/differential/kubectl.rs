@@ -86,7 +86,8 @@ fn repeated_null_and_empty_values_give_kubectls_objects() {
             "hostAliases": [{"ip": "192.0.2.1", "hostnames": ["a"]}, {"ip": "192.0.2.1", "hostnames": ["b"]}],
             "volumes": [volume], "tolerations": [], "nodeSelector": null,
         });
-        let metadata = json!({"name": "web", "labels": {"unset": null}, "annotations": null});
+        let metadata =
+            json!({"name": "web", "labels": {"unset": null}, "annotations": {"blank": null}});
         let ports = json!([{"port": 80, "nodePort": null, "protocol": null}]);
         let account = object("v1", "ServiceAccount", "", "twice");
         vec![
