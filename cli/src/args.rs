@@ -106,6 +106,11 @@ pub fn https_url(text: &str) -> Result<String, &'static str> {
     }
 }
 
+/// `NAME`, or `appwrapper/NAME` as other commands take it.
+pub fn job_name(text: &str) -> Result<String, String> {
+    name(text.strip_prefix("appwrapper/").unwrap_or(text)).map_err(|why| why.to_string())
+}
+
 /// For example `90s`, `1h30m` or `7d`.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     if text == "0" {

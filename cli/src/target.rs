@@ -4,10 +4,13 @@
 use std::fmt;
 
 use anyhow::{anyhow, bail};
-use roadstead_model::kubernetes::manifest::{Identity, text};
+use roadstead_model::{
+    api::batch,
+    kubernetes::manifest::{Identity, text},
+};
 use serde_json::Value;
 
-use crate::args::{self, Scope, Usage};
+use crate::args::{self, Global, Scope, Usage};
 use crate::hub::{Hub, Query, Resource};
 use crate::{kinds, output};
 
@@ -36,6 +39,16 @@ impl<'a> CommandTarget<'a> {
             })
         };
         words.iter().map(parse).collect()
+    }
+
+    pub fn job(hub: &'a Hub, global: &Global, name: String) -> anyhow::Result<Self> {
+        Ok(Self {
+            resource: hub.resource(batch::KIND)?,
+            namespace: (global.namespace.as_deref())
+                .unwrap_or(hub.default_namespace())
+                .into(),
+            name,
+        })
     }
 
     pub fn of(resource: &'a Resource, object: &Value) -> Self {

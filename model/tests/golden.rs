@@ -130,7 +130,7 @@ fn the_names_of_a_jobs_objects_are_frozen() {
     let spec: WrapperSpec = typed(json!({"resources": {"GenericItems": items}}));
     let wrapper = typed(json!({"name": "train", "namespace": "shop"}));
     let mut work = WorkSpec::default();
-    render::start(&mut work, &wrapper, &spec).unwrap();
+    render::start(&mut work, &wrapper, &spec, &Default::default()).unwrap();
     let manifests = work.workload.manifests.iter();
     let names: Vec<_> = manifests.map(|object| object.identity().name).collect();
     let shortened = format!("{}-48a4a00165", "j".repeat(52));

@@ -2,29 +2,29 @@
 //! stream to the hub runs it, and the hub turns it on and off.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     convert::Infallible,
     sync::Arc,
     time::Duration,
 };
 
 use roadstead_model::{
-    api::batch::{Capacity, CapacityReport, CapacityWatch, KindName, PodUsage},
+    api::batch::{Capacity, CapacityReport, CapacityWatch, KindName},
     kubernetes::builtin,
 };
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
 };
 
-use super::nodes::{self, NodeSummary};
 use crate::{
     backoff::Retry,
     kubernetes::{
         Query,
-        informer::{CachedObject, CachedSummary, Criticality, SetWatch, SummaryWatch},
+        informer::{CachedObject, SetWatch},
+        nodes::CapacityWatches,
     },
     reconcile::Engine,
     wake::Wake,
@@ -69,30 +69,15 @@ pub async fn report<Sent: Future<Output = ()>>(
 struct CapacityReporter {
     epoch: u64,
     /// `None` for a namespace-scoped agent, which may not read nodes or all pods.
-    watches: Option<(SummaryWatch<NodeSummary>, SummaryWatch<PodUsage>)>,
+    watches: Option<CapacityWatches>,
     kinds: ServedKinds,
     sent: Option<Capacity>,
 }
 
-impl CachedSummary for PodUsage {
-    fn of(pod: &Value) -> Self {
-        PodUsage::of(pod)
-    }
-}
-
 impl CapacityReporter {
     fn new(engine: &Engine, epoch: u64, wake: &Wake) -> Self {
-        let watches = (!engine.is_namespace_scoped()).then(|| {
-            let bound = Query {
-                field_selector: "spec.nodeName!=".into(),
-                ..Query::core("pods", "Pod", "")
-            };
-            let informer = engine.informer();
-            (
-                informer.follow_summaries(nodes::query(), Criticality::Required, wake),
-                informer.follow_summaries(bound, Criticality::Required, wake),
-            )
-        });
+        let watches =
+            (!engine.is_namespace_scoped()).then(|| CapacityWatches::open(engine.informer(), wake));
         Self {
             epoch,
             watches,
@@ -104,36 +89,21 @@ impl CapacityReporter {
     /// The reports to send. There are none until both watches have listed, or while nothing has
     /// changed.
     fn new_reports(&mut self) -> Vec<CapacityReport> {
-        let mut capacity = Capacity {
-            kinds: self.kinds.served.clone(),
+        let unavailable = |why: String, gates_pods| Capacity {
+            unavailable_reason: Some(why),
+            gates_pods,
             ..Capacity::default()
         };
-        match self
-            .watches
-            .as_ref()
-            .map(|(nodes, pods)| (nodes.listed(), pods.listed()))
-        {
-            None => capacity.unavailable_reason = Some("it manages only some namespaces".into()),
-            Some((None, _) | (_, None)) => return Vec::new(),
-            Some((Some(Err(why)), _) | (_, Some(Err(why)))) => {
-                capacity.unavailable_reason = Some(why)
-            }
-            Some((Some(Ok(nodes)), Some(Ok(pods)))) => {
-                let nodes = nodes
-                    .iter()
-                    .map(|it| (it.node.name.clone(), it.node.clone()));
-                let mut nodes: HashMap<_, _> = nodes.collect();
-                for pod in &pods {
-                    if let Some(node) = nodes.get_mut(&pod.node) {
-                        node.add_pod(pod);
-                    }
-                }
-                capacity.nodes = nodes
-                    .into_iter()
-                    .map(|(name, node)| (name, Arc::new(node)))
-                    .collect();
-            }
-        }
+        let mut capacity = match (self.watches.as_ref()).map(|it| it.capacity(std::iter::empty())) {
+            None => unavailable("it manages only some namespaces".into(), true),
+            Some(None) => return Vec::new(),
+            Some(Some(Err(why))) => unavailable(why, false),
+            Some(Some(Ok(capacity))) => Capacity {
+                gates_pods: true,
+                ..capacity
+            },
+        };
+        capacity.kinds = self.kinds.served.clone();
         if self.sent.as_ref() == Some(&capacity) {
             return Vec::new();
         }

@@ -4,7 +4,6 @@
 pub mod capacity;
 mod claims;
 mod follow;
-mod nodes;
 
 use std::{collections::BTreeMap, convert::Infallible, time::Duration};
 
@@ -16,10 +15,13 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use self::nodes::Resources;
 use crate::{
     deduped_warning::DedupedWarning,
-    kubernetes::{ApiClient, ApiError},
+    kubernetes::{
+        ApiClient, ApiError,
+        informer::Informer,
+        nodes::{self, NodeSummary, Resources},
+    },
     reconcile::{Engine, Fault},
 };
 
@@ -131,7 +133,7 @@ impl ClusterMonitor {
         }
         tokio::select! {
             never = self.run_checks(client, engine) => never,
-            never = nodes::follow(engine.informer(), resources) => never,
+            never = follow_nodes(engine.informer(), resources) => never,
             never = claims::follow(engine.informer(), claims) => never,
         }
     }
@@ -230,4 +232,11 @@ impl ClusterMonitor {
         }
         Ok(())
     }
+}
+
+async fn follow_nodes(informer: &Informer, publish: impl Fn(Resources)) -> Infallible {
+    follow::follow::<NodeSummary>(informer, nodes::query(), |all| {
+        publish(nodes::sum(all.iter().map(|node| &node.resources)))
+    })
+    .await
 }

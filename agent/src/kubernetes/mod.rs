@@ -10,6 +10,7 @@ pub mod election;
 mod error;
 pub mod informer;
 
+pub mod nodes;
 pub mod related;
 mod throttle;
 

@@ -33,6 +33,7 @@ mod apply;
 
 mod evaluate;
 
+mod pod_releases;
 mod prune;
 
 mod write_gate;

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     data_searches::DataSearches, denials::Denials, kept_data::KeptObjects, locks::ObjectLocks,
-    memory_budget::MemoryBudget, object::body, outbox::Outbox,
+    memory_budget::MemoryBudget, object::body, outbox::Outbox, pod_releases::PodReleases,
 };
 use crate::{
     kubernetes::{Cluster, Discovery, Query, informer::Informer, related::RelatedObjects},
@@ -28,6 +28,12 @@ pub struct Settings {
     pub delete_hook_timeout: SignedDuration,
 }
 
+impl Settings {
+    pub fn is_namespace_scoped(&self) -> bool {
+        !self.only_namespaces.is_empty()
+    }
+}
+
 pub struct Shared {
     pub cluster: Arc<dyn Cluster>,
     pub settings: Settings,
@@ -39,6 +45,7 @@ pub struct Shared {
     pub outbox: Arc<Outbox>,
     pub locks: ObjectLocks,
     pub denials: Denials,
+    pub pod_releases: PodReleases,
     pub data_searches: DataSearches,
     pub call_permits: Semaphore,
     pub slow_call_permits: Semaphore,
@@ -57,13 +64,12 @@ impl Shared {
     /// The query for all our objects of one type. For a namespace-scoped agent it covers only the
     /// object's namespace.
     pub fn our_objects(&self, id: &ResourceIdentifier, version: &str, kind: &str) -> Query {
-        let is_namespace_scoped = !self.settings.only_namespaces.is_empty();
         Query {
             group: id.group.clone(),
             version: version.into(),
             resource: id.resource.clone(),
             kind: kind.into(),
-            namespace: if is_namespace_scoped {
+            namespace: if self.settings.is_namespace_scoped() {
                 id.namespace.clone()
             } else {
                 String::new()

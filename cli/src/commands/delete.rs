@@ -22,7 +22,8 @@ use crate::{
     confirm::Terminal,
     hub::{self, ApiResponse, Hub},
     input, kinds, output,
-    target::CommandTarget,
+    selection::Selection,
+    target::{self, CommandTarget},
     typed,
     waiting::{self, Deadline},
 };
@@ -37,9 +38,11 @@ Examples:
   roadstead delete shop --cluster edge-1
   roadstead delete shop --cluster edge-1 --orphan
   roadstead delete -f works/
+  roadstead delete appwrappers -l sweep=lr -n team-a
+  roadstead delete appwrappers --all --cluster edge-1 -n team-a
   roadstead delete cluster/edge-1")]
 pub struct Args {
-    /// What to delete. A bare name is a work's
+    /// What to delete. A bare name is a work's. With -l or --all, a kind
     #[arg(value_name = "[KIND/]NAME", required_unless_present = "paths")]
     names: Vec<String>,
     /// Instead, the objects of the hub's kinds in this file or directory
@@ -53,6 +56,8 @@ pub struct Args {
     /// Read subdirectories too
     #[arg(short = 'R', long, requires = "paths")]
     recursive: bool,
+    #[command(flatten)]
+    selection: Selection,
     #[command(flatten)]
     cluster: Cluster,
     /// Leave the work's objects running, or the replica set's works
@@ -83,15 +88,10 @@ impl Args {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         let hub = Hub::connect(global).await?;
         // Everything is looked up first, so that a mistyped name deletes nothing.
-        let mut found = Vec::new();
-        for target in self.targets(&hub, self.cluster.scope(global))? {
-            self.check(&hub, &target).await?;
-            match hub.get(&target.path()).await? {
-                Some(object) => found.push((target, object)),
-                None if self.ignore_not_found => {}
-                None => return Err(target.not_found()),
-            }
-        }
+        let found = match self.selection.is_given() {
+            true => self.selected(&hub, self.cluster.scope(global)).await?,
+            false => self.named(&hub, self.cluster.scope(global)).await?,
+        };
         // The hub refuses to delete a work that a replica set owns. A dry run finds that out before
         // `--orphan` has edited the work.
         for (target, object) in &found {
@@ -130,6 +130,59 @@ impl Args {
             }
         }
         Ok(())
+    }
+
+    async fn named<'a>(
+        &self,
+        hub: &'a Hub,
+        scope: Scope<'_>,
+    ) -> anyhow::Result<Vec<(CommandTarget<'a>, Value)>> {
+        let mut found = Vec::new();
+        for target in self.targets(hub, scope)? {
+            self.check(hub, &target).await?;
+            match hub.get(&target.path()).await? {
+                Some(object) => found.push((target, object)),
+                None if self.ignore_not_found => {}
+                None => return Err(target.not_found()),
+            }
+        }
+        Ok(found)
+    }
+
+    /// Only jobs and works, and in one namespace: deleting any other kind reaches too far for a selector.
+    async fn selected<'a>(
+        &self,
+        hub: &'a Hub,
+        scope: Scope<'_>,
+    ) -> anyhow::Result<Vec<(CommandTarget<'a>, Value)>> {
+        let resource = match &self.names[..] {
+            [kind] if hub.knows(kind) => Some(hub.resource(kind)?),
+            _ => None,
+        };
+        let Some(resource) = resource.filter(|it| it.is_work() || it.kind == batch::KIND) else {
+            bail!(Usage(
+                "-l and --all need the kind appwrappers or works, and no name".into()
+            ));
+        };
+        let own_scope = Scope {
+            cluster: scope.cluster.filter(|_| resource.is_work()),
+            ..scope
+        };
+        let namespace = target::namespace(hub, resource, own_scope)?;
+        if namespace.is_empty() {
+            bail!(Usage("deleting works needs --cluster".into()));
+        }
+        let found = self
+            .selection
+            .list(hub, resource, &namespace, scope.cluster)
+            .await?;
+        for (target, _) in &found {
+            self.check(hub, target).await?;
+        }
+        if found.is_empty() {
+            output::note(&format!("No {} match in {namespace}.", resource.plural));
+        }
+        Ok(found)
     }
 
     fn targets<'a>(&self, hub: &'a Hub, scope: Scope) -> anyhow::Result<Vec<CommandTarget<'a>>> {
@@ -296,6 +349,7 @@ fn orphan_objects(work: &mut Value) {
 /// Other controllers' finalizers stay.
 fn remove_cleanup_finalizer(object: &mut Value) {
     if let Some(Value::Array(finalizers)) = object["metadata"].get_mut("finalizers") {
-        finalizers.retain(|finalizer| finalizer != CLEANUP_FINALIZER);
+        finalizers
+            .retain(|finalizer| finalizer != CLEANUP_FINALIZER && finalizer != batch::FINALIZER);
     }
 }

@@ -1,5 +1,5 @@
-//! `roadstead import`, which selects objects from an export, converts them with `ocm` and writes
-//! them as `apply` does.
+//! `roadstead import`, which selects objects from an export, converts them with `ocm` or `kueue`
+//! and writes them as `apply` does.
 
 use anyhow::bail;
 use roadstead_model::{
@@ -12,7 +12,7 @@ use crate::{
     args::{Cluster, DryRun, Files, Global, Scope},
     builder::DesiredObject,
     hub::Hub,
-    input, kinds,
+    input, kinds, kueue,
     ocm::{self, Conversion, ImportNote, ImportPolicy},
     output::{self, Format},
     target::{self, CommandTarget},
@@ -24,11 +24,15 @@ Reads ManifestWorks and ManagedClusters as `kubectl get -o yaml` prints them, st
 that the status shows to have finished is not run again. Add-ons' works are skipped. Replica sets,
 with their Placements, cluster sets and bindings, take over their works as they are.
 
+Kueue's ClusterQueues, LocalQueues, Cohorts, ResourceFlavors and WorkloadPriorityClasses become
+Roadstead's. Each field that has no equivalent earns a warning.
+
 Examples:
   kubectl --context ocm get manifestworks -n edge-1 -o yaml > edge-1.yaml
   roadstead import -f edge-1.yaml --dry-run
   roadstead import -f edge-1.yaml
-  roadstead import -f whole-fleet.yaml --cluster edge-2")]
+  roadstead import -f whole-fleet.yaml --cluster edge-2
+  roadstead import -f kueue.yaml")]
 pub struct Args {
     #[command(flatten)]
     files: Files,
@@ -97,6 +101,7 @@ impl Args {
             rerun_gone: self.rerun_gone,
         };
         let mut objects = input::read(&self.files)?;
+        let mut desired_objects = take_kueues(&mut objects)?;
         // Replica sets are written last, so that each adopts its imported works and creates no
         // duplicates.
         objects.sort_by_key(|object| object.value["kind"] == replica_set::KIND);
@@ -140,7 +145,6 @@ impl Args {
                 })
             }));
         }
-        let mut desired_objects = Vec::new();
         for mut object in objects {
             let Identity {
                 kind,
@@ -166,4 +170,42 @@ impl Args {
         }
         Ok(desired_objects)
     }
+}
+
+/// Takes Kueue's objects out of an export, with the Namespaces that its selectors read.
+fn take_kueues(objects: &mut Vec<input::Object>) -> anyhow::Result<Vec<DesiredObject>> {
+    let is_kueues = |object: &input::Object| Identity::of(&object.value).group == kueue::GROUP;
+    if !objects.iter().any(is_kueues) {
+        return Ok(Vec::new());
+    }
+    let is_read =
+        |it: &mut input::Object| is_kueues(it) || Identity::of(&it.value).is("", "Namespace");
+    let mut taken = Vec::from_iter(objects.extract_if(.., is_read));
+    // Queues come last, so that what they name exists.
+    taken.sort_by_key(|it| it.value["kind"] == "ClusterQueue");
+    let export: Vec<_> = taken.iter().map(|it| &it.value).collect();
+    let mut desired_objects = Vec::new();
+    for object in taken.iter().filter(|it| is_kueues(it)) {
+        let Identity {
+            kind,
+            namespace,
+            name,
+            ..
+        } = Identity::of(&object.value);
+        let converted = kueue::convert(&object.value, &export);
+        for warning in converted.warnings {
+            output::warning(&format!(
+                "{}: {warning}",
+                target::label(kind, namespace, name)
+            ));
+        }
+        if let Some(value) = converted.object {
+            let origin = object.origin.clone();
+            desired_objects.push(DesiredObject::whole(
+                input::Object { value, origin },
+                Scope::default(),
+            )?);
+        }
+    }
+    Ok(desired_objects)
 }

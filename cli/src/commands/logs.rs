@@ -40,7 +40,7 @@ pub struct Args {
     /// Only the last N lines of each container
     #[arg(long, value_name = "N")]
     tail: Option<u64>,
-    /// The failing container's last lines, as kept from a rollout's latest failure
+    /// The failing container's last lines, as kept from a rollout's or a job's latest failure
     #[arg(long, conflicts_with_all = ["cluster", "follow", "previous", "container", "pod", "tail"])]
     failure: bool,
 }

@@ -21,6 +21,7 @@ mod move_job;
 mod probe;
 mod queue;
 mod reclaim;
+mod rerun;
 mod rollout;
 mod rotate;
 mod submit;
@@ -28,6 +29,7 @@ mod suspend;
 mod tenant;
 mod token;
 mod trust;
+mod usage;
 mod wait;
 
 pub use diff::Differs;
@@ -70,8 +72,12 @@ enum Command {
     Submit(submit::Args),
     /// Show each queue's use of its quota, and why jobs wait
     Queue(queue::Args),
-    /// Take a batch job off its cluster, and queue it again
+    /// Show the GPU-hours and CPU-hours that batch jobs have held
+    Usage(usage::Args),
+    /// Take batch jobs off their cluster, and queue them again
     Move(move_job::Args),
+    /// Queue a batch job again after it has ended
+    Rerun(rerun::Args),
     /// Show how works are doing, the worst first, and why
     Health(health::Args),
     /// Open the dashboard in a browser, signed in
@@ -93,7 +99,7 @@ enum Command {
     /// List and delete the volumes and other data that works have left on clusters
     #[command(subcommand)]
     KeptData(kept_data::Command),
-    /// Have the agent leave a work's objects alone, while it goes on reporting
+    /// Have the agent leave a work's objects alone, or stop a batch job until it is resumed
     Suspend(suspend::Args),
     /// End a suspension
     Resume(suspend::Args),
@@ -121,7 +127,7 @@ enum Command {
     Agent(agent::Command),
     /// Settle works on which the hub and a cluster disagree
     Reclaim(reclaim::Args),
-    /// Take over works that were exported from an Open Cluster Management hub
+    /// Take over works from an Open Cluster Management hub, or queues from Kueue
     Import(import::Args),
     /// Judge the health of saved objects, with no hub
     Probe(probe::Args),
@@ -138,6 +144,8 @@ impl Cli {
             Command::Rollout(command) => command.run(global).await,
             Command::Submit(args) => args.run(global).await,
             Command::Queue(args) => args.run(global).await,
+            Command::Usage(args) => args.run(global).await,
+            Command::Rerun(args) => args.run(global).await,
             Command::Move(args) => args.run(global).await,
             Command::Health(args) => args.run(global).await,
             Command::Dashboard(args) => args.run(global).await,

@@ -1,16 +1,14 @@
 //! `roadstead move`, which annotates batch jobs so that the hub takes them off their cluster.
 
 use anyhow::bail;
-use roadstead_model::{
-    api::batch::{self, AVOID_ANNOTATION, MOVE_ANNOTATION, WrapperStatus},
-    kubernetes::manifest::Identity,
-};
+use roadstead_model::api::batch::{self, AVOID_ANNOTATION, MOVE_ANNOTATION, WrapperStatus};
 use serde_json::Value;
 
 use crate::args::{self, Global};
-use crate::hub::{ApiResponse, Hub, Query};
+use crate::hub::{ApiResponse, Hub};
 use crate::kinds::job_status;
 use crate::output;
+use crate::selection::Selection;
 use crate::target::CommandTarget;
 
 #[derive(Debug, clap::Args)]
@@ -21,48 +19,54 @@ until that cluster is back, so the job may run twice.
 
 Examples:
   roadstead move training -n team-a
+  roadstead move -l sweep=lr -n team-a
   roadstead move --from edge-1")]
 pub struct Args {
     /// The AppWrapper
-    #[arg(value_parser = args::name, required_unless_present = "from")]
+    #[arg(value_parser = args::job_name, required_unless_present_any = ["from", "selector", "all"],
+          conflicts_with_all = ["from", "selector", "all"])]
     name: Option<String>,
-    /// Instead, every unfinished job of this cluster, in all namespaces unless one is given. They do not return to it
-    #[arg(long, value_name = "CLUSTER", value_parser = args::name, conflicts_with = "name")]
+    #[command(flatten)]
+    selection: Selection,
+    /// The unfinished jobs of this cluster, in all namespaces unless one is given. They do not return to it
+    #[arg(long, visible_alias = "cluster", value_name = "CLUSTER", value_parser = args::name)]
     from: Option<String>,
 }
 
 impl Args {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         let hub = Hub::connect(global).await?;
-        let (resource, namespace) = (hub.resource(batch::KIND)?, global.namespace.as_deref());
-        let Some(cluster) = &self.from else {
-            let target = CommandTarget {
-                resource,
-                namespace: namespace.unwrap_or(hub.default_namespace()).into(),
-                name: self.name.clone().unwrap_or_default(),
-            };
+        if let Some(name) = &self.name {
+            let target = CommandTarget::job(&hub, global, name.clone())?;
             let status = job_status(&target.fetch(&hub).await?)?;
             return self.request_move(&hub, &target, &status).await;
-        };
-        let read = |wrapper: &Value| {
-            let identity = Identity::of(wrapper);
-            let target = CommandTarget {
-                resource,
-                namespace: identity.namespace.into(),
-                name: identity.name.into(),
-            };
-            Ok((target, job_status(wrapper)?))
-        };
-        let all = Query::all(resource, namespace.unwrap_or_default());
-        let mut jobs = hub.try_list(all, read).await?;
-        jobs.retain(|(_, status)| status.depends_on() == Some(cluster));
-        if jobs.is_empty() {
-            return output::line(&format!("No unfinished job is on {cluster}."));
         }
-        for (target, status) in &jobs {
-            self.request_move(&hub, target, status).await?;
+        let (resource, cluster) = (hub.resource(batch::KIND)?, self.from.as_deref());
+        let usual = if cluster.is_some() {
+            ""
+        } else {
+            hub.default_namespace()
+        };
+        let namespace = global.namespace.as_deref().unwrap_or(usual);
+        let mut has_moved = false;
+        for (target, wrapper) in self
+            .selection
+            .list(&hub, resource, namespace, cluster)
+            .await?
+        {
+            let status = job_status(&wrapper)?;
+            if status.depends_on().is_some() {
+                self.request_move(&hub, &target, &status).await?;
+                has_moved = true;
+            }
         }
-        Ok(())
+        match has_moved {
+            true => Ok(()),
+            false => output::line(&format!(
+                "No unfinished job is on {}.",
+                cluster.unwrap_or("a cluster")
+            )),
+        }
     }
 
     async fn request_move(

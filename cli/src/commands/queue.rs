@@ -19,7 +19,9 @@ use crate::typed;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Positions count the jobs that you may see. A job that is suspended or backing off has none.
+Positions go by priority and age among the jobs that you may see; of equal priority, a user who has
+used less goes first. A job that is suspended or backing off has none. A queue's share is what it
+borrows, in thousandths of its cohort's quota, over its weight.
 
 Examples:
   roadstead queue
@@ -47,6 +49,27 @@ struct QueueUse {
     waiting: usize,
     quota: Resources,
     used: Resources,
+    cohort: String,
+    borrowed: Resources,
+    share: i64,
+    flavors: Vec<FlavorUse>,
+    /// The jobs that hold quota on a cluster that is unreachable.
+    stranded: Vec<Stranded>,
+}
+
+#[derive(Serialize)]
+struct FlavorUse {
+    name: String,
+    quota: Resources,
+    used: Resources,
+}
+
+#[derive(Serialize)]
+struct Stranded {
+    namespace: String,
+    name: String,
+    cluster: String,
+    holds: Resources,
 }
 
 #[derive(Serialize)]
@@ -74,11 +97,8 @@ impl Args {
         let name = self.name.as_deref().unwrap_or_default();
         let queues = Query::named(hub.resource("queues")?, "", name);
         let queues = match hub.try_list(queues, typed::read::<Queue>).await {
-            // A tenant sees its own jobs, and no queue.
+            // Such a user still sees their own jobs.
             Err(error) if hub::is_forbidden(&error) => Vec::new(),
-            Ok(none) if none.is_empty() && !name.is_empty() => {
-                bail!("there is no queue named {name}")
-            }
             listed => listed?,
         };
         let mut fields = "status.state!=Completed".to_owned();
@@ -101,7 +121,16 @@ impl Args {
             }
             listed => listed?,
         };
-        let mut overview = Overview::of(queues, jobs);
+        if queues.is_empty() && jobs.is_empty() && !name.is_empty() {
+            bail!("there is no queue named {name} that you may see");
+        }
+        // Only someone with rights over the whole hub may read cohorts.
+        let cohorts = hub.try_list(Query::all(hub.resource("cohorts")?, ""), |_| Ok(()));
+        let sees_all_jobs = match cohorts.await {
+            Err(error) if hub::is_forbidden(&error) => false,
+            listed => listed.map(|_| true)?,
+        };
+        let mut overview = Overview::of(queues, jobs, sees_all_jobs);
         overview
             .waiting
             .retain(|job| own.is_none_or(|own| job.namespace == own));
@@ -113,30 +142,71 @@ impl Args {
 }
 
 fn listed_job(wrapper: &Value) -> anyhow::Result<ListedJob> {
-    let identity = Identity::of(wrapper);
+    let (identity, status) = (Identity::of(wrapper), job_status(wrapper)?);
     Ok(ListedJob {
         namespace: identity.namespace.into(),
         name: identity.name.into(),
-        priority: typed::spec::<WrapperSpec>(wrapper)?.priority,
-        status: job_status(wrapper)?,
+        priority: (status.priority).unwrap_or(typed::spec::<WrapperSpec>(wrapper)?.priority),
+        status,
     })
 }
 
-impl Overview {
-    /// Usage is summed from the jobs, because a queue's status can lag behind them.
-    fn of(queues: Vec<Queue>, mut jobs: Vec<ListedJob>) -> Self {
-        let unused = |queue: Queue| QueueUse {
-            name: queue.metadata.name,
-            hold: queue.spec.hold,
+impl QueueUse {
+    fn without_jobs(
+        Queue {
+            metadata,
+            spec,
+            status,
+            ..
+        }: &Queue,
+    ) -> Self {
+        let flavors = spec.flavors.iter().map(|flavor| FlavorUse {
+            name: flavor.name.clone(),
+            quota: flavor.quota.clone(),
+            used: status
+                .flavors
+                .get(&flavor.name)
+                .cloned()
+                .unwrap_or_default(),
+        });
+        Self {
+            name: metadata.name.clone(),
+            hold: spec.hold,
             admitted: 0,
             waiting: 0,
-            quota: queue.spec.quota,
+            quota: spec.total_quota(),
             used: Resources::default(),
-        };
-        let mut queues: BTreeMap<_, _> = queues
-            .into_iter()
-            .map(|it| (it.metadata.name.clone(), unused(it)))
-            .collect();
+            cohort: spec.cohort.clone(),
+            borrowed: status.borrowed.clone(),
+            share: status.share,
+            flavors: flavors.collect(),
+            stranded: Vec::new(),
+        }
+    }
+}
+
+/// For example `cpu 3/8, pods 2`.
+fn used_of_quota(used: &Resources, quota: &Resources) -> String {
+    let names: BTreeSet<_> = quota
+        .iter()
+        .chain(used.iter())
+        .map(|(name, _)| name)
+        .collect();
+    let each = names.into_iter().map(|name| match quota.find(name) {
+        Some(limit) => format!("{name} {}/{limit}", used.get(name)),
+        None => format!("{name} {}", used.get(name)),
+    });
+    Vec::from_iter(each).join(", ")
+}
+
+impl Overview {
+    /// Usage is summed from the jobs, because a queue's status can lag behind them. Only the status
+    /// counts other tenants' jobs.
+    fn of(all_queues: Vec<Queue>, mut jobs: Vec<ListedJob>, sees_all_jobs: bool) -> Self {
+        let unused = all_queues
+            .iter()
+            .map(|it| (it.metadata.name.clone(), QueueUse::without_jobs(it)));
+        let mut queues: BTreeMap<_, _> = unused.collect();
         let is_in_line = |status: &WrapperStatus| {
             status.stage == Stage::Queued && status.not_before.is_none() && !status.queue.is_empty()
         };
@@ -166,6 +236,18 @@ impl Overview {
                     .quota_reservation()
                     .into_iter()
                     .for_each(|reservation| queue.used.add(reservation, 1));
+                if let Some(run) = status.run.as_ref().filter(|run| run.unreachable)
+                    && let Some(holds) = run.quota_reservation.clone()
+                {
+                    let (namespace, name, cluster) =
+                        (namespace.clone(), name.clone(), run.cluster.clone());
+                    queue.stranded.push(Stranded {
+                        namespace,
+                        name,
+                        cluster,
+                        holds,
+                    });
+                }
             }
             if waits {
                 let position = positions.entry(status.queue.clone()).or_default();
@@ -183,6 +265,15 @@ impl Overview {
                 });
             }
         }
+        for (queue, stored) in queues
+            .values_mut()
+            .zip(&all_queues)
+            .filter(|_| !sees_all_jobs)
+        {
+            queue.used.raise_to(&stored.status.used);
+            queue.admitted = queue.admitted.max(stored.status.admitted);
+            queue.waiting = queue.waiting.max(stored.status.waiting);
+        }
         Self {
             queues: queues.into_values().collect(),
             waiting,
@@ -190,31 +281,63 @@ impl Overview {
     }
 
     fn print(&self) -> anyhow::Result<()> {
-        let mut queues = Table::new(["queue", "admitted", "waiting", "used/quota"]);
+        let has_cohorts = self.queues.iter().any(|it| !it.cohort.is_empty());
+        let columns = [
+            "queue",
+            "admitted",
+            "waiting",
+            "used/quota",
+            "cohort",
+            "borrowed",
+            "share",
+        ];
+        let width = if has_cohorts { columns.len() } else { 4 };
+        let mut queues = Table::new(columns.into_iter().take(width));
+        let mut stranded = Table::new(["queue", "job", "unreachable cluster", "stranded quota"]);
         for queue in &self.queues {
-            let resources: BTreeSet<_> = queue
-                .quota
-                .iter()
-                .chain(queue.used.iter())
-                .map(|(name, _)| name)
-                .collect();
-            let each = resources
-                .into_iter()
-                .map(|name| match queue.quota.lists(name) {
-                    true => format!("{name} {}/{}", queue.used.get(name), queue.quota.get(name)),
-                    false => format!("{name} {}", queue.used.get(name)),
-                });
-            queues.row([
+            let is_in_cohort = !queue.cohort.is_empty();
+            let cells = [
                 format!(
                     "{}{}",
                     queue.name,
                     if queue.hold { " (on hold)" } else { "" }
-                )
-                .into(),
-                queue.admitted.to_string().into(),
-                queue.waiting.to_string().into(),
-                Cell::or_dash(&each.collect::<Vec<_>>().join(", ")),
-            ]);
+                ),
+                queue.admitted.to_string(),
+                queue.waiting.to_string(),
+                used_of_quota(&queue.used, &queue.quota),
+                queue.cohort.clone(),
+                queue.borrowed.to_string(),
+                if is_in_cohort {
+                    queue.share.to_string()
+                } else {
+                    String::new()
+                },
+            ];
+            queues.row(cells.iter().take(width).map(|it| Cell::or_dash(it)));
+            for flavor in &queue.flavors {
+                let cells = [
+                    format!("  {}", flavor.name),
+                    String::new(),
+                    String::new(),
+                    used_of_quota(&flavor.used, &flavor.quota),
+                ];
+                queues.row(
+                    cells
+                        .into_iter()
+                        .chain(std::iter::repeat(String::new()))
+                        .take(width)
+                        .map(Cell::from),
+                );
+            }
+            for job in &queue.stranded {
+                let cells = [
+                    queue.name.clone(),
+                    format!("{}/{}", job.namespace, job.name),
+                    job.cluster.clone(),
+                    job.holds.to_string(),
+                ];
+                stranded.row(cells.map(Cell::from));
+            }
         }
         let mut jobs = Table::new([
             "queue",
@@ -237,6 +360,11 @@ impl Overview {
         let mut text = Text::new(Screen::stdout());
         if !queues.is_empty() {
             text.table(&queues);
+            text.blank();
+        }
+        if !stranded.is_empty() {
+            text.table(&stranded);
+            text.line("`roadstead move --from CLUSTER` frees that quota, and the jobs may then run twice.");
             text.blank();
         }
         match jobs.is_empty() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use http::{Method, StatusCode};
 use roadstead_model::{
-    api::batch::{self, KUEUE_LABEL, QUEUE_LABEL},
+    api::batch::{self, PRIORITY_CLASS_LABELS, QUEUE_LABEL},
     kubernetes::{
         manifest::{Identity, text},
         workloads,
@@ -34,9 +34,12 @@ pub struct Args {
     /// The queue. By default, the one that lists the namespace
     #[arg(long, value_parser = args::name)]
     queue: Option<String>,
-    /// Higher goes first
+    /// Higher goes first. The queue caps a tenant's, at 100 by default
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<i32>,
+    /// Instead, a WorkloadPriorityClass
+    #[arg(long, value_name = "NAME", value_parser = args::name, conflicts_with = "priority")]
+    priority_class: Option<String>,
     /// Wait until the job has completed, and fail if it fails
     #[arg(long)]
     wait: bool,
@@ -114,6 +117,9 @@ impl Args {
         if let Some(queue) = &self.queue {
             wrapper["metadata"]["labels"][QUEUE_LABEL] = queue.as_str().into();
         }
+        if let Some(class) = &self.priority_class {
+            wrapper["metadata"]["labels"][PRIORITY_CLASS_LABELS[0]] = class.as_str().into();
+        }
         if let Some(priority) = self.priority {
             wrapper["spec"]["priority"] = priority.into();
         }
@@ -130,9 +136,9 @@ async fn create(
     let path = hub.resource_for(&identity)?.collection(identity.namespace);
     match hub.write(Method::POST, &path, wrapper, dry_run).await {
         Err(error) if error.has_code(StatusCode::CONFLICT) => bail!(
-            "{identity} has been submitted before; to run it again, first run: roadstead delete appwrapper/{} -n {}",
-            identity.name,
-            identity.namespace
+            "{identity} has been submitted before; run it again with `roadstead rerun {name} -n {namespace}`, or to change it, first run: roadstead delete appwrapper/{name} -n {namespace}",
+            name = identity.name,
+            namespace = identity.namespace
         ),
         answer => answer.with_context(|| format!("cannot submit {identity}")),
     }
@@ -159,25 +165,11 @@ fn wrap(objects: Vec<Value>) -> anyhow::Result<Vec<Value>> {
 }
 
 /// The wrapper is a v1beta1, because that version, unlike v1beta2, never runs a failed job again.
-fn wrapper_of(mut job: Value, others: &[Value]) -> Value {
+fn wrapper_of(job: Value, others: &[Value]) -> Value {
     let mut metadata = json!({});
     for field in ["name", "generateName", "namespace", "labels"] {
         if let Some(value) = job["metadata"].get(field) {
             metadata[field] = value.clone();
-        }
-    }
-    // A job that was written for Kueue would wait for it on the cluster too.
-    let labels = job
-        .pointer_mut("/metadata/labels")
-        .and_then(Value::as_object_mut);
-    if labels
-        .and_then(|labels| labels.remove(KUEUE_LABEL))
-        .is_some()
-    {
-        for pointer in ["/spec/suspend", "/spec/runPolicy/suspend"] {
-            if let Some(suspend) = job.pointer_mut(pointer) {
-                *suspend = false.into();
-            }
         }
     }
     let items: Vec<_> = [&job]
@@ -224,19 +216,5 @@ mod tests {
         let refusal = |objects| wrap(objects).unwrap_err().to_string();
         assert!(refusal(vec![settings.clone()]).contains("is not a job"));
         assert!(refusal(vec![settings, jobs[0].clone(), jobs[1].clone()]).contains("several jobs"));
-    }
-
-    #[test]
-    fn kueues_label_moves_to_the_wrapper_and_the_job_is_not_left_suspended() {
-        let mut job = object("batch/v1", "Job", "a");
-        job["metadata"]["labels"] = json!({KUEUE_LABEL: "gpus"});
-        job["spec"] = json!({"suspend": true});
-        let wrapper = wrapper_of(job, &[]);
-        let inner = &wrapper["spec"]["resources"]["GenericItems"][0]["generictemplate"];
-        assert_eq!(wrapper["metadata"]["labels"][KUEUE_LABEL], "gpus");
-        assert_eq!(
-            (&inner["metadata"]["labels"], &inner["spec"]["suspend"]),
-            (&json!({}), &json!(false))
-        );
     }
 }

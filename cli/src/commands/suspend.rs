@@ -1,8 +1,9 @@
-//! `roadstead suspend` and `roadstead resume`, which edit a work's `spec.roadstead.suspend`.
+//! `roadstead suspend` and `roadstead resume`, which edit a work's `spec.roadstead.suspend` or a
+//! batch job's `spec.suspend`.
 
 use anyhow::bail;
 use http::StatusCode;
-use roadstead_model::api::work;
+use roadstead_model::api::{batch, work};
 use serde_json::Value;
 
 use crate::args::{Cluster, Global, Usage};
@@ -13,14 +14,15 @@ use crate::{kinds, output};
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 While a work is suspended, its agent creates, repairs and deletes nothing. Applying the work again
-does not resume it.
+does not resume it. A suspended job's pods are stopped and its quota is free; it keeps its progress.
 
 Examples:
   roadstead suspend shop --cluster edge-1
-  roadstead resume shop --cluster edge-1")]
+  roadstead resume shop --cluster edge-1
+  roadstead suspend appwrapper/training -n team-a")]
 pub struct Args {
-    /// The works
-    #[arg(value_name = "NAME", required = true)]
+    /// The works or jobs. A bare name is a work's
+    #[arg(value_name = "[KIND/]NAME", required = true)]
     names: Vec<String>,
     #[command(flatten)]
     cluster: Cluster,
@@ -31,9 +33,9 @@ impl Args {
         let hub = Hub::connect(global).await?;
         let mut targets = Vec::new();
         for target in CommandTarget::parse_all(&hub, &self.names, self.cluster.scope(global))? {
-            if !target.resource.is_work() {
+            if !target.resource.is_work() && target.resource.kind != batch::KIND {
                 bail!(Usage(format!(
-                    "only a work can be suspended, not a {}",
+                    "only a work or a job can be suspended, not a {}",
                     target.resource.kind
                 )));
             }
@@ -60,7 +62,11 @@ impl Args {
 
 /// Suspending reads nothing, so that it also works on a spec that only a newer hub can read.
 fn set(work: &mut Value, suspend: bool) -> anyhow::Result<()> {
-    if suspend || kinds::is_suspended(work)? {
+    if work["kind"] == batch::KIND {
+        if suspend || work["spec"]["suspend"] == true {
+            work["spec"]["suspend"] = suspend.into();
+        }
+    } else if suspend || kinds::is_suspended(work)? {
         work::set_suspended(work, suspend);
     }
     Ok(())

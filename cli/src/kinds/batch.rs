@@ -53,6 +53,10 @@ impl KindHandler for Wrapper {
         let mut fields = Table::default();
         fields.field("Stage", format!("{:?}", status.stage));
         fields.field("Queue", status.queue.as_str());
+        fields.field("User", status.user.as_str());
+        if let Some(priority) = status.priority {
+            fields.field("Priority", priority.to_string());
+        }
         fields.field("Attempts", status.attempts.to_string());
         if let Some(run) = status.run_with_work() {
             fields.field("Cluster", run.cluster.as_str());
@@ -64,7 +68,21 @@ impl KindHandler for Wrapper {
         }
         if let Some(reservation) = status.quota_reservation() {
             fields.field("Holds", reservation.to_string());
+        } else if let Some(last) = &status.last_reservation {
+            let seconds = last.from.duration_until(last.until).as_secs();
+            fields.field(
+                "Held",
+                format!("{} on {}, for {seconds} s", last.resources, last.cluster),
+            );
         }
+        let flavors = status
+            .run_with_work()
+            .into_iter()
+            .flat_map(|run| &run.flavors);
+        fields.field(
+            "Flavors",
+            Vec::from_iter(flavors.map(|it| &*it.name)).join(", "),
+        );
         let batch::PodCounts {
             pending,
             running,

@@ -20,6 +20,7 @@ impl Caller {
         };
         let submitter = self.as_submitter().await?;
         Ok(AuthorRights {
+            user: self.name.to_string(),
             submitter,
             is_admin,
         })

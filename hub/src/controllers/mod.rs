@@ -13,6 +13,7 @@ mod cluster_set;
 mod context;
 mod events;
 mod expiry;
+mod failure_log;
 mod fleet;
 mod latency;
 mod leader;
@@ -29,9 +30,10 @@ use std::sync::Arc;
 use self::runtime::Worker;
 pub use self::{
     context::ControllerContext,
+    failure_log::FailureLog,
     fleet::FleetSnapshot,
     placement::{PlacementChoice, explain},
-    rollout::{DesiredSet, FailureLog, RolloutInput, SetWorks},
+    rollout::{DesiredSet, RolloutInput, SetWorks},
     runtime::NamespacedName,
 };
 use crate::replicas::Replicas;

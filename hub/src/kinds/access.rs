@@ -45,6 +45,8 @@ pub enum BelongsTo {
     Tenant,
     /// As [`Self::Tenant`]. A write also needs the cluster set with the object's name.
     TenantAndClusterSet,
+    /// Any tenant that the queue serves.
+    QueueUsers,
     /// Whatever the object in an Event's `involvedObject` belongs to.
     InvolvedObject,
     /// Only a token for the whole hub reaches the object.

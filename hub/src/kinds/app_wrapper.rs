@@ -25,7 +25,7 @@ use serde_json::Value;
 
 use super::{
     AccessRule, Admission, BelongsTo, Column, Conversion, Deletion, Field, Kind, Names, Object,
-    Propagation, Queues, ServedVersion, Subresource, row::or_empty, schema_of,
+    Propagation, Queues, ServedVersion, Subresource, job_priority, row::or_empty, schema_of,
 };
 use crate::store::{Cache, Error, HistoryVerdict, Record, Revision, Store, Summary, WORKS, Write};
 
@@ -97,8 +97,8 @@ impl Kind for Wrappers {
             })
         }),
         Column::wide("Priority", |row| {
-            row.show_spec::<Self>(|job| {
-                let priority = job.map(|job| job.priority);
+            row.show::<Self>(|job| {
+                let priority = job.status.priority.or(job.spec.map(|it| it.priority));
                 or_empty(priority.filter(|priority| *priority != 0))
             })
         }),
@@ -138,6 +138,16 @@ impl Kind for Wrappers {
                     "a wrapper's objects cannot be changed: delete it, and submit it again";
                 findings.error(FieldErrorType::Forbidden, "spec", detail);
             }
+            // Only a change of the priority grants one. Otherwise an administrator who suspends a job
+            // would grant what its tenant has asked for.
+            if Self::requirements_of(current).is_none_or(|it| it.priority != spec.priority) {
+                let name = current
+                    .read_status::<Self>()
+                    .map(|it| it.queue)
+                    .unwrap_or_default();
+                let queue = queue_spec(admission.store, &name).unwrap_or_default();
+                job_priority::admit(admission, &queue);
+            }
             return;
         }
         let choice = match self.directory(&admission.store.view()) {
@@ -152,19 +162,13 @@ impl Kind for Wrappers {
             .author
             .map(|it| it.submitter.clone())
             .unwrap_or_default();
+        let stored = queue_spec(admission.store, choice.queue.as_deref().unwrap_or_default());
         match &choice.queue {
             Err(why) => findings.warn("metadata", format_args!("{why}; the job waits")),
             Ok(queue) => {
                 // The queue controller checks again, so an unreadable queue is left to it.
-                let stored = admission
-                    .store
-                    .view()
-                    .get(Queues::RESOURCE, "", queue)
-                    .cloned();
-                let stored = stored.map(|it| it.read_spec::<Queues>()).transpose();
-                if let Ok(stored) = stored
-                    && let Err(error) =
-                        Self::confine(metadata, spec, &submitter, &stored.unwrap_or_default())
+                if let Ok(stored) = &stored
+                    && let Err(error) = Self::confine(metadata, spec, &submitter, stored)
                 {
                     findings.errors.push(error);
                 }
@@ -175,6 +179,7 @@ impl Kind for Wrappers {
                 }
             }
         }
+        job_priority::admit(admission, &stored.unwrap_or_default());
         admission.private.insert(CONTENT.into(), content);
         admission.private.insert(
             SUBMITTER.into(),
@@ -182,10 +187,13 @@ impl Kind for Wrappers {
         );
         // The creation time has whole seconds. This time is finer, so that jobs keep the order in
         // which they were submitted.
-        admission.status = Some(WrapperStatus::new(
-            choice.queue.unwrap_or_default(),
-            Timestamp::now(),
-        ));
+        admission.status = Some(WrapperStatus {
+            user: admission
+                .author
+                .map(|it| it.user.clone())
+                .unwrap_or_default(),
+            ..WrapperStatus::new(choice.queue.unwrap_or_default(), Timestamp::now())
+        });
     }
 
     /// The cache keeps what the job needs in order to be queued, and none of its objects.
@@ -277,8 +285,10 @@ impl Wrappers {
             return Ok(directory.clone());
         }
         let queues = cache.all(Queues::RESOURCE).map(|queue| {
-            let QueueNamespaces { namespaces } = queue.read_spec_as()?;
-            Ok((queue.key().name.to_string(), namespaces))
+            Ok((
+                queue.key().name.to_string(),
+                queue.read_spec_as::<QueueNamespaces>()?,
+            ))
         });
         let directory = Arc::new(QueueDirectory::new(
             queues.collect::<Result<Vec<_>, Error>>()?,
@@ -316,6 +326,15 @@ impl Wrappers {
     pub fn requirements_of(record: &Record) -> Option<JobRequirements> {
         record.read_spec::<Self>().ok()?
     }
+}
+
+/// The defaults for a queue that does not exist.
+fn queue_spec(store: &Store, name: &str) -> Result<QueueSpec, Error> {
+    let stored = store.view().get(Queues::RESOURCE, "", name).cloned();
+    Ok(stored
+        .map(|it| it.read_spec::<Queues>())
+        .transpose()?
+        .unwrap_or_default())
 }
 
 /// The work of the job's current attempt.

@@ -13,6 +13,7 @@ pub mod cluster_set_members;
 mod erased;
 mod event;
 mod health_probe;
+pub mod job_priority;
 mod join_token;
 mod placement;
 mod queue;
@@ -24,9 +25,11 @@ pub mod restored;
 mod role_grant;
 mod row;
 mod schema_version;
+mod sharing;
 mod subresource;
 mod typed;
 pub mod unreadable;
+mod usage_record;
 mod work;
 
 use std::sync::{Arc, LazyLock};
@@ -64,7 +67,9 @@ pub use self::{
     role_grant::RoleGrants,
     row::{Column, Field, Row, UNREADABLE, age},
     schema_version::{AddedField, FIRST_SCHEMA_VERSION, SCHEMA_VERSION},
+    sharing::{Cohorts, Flavors, PriorityClasses},
     subresource::{FindWork, Handler, Subresource, SubresourceAccess},
+    usage_record::UsageRecords,
     work::Works,
 };
 use crate::store::{Cache, Error, HistoryVerdict, Key, Private, Record, Store, Summary, Write};
@@ -220,6 +225,7 @@ pub enum StatusWriter {
 /// The rights of the user who sent an object, beyond the right to write it.
 #[derive(Debug, Clone)]
 pub struct AuthorRights {
+    pub user: String,
     /// Where the user could create any work.
     pub submitter: Submitter,
     /// An admin of the whole hub.
@@ -363,6 +369,10 @@ impl Kinds {
             .with(Scores)
             .with(Wrappers::default())
             .with(Queues)
+            .with(Cohorts)
+            .with(Flavors)
+            .with(PriorityClasses)
+            .with(UsageRecords)
             .with(AccessTokens::default())
             .with(RoleGrants)
     }

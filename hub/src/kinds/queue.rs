@@ -3,17 +3,32 @@
 use roadstead_model::{
     api::{
         access_token::Role,
-        batch::{QueueSpec, QueueStatus},
+        batch::{QueueNamespaces, QueueSpec, QueueStatus},
     },
     kubernetes::meta,
     planners::queue,
 };
 
 use super::{
-    AccessRule, AddedField, Admission, BelongsTo, Column, Kind, MinRole, Names, Subresource,
+    AccessRule, AddedField, Admission, BelongsTo, Column, Flavors, Kind, MinRole, Names,
+    Subresource, SubresourceAccess,
 };
+use crate::store::Record;
 
 pub struct Queues;
+
+impl Queues {
+    /// Whether the queue lists a namespace. One that cannot be read lists none.
+    pub fn serves(queue: &Record, namespace: &str) -> bool {
+        let listed = queue.read_spec_as::<QueueNamespaces>();
+        listed.is_ok_and(|listed| {
+            listed
+                .namespaces
+                .iter()
+                .any(|it| it == namespace || it == "*")
+        })
+    }
+}
 
 impl Kind for Queues {
     type Spec = QueueSpec;
@@ -33,14 +48,28 @@ impl Kind for Queues {
 
     /// A queue gives its namespaces the use of clusters, and an executor's rights on them.
     const ACCESS: AccessRule = AccessRule {
-        belongs_to: BelongsTo::Hub,
-        read: MinRole::whole_hub(Role::Viewer),
+        belongs_to: BelongsTo::QueueUsers,
+        read: MinRole::in_scope(Role::Viewer),
         write: MinRole::whole_hub(Role::Admin),
     };
 
-    const SUBRESOURCES: &[Subresource] = &[Subresource::HISTORY];
+    const SUBRESOURCES: &[Subresource] = &[Subresource {
+        access: SubresourceAccess::Role(MinRole::whole_hub(Role::Viewer)),
+        ..Subresource::HISTORY
+    }];
 
-    const ADDED_FIELDS: &[AddedField] = &[AddedField::new("spec.allow", 2)];
+    const ADDED_FIELDS: &[AddedField] = &[
+        AddedField::new("spec.allow", 2),
+        AddedField::new("spec.borrowingLimit", 2),
+        AddedField::new("spec.cohort", 2),
+        AddedField::new("spec.flavors", 2),
+        AddedField::new("spec.lendingLimit", 2),
+        AddedField::new("spec.localQueues", 2),
+        AddedField::new("spec.maxPriority", 2),
+        AddedField::new("spec.priorityClasses", 2),
+        AddedField::new("spec.reclaim", 2),
+        AddedField::new("spec.weight", 2),
+    ];
 
     const COLUMNS: &[Column] = &[
         Column::new("Admitted", |row| {
@@ -53,10 +82,14 @@ impl Kind for Queues {
             row.show::<Self>(|queue| queue.spec.hold.to_string())
         }),
         Column::new("Quota", |row| {
-            row.show::<Self>(|queue| queue.spec.quota.to_string())
+            row.show::<Self>(|queue| queue.spec.total_quota().to_string())
         }),
         Column::wide("Used", |row| {
             row.show::<Self>(|queue| queue.status.used.to_string())
+        }),
+        Column::wide("Cohort", |row| row.show_spec::<Self>(|spec| spec.cohort)),
+        Column::wide("Borrowed", |row| {
+            row.show_status::<Self>(|status| status.borrowed.to_string())
         }),
     ];
 
@@ -64,5 +97,14 @@ impl Kind for Queues {
         let found = queue::validate_queue(&admission.object.metadata, &admission.object.spec);
         admission.findings.errors.extend(found.errors);
         admission.findings.warnings.extend(found.warnings);
+        let view = admission.store.view();
+        for (index, flavor) in admission.object.spec.flavors.iter().enumerate() {
+            if view.get(Flavors::RESOURCE, "", &flavor.name).is_none() {
+                let detail = "names no ResourceFlavor, and is not used until there is one";
+                admission
+                    .findings
+                    .warn(format_args!("spec.flavors[{index}].name"), detail);
+            }
+        }
     }
 }

@@ -81,6 +81,7 @@ impl Kind for ReplicaSets {
     const ADDED_FIELDS: &[AddedField] = &[
         AddedField::new("spec.manifestWorkTemplate.roadstead.deleteData", 2),
         AddedField::new("spec.manifestWorkTemplate.roadstead.job.awaitsCapacity", 2),
+        AddedField::new("spec.manifestWorkTemplate.roadstead.job.gate", 2),
     ];
 
     const COLUMNS: &[Column] = &[
@@ -267,6 +268,7 @@ impl Kind for Revisions {
     const ADDED_FIELDS: &[AddedField] = &[
         AddedField::new("spec.manifestWorkTemplate.roadstead.deleteData", 2),
         AddedField::new("spec.manifestWorkTemplate.roadstead.job.awaitsCapacity", 2),
+        AddedField::new("spec.manifestWorkTemplate.roadstead.job.gate", 2),
     ];
 
     const READ_ONLY: bool = true;

@@ -62,6 +62,7 @@ impl Kind for Works {
     const ADDED_FIELDS: &[AddedField] = &[
         AddedField::new("spec.roadstead.deleteData", 2),
         AddedField::new("spec.roadstead.job.awaitsCapacity", 2),
+        AddedField::new("spec.roadstead.job.gate", 2),
     ];
 
     const COLUMNS: &[Column] = &[

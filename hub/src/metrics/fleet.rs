@@ -51,6 +51,7 @@ pub(super) fn write(page: &mut Page, store: &Store, now: Timestamp) {
         ("clusters", reachability(page, &clusters)),
         ("rollouts", rollouts(page, &sets, now)),
         ("queues", queues(page, all_queues)),
+        ("usage", super::usage::write(page, store, now)),
     ];
     page.gauges(
         "roadstead_names_capped",
@@ -255,11 +256,8 @@ fn queues(page: &mut Page, mut queues: Vec<Queue>) -> bool {
         jobs,
     );
     let shares = queues.iter().filter_map(|queue| {
-        let limits = queue
-            .spec
-            .quota
-            .iter()
-            .filter(|(_, limit)| limit.nanos() > 0);
+        let quota = queue.spec.total_quota();
+        let limits = quota.iter().filter(|(_, limit)| limit.nanos() > 0);
         let shares = limits
             .map(|(name, limit)| queue.status.used.get(name).nanos() as f64 / limit.nanos() as f64);
         Some(([queue.metadata.name.clone()], shares.reduce(f64::max)?))

@@ -2,6 +2,7 @@
 //! [`fleet`] computes for each scrape. `server` adds the route.
 
 mod fleet;
+mod usage;
 
 use std::{
     fs,

@@ -7,7 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::kubernetes::{manifest::text, meta::is_default};
+use crate::kubernetes::{
+    manifest::{items, text},
+    meta::is_default,
+    resources::Resources,
+};
 
 /// Makes a work one attempt at a job: its objects are created together or not at all, and
 /// never adopted, shared or repaired.
@@ -32,6 +36,20 @@ pub struct JobRun {
     pub awaits_capacity: bool,
     /// How long pods may remain after a stop or a deletion before they are deleted by force.
     pub force_deletion_after_seconds: u32,
+    /// Its pods are created with a scheduling gate, which the agent removes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub gate: Option<PodGate>,
+}
+
+/// When a job's pods may be scheduled.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PodGate {
+    /// No pod starts until this many exist and have a place.
+    pub gang: u32,
+    /// The most that its pods may request together. A resource that is not listed is not limited.
+    #[serde(skip_serializing_if = "is_default")]
+    pub limit: Resources,
 }
 
 impl JobRun {
@@ -69,6 +87,22 @@ pub struct PodCounts {
     pub failed: u32,
 }
 
+/// Whether an init container is at work, as in a long download. The pod's phase is still `Pending`.
+fn is_initializing(pod: &Value) -> bool {
+    let status = &pod["status"];
+    let is_done = |it: &Value| it["type"] == "Initialized" && it["status"] == "True";
+    let containers = items(&status["initContainerStatuses"]);
+    let is_stuck = |it: &Value| {
+        let waiting = text(&it["state"]["waiting"]["reason"]);
+        it["restartCount"].as_u64() > Some(0) || !matches!(waiting, "" | "PodInitializing")
+    };
+    !items(&status["conditions"]).iter().any(is_done)
+        && containers
+            .iter()
+            .any(|it| it["state"]["running"].is_object())
+        && !containers.iter().any(is_stuck)
+}
+
 impl PodCounts {
     pub fn of<'a>(pods: impl IntoIterator<Item = &'a Value>) -> Self {
         let mut counts = Self::default();
@@ -77,6 +111,7 @@ impl PodCounts {
                 "Succeeded" => &mut counts.succeeded,
                 "Failed" => &mut counts.failed,
                 "Running" => &mut counts.running,
+                _ if is_initializing(pod) => &mut counts.running,
                 _ => &mut counts.pending,
             } += 1;
         }
@@ -160,6 +195,9 @@ pub struct JobReport {
     pub keeps_data: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub remains: Remains,
+    /// What its pods request together, if that is more than the gate's limit.
+    #[serde(skip_serializing_if = "is_default")]
+    pub demand: Option<Resources>,
 }
 
 /// Why a job is in its state.

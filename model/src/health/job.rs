@@ -241,6 +241,7 @@ impl JobRun {
             unobserved: false,
             keeps_data: true,
             remains: Remains::Nothing,
+            demand: None,
         }
     }
 
@@ -261,7 +262,14 @@ impl JobRun {
             all.get(part.manifest)
                 .is_some_and(ObjectState::has_succeeded)
         };
-        if let Some(cause) = failure(&|why| [reason::REFUSED, reason::NAME_TAKEN].contains(&why)) {
+        if let Some(cause) = failure(&|why| {
+            [
+                reason::REFUSED,
+                reason::NAME_TAKEN,
+                reason::MISSING_DEPENDENCY,
+            ]
+            .contains(&why)
+        }) {
             (JobState::Refused, Some(cause))
         } else if let Some(cause) = failure(&|why| why != reason::VANISHED) {
             (JobState::Failed, Some(cause))

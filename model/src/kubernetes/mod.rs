@@ -12,6 +12,7 @@ pub mod outline;
 pub mod pod_security;
 pub mod quantity;
 pub mod raw_manifest;
+pub mod resources;
 pub mod secrets;
 pub mod selector;
 pub mod text_map;

@@ -3,6 +3,7 @@
 use std::{
     cmp::Ordering,
     fmt,
+    hash::{Hash, Hasher},
     iter::Sum,
     ops::{Add, Mul, Sub},
     str::FromStr,
@@ -42,6 +43,11 @@ impl Quantity {
     /// In billionths of a unit, for ratios.
     pub fn nanos(self) -> i128 {
         self.nanos
+    }
+
+    /// In whole units.
+    pub fn as_f64(self) -> f64 {
+        self.nanos as f64 / NANOS as f64
     }
 
     /// A result keeps the notation of its first operand that is not zero, as in Kubernetes.
@@ -141,6 +147,12 @@ impl PartialEq for Quantity {
 }
 
 impl Eq for Quantity {}
+
+impl Hash for Quantity {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.nanos.hash(state);
+    }
+}
 
 impl PartialOrd for Quantity {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {

@@ -166,7 +166,7 @@ pub fn is_ours(entry: &ObjectEntry, object: &Value, agent: &str) -> bool {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PruneAction {
-    /// The object is not ours. Drop the entry and leave the object alone.
+    /// The object is not ours, or another job shares it. Drop the entry and leave the object alone.
     Forget,
     /// It stays, by request.
     Orphan,
@@ -188,7 +188,9 @@ pub fn prune_action(
     spared: bool,
     agent: &str,
 ) -> PruneAction {
-    if !is_ours(entry, object, agent) {
+    let is_another_jobs =
+        |it: &ObjectOwner| it.entry.exclusive && it.entry.uid.as_deref() == Some(uid_of(object));
+    if !is_ours(entry, object, agent) || (entry.exclusive && others.iter().any(is_another_jobs)) {
         PruneAction::Forget
     } else if spared
         || entry.keep

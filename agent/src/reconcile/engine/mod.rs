@@ -92,6 +92,7 @@ impl Engine {
             outbox: Arc::default(),
             locks: ObjectLocks::default(),
             denials: Denials::default(),
+            pod_releases: Default::default(),
             call_permits: Semaphore::new(MAX_CONCURRENT_CALLS),
             slow_call_permits: Semaphore::new(MAX_SLOW_CALLS),
             data_searches: DataSearches::default(),

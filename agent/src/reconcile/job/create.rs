@@ -7,10 +7,10 @@ use roadstead_model::api::{
 };
 use serde_json::Value;
 
-use super::job_of;
+use super::{job_of, preflight};
 use crate::{
     kubernetes::{ApiError, Verb},
-    ledger::RunOutcome,
+    ledger::{ObjectOwner, RunOutcome},
     reconcile::{
         apply::{
             managed_object::{ApplyProgress, ManagedObject},
@@ -20,7 +20,7 @@ use crate::{
         decide,
         desired::Target,
         failure::{ReconcileError, WriteError},
-        object::metadata::uid_of,
+        object::metadata::{is_terminating, uid_of},
         write_gate::WriteGate,
     },
 };
@@ -32,6 +32,7 @@ pub async fn converge(
     job: &JobRun,
     manifest_states: &mut [ManifestState],
     gate: &WriteGate,
+    blocker: Option<String>,
 ) {
     let unresolved = manifest_states
         .iter()
@@ -45,7 +46,9 @@ pub async fn converge(
                 }
             }),
         });
-    let mut blocker = unresolved.map(|why| format!("not created, because {why}"));
+    let mut blocker = unresolved
+        .map(|why| format!("not created, because {why}"))
+        .or(blocker);
     let mut all: Vec<_> = manifest_states
         .iter_mut()
         .filter_map(ManifestState::managed)
@@ -155,6 +158,10 @@ pub async fn get_or_create(
             return Err(why.into());
         }
         (reason::REFUSED, why.message)
+    } else if let Some(job) = job_of(ctx.desired)
+        && let Some(why) = Box::pin(preflight::missing_dependency(ctx, job)).await?
+    {
+        (reason::MISSING_DEPENDENCY, why)
     } else {
         match create(ctx, target, dry_run).await {
             Ok(_) if dry_run => return Ok(None),
@@ -192,6 +199,9 @@ pub async fn get_or_create(
                 ctx.shared.kept.remove(&target.id, uid_of(&reply.object));
                 return keep(reply.object);
             }
+            if reason == reason::NAME_TAKEN && is_shared_config(ctx, target, &reply.object) {
+                return keep(reply.object);
+            }
         }
         Err(error) if !is_refusal(&error) || (entry.uid.is_some() && !error.is_not_found()) => {
             return Err(ReconcileError::of_call(&target.id, &error).into());
@@ -216,6 +226,27 @@ pub async fn get_or_create(
     ctx.update_entry(&target.id, |entry| entry.outcome = Some(outcome));
     ctx.store().await?;
     Ok(None)
+}
+
+/// Whether `live` is a ConfigMap or Secret that another job has created with the same content. The
+/// jobs then share it, and the last of them deletes it.
+fn is_shared_config(ctx: &ReconcileContext, target: &Target, live: &Value) -> bool {
+    let is_its_job = |owner: &ObjectOwner| {
+        owner.entry.exclusive && owner.entry.uid.as_deref() == Some(uid_of(live))
+    };
+    let has_same_content = || {
+        let body = ctx.desired.body(target, ctx.agent());
+        let entries = |value: &Value| value.as_object().filter(|it| !it.is_empty()).cloned();
+        ["data", "binaryData"]
+            .iter()
+            .all(|field| entries(&body[field]) == entries(&live[field]))
+            && (body["type"].is_null() || body["type"] == live["type"])
+    };
+    target.id.group.is_empty()
+        && matches!(&*target.kind, "ConfigMap" | "Secret")
+        && !is_terminating(live)
+        && ctx.other_owners(&target.id).iter().any(is_its_job)
+        && has_same_content()
 }
 
 /// Whether the cluster has definitely refused the call. After any other error the call may have

@@ -6,7 +6,10 @@
 //! context, for the stages to consult.
 
 mod create;
+mod demand;
+mod gate;
 mod pods;
+mod preflight;
 mod report;
 mod rules;
 mod stop;
@@ -14,20 +17,22 @@ mod suspend;
 
 use std::collections::BTreeMap;
 
-use roadstead_model::api::batch::{JobReport, JobRun};
+use roadstead_model::api::batch::{JobReport, JobRun, suspension};
 
-use self::{pods::Pods, suspend::Suspender};
+use self::{gate::Gate, pods::Pods, preflight::TrainJobCheck, suspend::Suspender};
 use super::{
     apply::resolve::ManifestState, context::ReconcileContext, desired::DesiredWork,
     write_gate::WriteGate,
 };
-use crate::kubernetes::related::Subscription;
+use crate::kubernetes::{informer::CacheEntry, related::Subscription};
 
 pub use self::rules::object_rules;
 
 #[derive(Default)]
 pub struct JobReconciler {
     pods: Pods,
+    gate: Gate,
+    train_jobs: TrainJobCheck,
     /// Warnings about the custom resources that lack pods, by their UID.
     warnings: BTreeMap<String, Subscription>,
     /// The report, once nothing can change it. A finished job then needs no watch.
@@ -62,14 +67,34 @@ impl JobReconciler {
         let Some(job) = job_of(ctx.desired) else {
             return false;
         };
-        create::converge(ctx, job, manifest_states, gate).await;
+        let blocker = Box::pin(self.train_jobs.blocker(ctx, job)).await;
+        create::converge(ctx, job, manifest_states, gate, blocker).await;
         if *gate == WriteGate::Open
             && !job.stop
             && !job.awaits_capacity
             && self.final_report.is_none()
         {
             self.suspender.resume(ctx, job, manifest_states).await;
+            if let Some(Ok(pods)) = job.gate.as_ref().and_then(|_| self.pods.labelled(ctx, job)) {
+                let has_progress = has_progress(ctx, job, manifest_states);
+                Box::pin(self.gate.release(ctx, job, &pods, has_progress)).await;
+            }
         }
         true
     }
+}
+
+/// Whether an object that makes pods records that some have finished.
+fn has_progress(
+    ctx: &ReconcileContext,
+    job: &JobRun,
+    manifest_states: &mut [ManifestState],
+) -> bool {
+    let objects = manifest_states
+        .iter_mut()
+        .filter_map(ManifestState::managed);
+    objects.filter(|it| job.part(it.target.ordinal).is_some()).any(|part| {
+        suspend::has_succeeded(&ctx.entry(&part.target.id))
+            || matches!(part.watch.seen(), CacheEntry::Present(live) if suspension::has_progress(&live.parse()))
+    })
 }

@@ -39,7 +39,7 @@ impl JobReconciler {
             None => {
                 let pods = self.pods.labelled(ctx, job)?;
                 let objects = objects(ctx, manifest_states, &status);
-                let report = match &pods {
+                let mut report = match &pods {
                     Ok(pods) => job.report(
                         &objects,
                         pods,
@@ -47,6 +47,14 @@ impl JobReconciler {
                     ),
                     Err(_) => job.report(&objects, &[], None),
                 };
+                report.demand = self.gate.demand.clone().or(self.train_jobs.demand.clone());
+                if let Some(cause) = &self.gate.cause
+                    && report.state == JobState::Created
+                    && !report.troubled
+                {
+                    (report.cause, report.troubled) =
+                        (cause.clone(), cause.reason == reason::GATED);
+                }
                 let mut parts = job.parts.iter().filter_map(|it| objects.get(it.manifest));
                 self.never_had_pods =
                     report.state == JobState::Refused && parts.all(|part| !part.created);

@@ -13,6 +13,7 @@ use super::{
 use crate::reconcile::{
     apply::resolve::ManifestState,
     context::ReconcileContext,
+    pod_releases::Scheduling,
     prune::{Pruner, removal_health},
     write_gate::{WriteAhead, blocked_reason},
 };
@@ -27,6 +28,7 @@ impl JobReconciler {
         pruner: &mut Pruner,
     ) -> Option<WorkStatus> {
         let (job, generation) = (job_of(ctx.desired)?, ctx.desired.version.generation);
+        (ctx.shared.pod_releases.lock()).update(&job.id, |_| Scheduling::Over);
         if self.notice_success(ctx, job, manifest_states) {
             return None;
         }
@@ -52,6 +54,8 @@ impl JobReconciler {
     /// For a work whose objects have been deleted: the status to report until its pods are gone
     /// too.
     pub async fn await_pods(&mut self, ctx: &ReconcileContext<'_>) -> Option<WorkStatus> {
+        let job = job_of(ctx.desired)?;
+        (ctx.shared.pod_releases.lock()).update(&job.id, |_| Scheduling::Over);
         let left = self.remaining_pods(ctx).await?;
         Some(stop_status(ctx, Some(left), false))
     }

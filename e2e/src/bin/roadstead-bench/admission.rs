@@ -29,6 +29,9 @@ pub struct Options {
     /// Each has a quota and a namespace of its own
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u16).range(1..))]
     queues: u16,
+    /// Puts the queues in this many cohorts, inside one more. Half of the queues must then borrow
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    cohorts: Option<u16>,
     /// Each has a simulated agent, which takes works over the real protocol and runs nothing
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=1000))]
     clusters: u16,
@@ -38,15 +41,33 @@ pub fn run(options: &Options) {
     let (jobs, queues, clusters) = (options.jobs, usize::from(options.queues), options.clusters);
     let mut hub = Hub::start("--unreachable-after 24h");
     let connect = |index| {
-        ScriptedAgent::joined(&hub, &format!("c{index}"))
-            .connect(&hub, &[])
-            .0
+        let mut agent = ScriptedAgent::joined(&hub, &format!("c{index}"));
+        // It uses nothing of a later version, and so can measure any release's hub.
+        agent.hello.protocol_version = 1;
+        agent.connect(&hub, &[]).0
     };
     let streams: Vec<_> = (0..clusters).map(connect).collect();
     let team = |index: usize| format!("team-{}", index % queues);
+    let cohort = |index: usize| {
+        options
+            .cohorts
+            .map(|count| format!("cohort-{}", index / 2 % usize::from(count)))
+    };
+    create_all(&hub, options.cohorts.unwrap_or_default().into(), |index| {
+        object(
+            "roadstead.dev/v1alpha1",
+            "Cohort",
+            "",
+            &format!("cohort-{index}"),
+        )
+        .with("/spec/parent", "all")
+    });
     create_all(&hub, queues, |index| {
-        let spec = json!({"namespaces": [team(index)], "quota": {"cpu": jobs}});
-        queue(&team(index)).with("/spec", spec)
+        let spec = match cohort(index) {
+            Some(cohort) => json!({"cohort": cohort, "quota": {"cpu": jobs * ((index + 1) % 2)}}),
+            None => json!({"quota": {"cpu": jobs}}),
+        };
+        queue(&team(index)).with("/spec", spec.with("/namespaces", [team(index)]))
     });
     let started = Instant::now();
     create_all(&hub, jobs, |index| {

@@ -7,6 +7,7 @@ mod failover;
 mod hub_limits;
 mod mcad;
 mod scale;
+mod sharing;
 mod slots;
 mod usage;
 
@@ -31,6 +32,8 @@ enum Benchmark {
     Mcad(mcad::Options),
     /// How many waiting jobs the hub admits in a second
     Admission(admission::Options),
+    /// How busy the GPUs stay under four teams' uneven demand, with and without borrowing
+    Sharing(sharing::Options),
     /// One hub with thousands of simulated agents: memory, releases, status changes, queries and a restart
     Scale(scale::Options),
     /// How long agents and planners wait when a replica stops, is killed or hangs
@@ -45,6 +48,7 @@ fn main() {
         Benchmark::AgentLimits(options) => agent_limits::run(&options),
         Benchmark::Mcad(options) => mcad::run(&options),
         Benchmark::Admission(options) => admission::run(&options),
+        Benchmark::Sharing(options) => sharing::run(&options),
         Benchmark::Scale(options) => scale::run(&options),
         Benchmark::Failover(options) => failover::run(&options),
         Benchmark::HubLimits(options) => hub_limits::run(&options),

@@ -42,7 +42,9 @@ impl Slots {
 fn follow_new_pods(client: &Client, arrive: &Sender<Value>) {
     let mut seen = HashSet::new();
     while let Ok(events) = client.watch("/api/v1/pods?watch=true&fieldSelector=spec.nodeName%3D") {
-        for mut event in events.filter(|event| event["type"] == "ADDED") {
+        for mut event in events.filter(|event| {
+            event["type"] != "DELETED" && event["object"]["spec"]["schedulingGates"][0].is_null()
+        }) {
             let pod = event["object"].take();
             if seen.insert(pod.text("/metadata/uid").to_owned()) && arrive.send(pod).is_err() {
                 return;

@@ -2,8 +2,10 @@
 
 pub mod benchmarks;
 mod faults;
+mod gangs;
 mod provisioning;
 mod queueing;
+mod sharing;
 mod stopping;
 mod submitting;
 mod tenancy;

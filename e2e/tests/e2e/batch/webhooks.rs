@@ -160,14 +160,12 @@ fn a_create_that_succeeds_and_is_never_answered_is_not_duplicated() {
     });
     let inner = job(&t.ns, "once", image::COMPLETES);
     let submitted = t.hub.create(&wrapper(&inner));
-    let ended = t
-        .cluster
-        .wait(&inner, |job| job["status"]["succeeded"] == 1);
+    let created = t.cluster.wait(&inner, |job| job["status"]["active"] == 1);
     assert_ne!(t.hub.get(&submitted)["status"]["state"], "Completed");
 
     network.restore();
     let status = &wait_state(&t.hub, &submitted, "Completed")["status"];
     assert_eq!(status["roadstead"]["attempts"], 1);
-    assert_eq!(t.cluster.uid(&inner), ended.text("/metadata/uid"));
+    assert_eq!(t.cluster.uid(&inner), created.text("/metadata/uid"));
     assert_eq!(t.cluster.list("v1", "Pod", &t.ns).len(), 1);
 }

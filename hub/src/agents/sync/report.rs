@@ -219,6 +219,8 @@ fn sanitize(status: &mut WorkStatus, generation: i64) {
     if let Some(job) = &mut health.job {
         text::truncate(&mut job.cause.reason, MAX_REASON_BYTES);
         text::truncate(&mut job.cause.message, MAX_MESSAGE_BYTES);
+        job.demand
+            .take_if(|it| it.to_string().len() > MAX_MESSAGE_BYTES);
     }
 }
 

@@ -10,7 +10,7 @@ use roadstead_model::{
 
 use super::{Access, HeldRights, SETS, policy};
 use crate::{
-    kinds::{BelongsTo, DECLARED, Events, cluster_set_members::ClusterSetMembers},
+    kinds::{BelongsTo, DECLARED, Events, Queues, cluster_set_members::ClusterSetMembers},
     registry::LAST_APPLIED,
     store::{CLUSTERS, Cache, Change, FleetTotals, Record, Revision},
 };
@@ -149,6 +149,9 @@ impl Scope {
         let key = record.key();
         match policy::belongs_to(&key.resource) {
             BelongsTo::InvolvedObject => self.covers_event(record),
+            BelongsTo::QueueUsers => {
+                (self.rights.tenants.iter()).any(|it| Queues::serves(record, it))
+            }
             belongs_to => self.has(belongs_to, &key.namespace, &key.name),
         }
     }
@@ -173,7 +176,7 @@ impl Scope {
             BelongsTo::Tenant | BelongsTo::TenantAndClusterSet => {
                 self.rights.tenants.contains(namespace)
             }
-            BelongsTo::InvolvedObject | BelongsTo::Hub => false,
+            BelongsTo::QueueUsers | BelongsTo::InvolvedObject | BelongsTo::Hub => false,
         }
     }
 

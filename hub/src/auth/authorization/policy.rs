@@ -82,6 +82,7 @@ pub(in crate::auth) fn allows(
         BelongsTo::Tenant | BelongsTo::TenantAndClusterSet => {
             among(&rights.tenants, access.namespace)
         }
+        BelongsTo::QueueUsers => !rights.tenants.is_empty(),
         BelongsTo::InvolvedObject => true,
         BelongsTo::Hub => false,
     }

@@ -29,7 +29,12 @@ const TABLE: &str = "
     manifestworkreplicasets          ve -- -- ve ve ve
     rolloutrevisions                 ve -- -- ve ve ve
     appwrappers                      ve -- -- ve ve ve
-    queues                           va -- -- -- -- --
+    usagerecords                     ve -- -- ve ve ve
+    queues                           va -- -- v- v- v-
+    queues/history                   vv -- -- -- -- --
+    cohorts                          va -- -- -- -- --
+    resourceflavors                  va -- -- -- -- --
+    workloadpriorityclasses          va -- -- -- -- --
     events                           ve v- v- v- v- v-
     healthprobes                     ve -- -- -- -- --
     jointokens                       aa -- -- -- -- --

@@ -17,7 +17,7 @@ use roadstead_model::{
     canonical,
 };
 
-use super::QueueController;
+use super::{QueueController, read};
 use crate::{
     controllers::{fleet::FleetSnapshot, runtime::NamespacedName},
     kinds::cluster_set_members::BindingUse,
@@ -25,23 +25,29 @@ use crate::{
 
 impl QueueController {
     pub(super) fn observe_queues(&mut self) {
+        let (sharing, has_all_cohorts) = read::sharing(&self.registry.store().view());
         // A hub that has no queues should not pay for every change to its fleet.
         if self.queues.is_empty() {
-            return self.planner.observe_queues(BTreeMap::new());
+            return self.planner.observe_queues(BTreeMap::new(), sharing);
         }
         let snapshot = self.fleet.latest();
         let holds_all = self.queues.values().any(|queue| queue.holds_all_queues);
+        // What cannot be read may belong to any cohort, and so let the others borrow too much.
+        let holds_cohorts = !has_all_cohorts
+            || !self.unreadable_jobs.is_empty()
+            || self.queues.values().any(|queue| queue.status.is_none());
         // Many queues have the same selector, and evaluating one visits the whole fleet.
         let mut by_selector = HashMap::new();
         let queues = self.queues.iter().map(|(name, queue)| {
             let mut spec = queue.spec.clone();
             spec.hold |= holds_all || self.unreadable_jobs.values().any(|hold| hold.covers(name));
+            spec.hold |= holds_cohorts && !spec.cohort.is_empty();
             let allowed = by_selector
                 .entry(canonical::to_value(&spec.clusters))
                 .or_insert_with(|| allowed_by(&spec.clusters, &snapshot));
             (name.clone(), (spec, Arc::clone(allowed)))
         });
-        self.planner.observe_queues(queues.collect());
+        self.planner.observe_queues(queues.collect(), sharing);
         if self.queues.contains_key(DEFAULT_QUEUE) {
             self.planner.observe_memberships(memberships(&snapshot));
         }

@@ -12,8 +12,13 @@ use roadstead_model::{
     planners::queue::{JobAction, JobUpdate, render},
 };
 
-use super::{QueueController, observe::id_of};
+use super::{
+    QueueController,
+    observe::id_of,
+    usage::{self, EndedReservation},
+};
 use crate::{
+    controllers::FailureLog,
     kinds::{Kind, Works, Wrappers},
     registry::{self, DeleteOptions, Error},
     store::{self, Key, Origin, Record, WORKS, Write},
@@ -33,6 +38,7 @@ impl QueueController {
     /// Returns false, with nothing written, if one of the jobs turns out to be unusable or refused.
     async fn try_commit(&mut self, steps: &[JobUpdate]) -> Result<bool, Error> {
         let (mut writes, mut admitting, mut finalized) = (Vec::new(), BTreeSet::new(), Vec::new());
+        let mut ended = Vec::new();
         let known: Vec<_> = steps
             .iter()
             .filter_map(|step| Some((step, self.wrappers.get(&step.id)?)))
@@ -60,6 +66,7 @@ impl QueueController {
             }
             if step.actions.contains(&JobAction::Create)
                 || step.actions.contains(&JobAction::Resume)
+                || step.actions.contains(&JobAction::RaiseLimit)
             {
                 admitting.insert(&step.status.queue);
             }
@@ -75,7 +82,19 @@ impl QueueController {
             {
                 continue;
             }
-            writes.push(Write::status::<Wrappers>(wrapper, &step.status).if_unchanged(wrapper));
+            let write = Write::status::<Wrappers>(wrapper, &step.status).if_unchanged(wrapper);
+            writes.push(match self.failure_logs.fetched(&step.id) {
+                Some(log) => FailureLog::store(Some(log), write),
+                None => write,
+            });
+            // A job that waits again may have changed queues since.
+            for reservation in &step.ended {
+                ended.push(EndedReservation::new(
+                    &step.id.0,
+                    &wrapper.read_status::<Wrappers>()?,
+                    reservation.clone(),
+                ));
+            }
         }
         if !self.unusable.is_empty() || !self.refused.is_empty() {
             return Ok(false);
@@ -85,11 +104,17 @@ impl QueueController {
             .into_iter()
             .filter_map(|name| self.queues.get(name));
         writes.extend(queues.map(|queue| Write::check(&queue.record)));
+        writes.extend(usage::writes(&self.registry, &ended).await?);
         if !writes.is_empty() {
             let written = self.registry.store().commit(writes).await?.into_iter();
             let wrappers = written.filter(|record| record.key().resource == Wrappers::RESOURCE);
             self.wrappers
                 .extend(wrappers.map(|record| (id_of(&record), record)));
+        }
+        for step in steps {
+            if self.failure_logs.fetched(&step.id).is_some() {
+                self.failure_logs.forget(&step.id);
+            }
         }
         try_join_all(
             finalized
@@ -157,6 +182,7 @@ impl QueueController {
         } else if has_action(JobAction::Start)
             || has_action(JobAction::Stop)
             || has_action(JobAction::Resume)
+            || has_action(JobAction::RaiseLimit)
         {
             let record = current.as_ref().ok_or(store::Error::Missing(key))?;
             work.metadata = record.meta().to_object_meta();
@@ -179,9 +205,10 @@ impl QueueController {
             if let Ok(queue) = queue() {
                 confine(&spec, queue).map_err(invalid)?;
             }
-            render::start(&mut work.spec, &wrapper.meta().to_object_meta(), &spec)
+            render::start(&mut work.spec, &wrapper.meta().to_object_meta(), &spec, run)
                 .map_err(invalid)?;
         }
+        render::set_gate_limit(&mut work.spec, run);
         work.spec.roadstead.job.get_or_insert_default().stop = has_action(JobAction::Stop);
         writes.extend(registry.prepare::<Works>(current.as_ref(), &work).await?);
         Ok(writes)

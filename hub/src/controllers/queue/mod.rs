@@ -12,8 +12,10 @@
 
 mod allowed_clusters;
 mod commit;
+mod failure_logs;
 mod observe;
 mod read;
+mod usage;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
@@ -30,7 +32,11 @@ use roadstead_model::{
 };
 use tokio::sync::watch;
 
-use self::read::{QueueHold, StoredQueue};
+use self::{
+    failure_logs::FailureLogs,
+    read::{QueueHold, StoredQueue},
+    usage::EndedReservation,
+};
 use super::{
     context::ControllerContext,
     fleet::SharedSnapshot,
@@ -79,6 +85,9 @@ pub struct QueueController {
     unreadable_jobs: BTreeMap<Id, QueueHold>,
     /// The works of wrappers that were deleted by force, which are yet to be deleted.
     orphaned_works: Vec<Arc<Record>>,
+    /// The reservations of those wrappers, which are yet to be added to the usage records.
+    unrecorded: Vec<EndedReservation>,
+    failure_logs: FailureLogs,
     next_status_write: Instant,
     /// The last round failed, and its commit may still take effect.
     is_commit_in_doubt: bool,
@@ -130,7 +139,8 @@ impl Controller for QueueController {
             agents.capacities().changed().await;
             Some(((), agents))
         });
-        stream::select(trigger_on(self.agents.subscribe_synced()), capacity).boxed()
+        let synced = trigger_on(self.agents.subscribe_synced());
+        stream::select_all([synced, capacity.boxed(), self.failure_logs.triggers()]).boxed()
     }
 
     fn triggered(&mut self, queue: &mut Enqueuer) {
@@ -158,6 +168,8 @@ impl QueueController {
             refused: Vec::new(),
             unreadable_jobs: BTreeMap::new(),
             orphaned_works: Vec::new(),
+            unrecorded: Vec::new(),
+            failure_logs: FailureLogs::new(&context.agents),
             next_status_write: Instant::now(),
             is_commit_in_doubt: false,
         }
@@ -167,6 +179,12 @@ impl QueueController {
     async fn apply(&mut self, steps: Vec<JobUpdate>) -> Result<Option<Duration>, Error> {
         self.commit(steps).await?;
         self.agents.watch_capacity(self.planner.watches());
+        // It is not tried again, since a commit that fails may have taken effect.
+        let usage = usage::writes(&self.registry, &self.unrecorded).await?;
+        self.unrecorded.clear();
+        if !usage.is_empty() {
+            self.registry.store().commit(usage).await?;
+        }
         while let Some(work) = self.orphaned_works.last() {
             self.registry.delete(work).await?;
             self.orphaned_works.pop();

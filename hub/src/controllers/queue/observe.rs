@@ -5,9 +5,11 @@ use std::{collections::BTreeSet, sync::Arc};
 use jiff::Timestamp;
 use roadstead_model::planners::queue::{ClusterLiveness, Id, render::OWNER_ANNOTATIONS};
 
-use super::{QueueController, read};
+use super::{QueueController, read, usage::EndedReservation};
 use crate::{
-    kinds::{Bindings, ClusterSets, Decisions, Kind, Queues, Wrappers},
+    kinds::{
+        Bindings, ClusterSets, Cohorts, Decisions, Flavors, Kind, PriorityClasses, Queues, Wrappers,
+    },
     store::{CLUSTERS, Cache, Change, Record, WORKS},
 };
 
@@ -16,7 +18,7 @@ use crate::{
 struct Outdated {
     jobs: BTreeSet<Id>,
     queues: bool,
-    /// Which clusters each queue and each namespace may use.
+    /// Which clusters each queue and each namespace may use, and what the queues share.
     allowed_clusters: bool,
     liveness: bool,
 }
@@ -50,7 +52,10 @@ impl Outdated {
                     || before.is_none_or(|it| it.reachability_stamp != record.reachability_stamp);
             }
             ClusterSets::RESOURCE | Bindings::RESOURCE => self.allowed_clusters |= is_edit,
-            Decisions::RESOURCE => self.allowed_clusters = true,
+            Decisions::RESOURCE
+            | Cohorts::RESOURCE
+            | Flavors::RESOURCE
+            | PriorityClasses::RESOURCE => self.allowed_clusters = true,
             _ => {}
         }
     }
@@ -77,6 +82,7 @@ impl QueueController {
             self.wrappers.remove(&id);
             outdated.jobs.insert(id);
         }
+        outdated.jobs.extend(self.failure_logs.receive());
         if outdated.queues {
             outdated.allowed_clusters |= self.read_queues(&view);
         }
@@ -136,18 +142,41 @@ impl QueueController {
         if record.is_some()
             && record.map(|it| it.revision) == self.wrappers.get(id).map(|it| it.revision)
         {
-            let work = known_work.map(|work| read::work(work));
+            let mut work = known_work.map(|work| read::work(work));
+            if let (Some(job), Some(wrapper), Some(record), Some(work)) =
+                (known, record, known_work, &mut work)
+            {
+                self.failure_logs
+                    .delay_failure(id, job, wrapper, record, work);
+            }
             return self.planner.observe_work(id, work);
         }
         if known.map(|job| &*job.uid) != record.map(|record| &*record.meta().uid) {
             self.orphaned_works.extend(known_work.cloned());
+            self.failure_logs.forget(id);
+            if let Some(status) = known.map(|job| &job.status) {
+                let ended = status.reservation_until(Timestamp::now());
+                (self.unrecorded).extend(ended.map(|it| EndedReservation::new(&id.0, status, it)));
+            }
         }
         match record {
             Some(record) => self.wrappers.insert(id.clone(), record.clone()),
             None => self.wrappers.remove(id),
         };
         // The planner forgets a job that cannot be read, and so takes no step for it.
-        let job = record.map(|record| read::job(record, view));
+        let mut job = record.map(|record| read::job(record, view));
+        if let (Some(Ok(job)), Some(wrapper)) = (&mut job, record)
+            && let Some(record) = job
+                .status
+                .run
+                .as_ref()
+                .and_then(|run| view.get(WORKS, &run.cluster, &run.work))
+            && let Some(mut work) = job.work.take()
+        {
+            self.failure_logs
+                .delay_failure(id, job, wrapper, record, &mut work);
+            job.work = Some(work);
+        }
         match &job {
             Some(Err(Some(hold))) => self.unreadable_jobs.insert(id.clone(), hold.clone()),
             _ => self.unreadable_jobs.remove(id),

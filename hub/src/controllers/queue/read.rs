@@ -3,11 +3,11 @@
 //! It also decides what an unreadable queue or wrapper means. Either could otherwise let jobs run
 //! beyond a quota, so the queues that it could affect admit nothing until it can be read.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use roadstead_model::{
     api::{
-        batch::{Cause, JobReport, QueueNamespaces, QueueSpec, QueueStatus},
+        batch::{Cause, JobReport, QueueNamespaces, QueueSpec, QueueStatus, SharingObjects},
         health::HealthState,
     },
     planners::queue::{Job, WorkView},
@@ -15,7 +15,7 @@ use roadstead_model::{
 use serde::Deserialize;
 
 use crate::{
-    kinds::{Queues, Wrappers, unreadable},
+    kinds::{Cohorts, Flavors, Kind, PriorityClasses, Queues, Wrappers, job_priority, unreadable},
     store::{Cache, HELD, Record, Summary, WORKS},
 };
 
@@ -56,13 +56,15 @@ pub fn queue(record: &Arc<Record>) -> StoredQueue {
         };
     }
     let listed = record.read_spec_as::<QueueNamespaces>().ok();
+    let (holds_all_queues, listed) = (listed.is_none(), listed.unwrap_or_default());
     StoredQueue {
         record: record.clone(),
-        holds_all_queues: listed.is_none(),
+        holds_all_queues,
         spec: QueueSpec {
             hold: true,
             // The queue keeps its jobs, or they would go to the default queue and escape its quota.
-            namespaces: listed.map(|it| it.namespaces).unwrap_or_default(),
+            namespaces: listed.namespaces,
+            local_queues: listed.local_queues,
             // Its real deadline is unknown, and the default one could requeue a job too soon.
             start_deadline_seconds: Some(u32::MAX),
             ..QueueSpec::default()
@@ -85,13 +87,39 @@ pub fn job(wrapper: &Record, view: &Cache) -> Result<Job, Option<QueueHold>> {
             .map(|_| QueueHold::Queue(status.queue.clone())));
     };
     let work = (status.run_with_work()).and_then(|run| view.get(WORKS, &run.cluster, &run.work));
-    Ok(Job::new(
+    let job = Job::new(
         &wrapper.meta().to_object_meta(),
         requirements,
         Wrappers::submitter_of(wrapper),
         status,
         work.map(|it| self::work(it)),
-    ))
+    );
+    Ok(Job {
+        granted_priority: job_priority::granted(wrapper),
+        ..job
+    })
+}
+
+/// Also returns whether every cohort can be read. A flavor that cannot is not used, and such a
+/// priority class grants nothing.
+pub fn sharing(view: &Cache) -> (SharingObjects, bool) {
+    fn specs<K: Kind>(view: &Cache) -> BTreeMap<String, K::CachedSpec> {
+        let read = |it: &Arc<Record>| {
+            Some((
+                it.key().name.to_string(),
+                unreadable::or_report(it, it.read_spec::<K>())?,
+            ))
+        };
+        view.all(K::RESOURCE).filter_map(read).collect()
+    }
+    let classes = specs::<PriorityClasses>(view).into_iter();
+    let sharing = SharingObjects {
+        cohorts: specs::<Cohorts>(view),
+        flavors: specs::<Flavors>(view),
+        priority_classes: classes.map(|(name, class)| (name, class.value)).collect(),
+    };
+    let has_all_cohorts = sharing.cohorts.len() == view.all(Cohorts::RESOURCE).count();
+    (sharing, has_all_cohorts)
 }
 
 /// The queue in a wrapper's status, even if the rest of the status cannot be read.

@@ -5,9 +5,7 @@
 //! priority. A set whose rollout is complete has low priority for agents' reports and changes to the
 //! fleet, since those can change little but its status. Everything else has normal priority.
 
-mod failure_log;
 mod input;
-mod log_fetcher;
 mod reconcile;
 mod revisions;
 mod works;
@@ -19,14 +17,14 @@ use futures::{StreamExt, stream::select_all};
 use roadstead_model::api::replica_set;
 use tokio::sync::watch;
 
+use self::reconcile::ParsedRevisions;
 pub use self::{
-    failure_log::FailureLog,
     input::{DesiredSet, RolloutInput},
     works::SetWorks,
 };
-use self::{log_fetcher::LogFetcher, reconcile::ParsedRevisions};
 use super::{
     context::ControllerContext,
+    failure_log::LogFetcher,
     fleet::{FleetSnapshot, owning_set},
     placement::PlacementDecider,
     runtime::{Controller, Enqueuer, NamespacedName, Priority, Requeue, Triggers, trigger_on},

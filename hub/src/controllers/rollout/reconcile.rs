@@ -13,13 +13,13 @@ use roadstead_model::{
 
 use super::{
     RolloutController,
-    failure_log::FailureLog,
     input::{DesiredSet, RolloutInput},
     revisions,
     works::SpecCache,
 };
 use crate::{
     controllers::{
+        failure_log::FailureLog,
         fleet::FleetSnapshot,
         runtime::{MAX_WRITES_PER_COMMIT, NamespacedName, Requeue},
     },

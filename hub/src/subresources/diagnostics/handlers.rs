@@ -15,7 +15,8 @@ use roadstead_model::{api::diagnostics::LogOptions, kubernetes::names};
 use super::{Diagnostics, find_work};
 use crate::{
     api::{ApiError, GetHandler, GetRequest},
-    kinds::{FindWork, to_json},
+    controllers::FailureLog,
+    kinds::{FindWork, Kind, Wrappers, to_json},
 };
 
 const JSON_LINES: &str = "application/jsonl";
@@ -35,11 +36,14 @@ impl GetHandler for LogHandler {
         };
         let cluster = name(&request, "cluster")?;
         let Self(diagnostics, finder) = self;
-        let records = if request.flag("failure") {
-            stream::iter(super::failure_log(&request)?).boxed()
-        } else {
-            let work = find_work(*finder, &request.record, &cluster, &diagnostics.store)?;
-            diagnostics.log(&request, &work, options).await?
+        let work = find_work(*finder, &request.record, &cluster, &diagnostics.store);
+        // A job whose objects have been removed has only the lines that were kept.
+        let has_only_kept_lines = work.is_err()
+            && request.record.key().resource == Wrappers::RESOURCE
+            && FailureLog::kept_in(&request.record).is_some();
+        let records = match request.flag("failure") || has_only_kept_lines {
+            true => stream::iter(super::failure_log(&request)?).boxed(),
+            false => diagnostics.log(&request, &*work?, options).await?,
         };
         let chunks = records.ready_chunks(RECORDS_PER_CHUNK).map(|records| {
             let lines = records.iter().map(|record| to_json(record) + "\n");

@@ -29,7 +29,7 @@ use crate::{
     api::GetRequest,
     auth::{Access, PerCallerLimit, Verb, WatchAuthorizer, audit::Outcome},
     controllers::FailureLog,
-    kinds::{FindWork, Works},
+    kinds::{FindWork, Kind, Works, Wrappers},
     store::{Record, Store},
 };
 
@@ -116,14 +116,17 @@ impl Diagnostics {
     }
 }
 
-/// The log that was kept when a replica set's rollout last failed.
+/// The log that was kept when a rollout or a job last failed.
 fn failure_log(request: &GetRequest) -> Result<Vec<LogRecord>, DiagnosticError> {
     let key = request.record.key();
-    let kept = FailureLog::kept_in(&request.record).ok_or_else(|| {
-        DiagnosticError::not_found(format!("{key} has no log of a failed rollout"))
-    })?;
+    let kept = FailureLog::kept_in(&request.record)
+        .ok_or_else(|| DiagnosticError::not_found(format!("{key} has no log of a failure")))?;
     audit_log_read(request);
-    kept.into_records()
+    kept.into_records(if key.resource == Wrappers::RESOURCE {
+        "attempt"
+    } else {
+        "revision"
+    })
 }
 
 /// The work to ask about. An empty `cluster` leaves the choice of cluster to the object's kind.

@@ -31,7 +31,7 @@ const ROWS_PER_PAGE: usize = 50;
 #[derive(Default)]
 struct QueueView {
     name: String,
-    /// `None` for a tenant, who sees its own jobs but not the queue that they are in.
+    /// `None` for a tenant whose jobs are in a queue that does not list it.
     spec: Option<QueueSpec>,
     /// The user may see the spec, but this hub cannot read it.
     is_unreadable: bool,
@@ -77,9 +77,10 @@ impl Job {
                 Some(requirements) => status.health(requirements.needs.completes, 0),
                 None => Health::new(HealthState::Unknown, UNREADABLE, UNREADABLE_MESSAGE),
             },
-            priority: requirements
-                .as_ref()
-                .map_or(0, |requirements| requirements.priority),
+            priority: (status
+                .priority
+                .or(requirements.as_ref().map(|it| it.priority)))
+            .unwrap_or_default(),
             requests: requirements
                 .map(|requirements| requirements.needs.total())
                 .unwrap_or_default(),
@@ -184,12 +185,11 @@ impl QueueView {
     }
 
     fn meters(&self) -> QuotaMeters {
-        let none = Resources::default();
-        let quota = self.spec.as_ref().map_or(&none, |spec| &spec.quota);
+        let quota = (self.spec.as_ref().map(QueueSpec::total_quota)).unwrap_or_default();
         let names = quota.iter().chain(self.used.iter()).map(|(name, _)| name);
         let meter = |name: &str| {
             let (used, limit) = (self.used.get(name), quota.get(name));
-            let free = (limit.nanos() - used.nanos()) as f64;
+            let free = (limit.nanos() - used.nanos()).max(0) as f64;
             let shares = [("Used", used.nanos() as f64), ("Idle", free)];
             QuotaMeter {
                 resource: name.to_owned(),

@@ -1,7 +1,10 @@
 //! A cluster's free capacity, which its agent reports and the queue planner reads. It is never
 //! stored.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -52,6 +55,7 @@ pub struct JobUsage {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PodUsage {
+    pub uid: String,
     pub node: String,
     job: String,
     request: Resources,
@@ -62,6 +66,7 @@ impl PodUsage {
     pub fn of(pod: &Value) -> Self {
         let phase = text(&pod["status"]["phase"]);
         Self {
+            uid: text(&pod["metadata"]["uid"]).into(),
             node: text(&pod["spec"]["nodeName"]).into(),
             job: text(&pod["metadata"]["labels"][JOB_LABEL]).into(),
             request: match phase {
@@ -144,6 +149,8 @@ pub struct Capacity {
     pub kinds: BTreeMap<KindName, bool>,
     /// Why the agent cannot watch nodes and pods, if it cannot.
     pub unavailable_reason: Option<String>,
+    /// The agent can hold a job's pods at a scheduling gate.
+    pub gates_pods: bool,
 }
 
 /// The hub's request for capacity reports. It replaces the previous request.
@@ -165,11 +172,33 @@ pub struct CapacityReport {
     pub kinds: Vec<(KindName, bool)>,
     #[serde(rename = "blind")]
     pub unavailable_reason: Option<String>,
+    #[serde(rename = "gatesPods")]
+    pub gates_pods: bool,
     /// More chunks of the same snapshot follow.
     pub more: bool,
 }
 
 impl Capacity {
+    /// The nodes with their pods on them.
+    pub fn of<'a>(
+        nodes: impl Iterator<Item = &'a Node>,
+        pods: impl Iterator<Item = &'a PodUsage>,
+    ) -> Self {
+        let mut nodes: HashMap<_, _> = nodes.map(|it| (it.name.as_str(), it.clone())).collect();
+        for pod in pods {
+            if let Some(node) = nodes.get_mut(pod.node.as_str()) {
+                node.add_pod(pod);
+            }
+        }
+        Self {
+            nodes: (nodes
+                .into_iter()
+                .map(|(name, node)| (name.into(), Arc::new(node))))
+            .collect(),
+            ..Self::default()
+        }
+    }
+
     /// The reports that turn `before` into `self`, in chunks of bounded size. There is at least
     /// one.
     pub fn reports_since(&self, before: &Self, epoch: u64) -> Vec<CapacityReport> {
@@ -185,6 +214,7 @@ impl Capacity {
             gone: Vec::new(),
             kinds: self.kinds.clone().into_iter().collect(),
             unavailable_reason: self.unavailable_reason.clone(),
+            gates_pods: self.gates_pods,
             more: true,
         };
         let mut reports: Vec<_> = changed.chunks(MAX_NODES_PER_REPORT).map(chunk).collect();
@@ -212,5 +242,6 @@ impl Capacity {
         );
         self.kinds = report.kinds.into_iter().collect();
         self.unavailable_reason = report.unavailable_reason;
+        self.gates_pods = report.gates_pods;
     }
 }

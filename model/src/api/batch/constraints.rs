@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Node, NodeTaint};
+use super::{FlavorSpec, Node, NodeTaint, kueue};
 use crate::{
     api::placement::LabelQuery,
     kubernetes::{
@@ -33,6 +33,17 @@ pub struct Constraints {
     /// Node labels in which all pods of the set must agree.
     #[serde(skip_serializing_if = "is_default")]
     pub together_by: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub topology: Option<Topology>,
+}
+
+/// A node label in which the set's pods are to agree. The scheduler does not know of it, so the agent
+/// chooses the domain. A required one is in `together_by` too.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Topology {
+    pub label: String,
+    pub is_required: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -76,31 +87,69 @@ impl Constraints {
                 .map(|term| text(&term["topologyKey"]).to_owned())
                 .collect()
         };
-        let toleration = |written: &Value| Toleration {
-            key: text(&written["key"]).into(),
-            any_value: written["operator"] == "Exists",
-            value: text(&written["value"]).into(),
-            effect: text(&written["effect"]).into(),
+        let annotated = |key: &str, is_required| {
+            let label = template["metadata"]["annotations"][key]
+                .as_str()?
+                .to_owned();
+            Some(Topology { label, is_required })
         };
+        let required = annotated(kueue::REQUIRED_TOPOLOGY, true);
+        let mut together_by: Vec<_> = among_themselves("podAffinity");
+        together_by.extend(required.iter().map(|it| it.label.clone()));
         Ok(Self {
             node_name: text(&spec["nodeName"]).into(),
             node_selector: null_as_default(&spec["nodeSelector"])
                 .map_err(|_| "nodeSelector: must be a map of strings")?,
             terms: null_as_default(&affinity["nodeAffinity"][REQUIRED]["nodeSelectorTerms"])
                 .map_err(|_| "affinity.nodeAffinity: its nodeSelectorTerms are malformed")?,
-            tolerations: items(&spec["tolerations"]).iter().map(toleration).collect(),
+            tolerations: items(&spec["tolerations"])
+                .iter()
+                .map(Toleration::of)
+                .collect(),
             apart_by: among_themselves("podAntiAffinity"),
-            together_by: among_themselves("podAffinity"),
+            together_by,
+            topology: required.or_else(|| annotated(kueue::PREFERRED_TOPOLOGY, false)),
         })
+    }
+
+    pub fn require_preferred_topology(&mut self) {
+        let preferred = self.topology.iter().filter(|it| !it.is_required);
+        self.together_by
+            .extend(preferred.map(|it| it.label.clone()));
+    }
+
+    /// These constraints on a flavor's nodes. `None` if they rule out its labels.
+    pub fn on(&self, flavor: &FlavorSpec) -> Option<Self> {
+        let labels = &flavor.node_labels;
+        let allows_labels = |term: &Term| {
+            let mut rules = term.match_expressions.iter();
+            rules.all(|rule| {
+                labels
+                    .get(&rule.key)
+                    .is_none_or(|it| rule.accepts(Some(it)))
+            })
+        };
+        let mut narrowed = self.clone();
+        for (key, value) in labels {
+            let own = narrowed.node_selector.insert(key.clone(), value.clone());
+            if own.is_some_and(|own| own != *value) {
+                return None;
+            }
+        }
+        (narrowed.tolerations).extend(flavor.tolerations.iter().map(Toleration::of));
+        (self.terms.is_empty() || self.terms.iter().any(allows_labels)).then_some(narrowed)
+    }
+
+    pub(crate) fn tolerates(&self, taint: &NodeTaint) -> bool {
+        self.tolerations.iter().any(|one| one.covers(taint))
     }
 
     pub fn allow(&self, node: &Node) -> bool {
         let has = |(key, value)| node.labels.get(key) == Some(value);
-        let is_tolerated = |taint| self.tolerations.iter().any(|one| one.covers(taint));
         (self.node_name.is_empty() || self.node_name == node.name)
             && self.node_selector.iter().all(has)
             && (self.terms.is_empty() || self.terms.iter().any(|term| term.holds(node)))
-            && node.taints.iter().all(is_tolerated)
+            && node.taints.iter().all(|taint| self.tolerates(taint))
             && self
                 .together_by
                 .iter()
@@ -139,6 +188,15 @@ impl Requirement {
 }
 
 impl Toleration {
+    fn of(written: &Value) -> Self {
+        Self {
+            key: text(&written["key"]).into(),
+            any_value: written["operator"] == "Exists",
+            value: text(&written["value"]).into(),
+            effect: text(&written["effect"]).into(),
+        }
+    }
+
     fn covers(&self, taint: &NodeTaint) -> bool {
         (self.effect.is_empty() || self.effect == taint.effect)
             && (self.key.is_empty() || self.key == taint.key)

@@ -10,9 +10,9 @@ use serde_json::Value;
 use super::{
     DeclaredPods, Resources,
     pod_set::{PodSet, placeholder_pod},
-    resources::PODS,
     templates::Template,
 };
+use crate::kubernetes::resources::PODS;
 
 /// Pairs each pod of the templates with the declared pod that is most like it, and takes the
 /// greater amounts of the two. Pods of either side that are left over count as they are.
@@ -44,6 +44,13 @@ pub(crate) fn raise(found: &[(PodSet, Value)], declared: &[DeclaredPods]) -> Vec
             left -= count;
             push(&mut sets, count, request, like);
         }
+    }
+    for (set, pod) in found.iter().filter(|(set, _)| set.extra > 0) {
+        let autoscaled = PodSet {
+            count: 0,
+            ..set.clone()
+        };
+        sets.push((autoscaled, pod.clone()));
     }
     let like = found.last().cloned().unwrap_or_default();
     for (count, request) in places.into_iter().filter(|(count, _)| *count > 0) {
@@ -99,6 +106,7 @@ fn push(sets: &mut Vec<(PodSet, Value)>, count: u32, request: Resources, like: &
                     count,
                     request,
                     constraints,
+                    extra: 0,
                 },
                 pod,
             ));

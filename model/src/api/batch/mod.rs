@@ -6,16 +6,21 @@ mod capacity;
 mod claims;
 mod constraints;
 mod declared;
+pub mod dependencies;
+pub mod devices;
+pub(crate) mod kueue;
 mod pod_request;
 mod pod_set;
 mod policy;
 mod queue;
 pub(crate) mod requirements;
-pub(crate) mod resources;
+mod sharing;
 mod status;
 pub mod suspension;
 mod templates;
 mod tenancy;
+pub mod train_job;
+pub mod usage;
 pub mod versions;
 mod wrapper;
 
@@ -24,18 +29,21 @@ use jiff::{SignedDuration, Timestamp};
 pub use self::{
     capacity::*,
     claims::Claims,
+    constraints::Constraints,
     pod_request::pod_request,
     pod_set::PodSet,
     policy::Policy,
     queue::*,
     requirements::{JobRequirements, KindName, Needs},
-    resources::Resources,
+    sharing::*,
     status::*,
     tenancy::{Memberships, Submitter},
+    usage::Reservation,
     wrapper::*,
 };
 pub use super::job::*;
 use crate::kubernetes::meta::Resource;
+pub use crate::kubernetes::resources::Resources;
 
 pub type AppWrapper = Resource<WrapperSpec, WrapperStatus>;
 pub type Queue = Resource<QueueSpec, QueueStatus>;
@@ -50,6 +58,10 @@ pub const QUEUE_LABEL: &str = "roadstead.dev/queue";
 pub const JOB_LABEL: &str = "roadstead.dev/job";
 /// On a wrapper: the number of the attempt that a user wants stopped and moved to another cluster.
 pub const MOVE_ANNOTATION: &str = "roadstead.dev/move-attempt";
+/// On a wrapper: how many times a user wants it run again after it has ended.
+pub const RERUN_ANNOTATION: &str = "roadstead.dev/reruns";
+/// On a job's pods, until the agent has found that they are within the quota and can all start.
+pub const SCHEDULING_GATE: &str = "roadstead.dev/job";
 /// On a wrapper: a cluster that it is not admitted to.
 pub const AVOID_ANNOTATION: &str = "roadstead.dev/avoid-cluster";
 /// On a ManagedCluster: `true` lets it be deleted though unfinished jobs then fail.

@@ -3,8 +3,8 @@
 
 use serde_json::Value;
 
-use super::{Resources, resources::PODS};
-use crate::kubernetes::manifest::items;
+use super::Resources;
+use crate::kubernetes::{manifest::items, resources::PODS};
 
 /// An error starts with the path of the field, relative to the pod's spec.
 pub fn pod_request(spec: &Value) -> Result<Resources, String> {

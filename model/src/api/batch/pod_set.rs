@@ -11,6 +11,9 @@ use crate::kubernetes::meta::is_default;
 #[serde(default)]
 pub struct PodSet {
     pub count: u32,
+    /// How many more an autoscaler may add. They need quota, and no node.
+    #[serde(skip_serializing_if = "is_default")]
+    pub extra: u32,
     /// Of each pod.
     pub request: Resources,
     #[serde(skip_serializing_if = "is_default")]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{QUEUE_LABEL, Resources, doubled};
+use super::{CohortSpec, FlavorQuota, QUEUE_LABEL, Resources, doubled};
 use crate::{
     api::{
         cluster::{ManagedCluster, TaintEffect},
@@ -29,13 +29,42 @@ pub struct QueueSpec {
     /// listed is not limited.
     #[serde(skip_serializing_if = "is_default")]
     pub quota: Resources,
+    /// Separate quotas for kinds of node. A job gets the first flavor that fits.
+    #[serde(skip_serializing_if = "is_default")]
+    pub flavors: Vec<FlavorQuota>,
+    /// Queues in one cohort lend each other the quota that they do not use.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cohort: String,
+    /// The most that it may use beyond `quota`. A resource that is not listed has no such limit.
+    #[serde(skip_serializing_if = "is_default")]
+    pub borrowing_limit: Resources,
+    /// The most of `quota` that others may use. A resource that is not listed is lent in full.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lending_limit: Resources,
+    /// Its weight when the cohort's idle quota is shared out. 1 by default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub weight: Option<f64>,
+    /// Which borrowing jobs of other queues it preempts, to get its quota or its share back: Any (the
+    /// default), LowerPriority or Never.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reclaim: Reclaim,
+    /// The highest priority that a tenant's job gets. 100 by default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_priority: Option<i32>,
+    /// The WorkloadPriorityClasses that its jobs may use, even above `maxPriority`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub priority_classes: Vec<String>,
+    /// As `NAMESPACE/NAME`: other names for it in Kueue's label, for that namespace's jobs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub local_queues: Vec<String>,
     /// The namespaces that may use it. `*` lets any namespace ask for it by label.
     #[serde(skip_serializing_if = "is_default")]
     pub namespaces: Vec<String>,
     /// The clusters that it may use: those that pass every test here.
     #[serde(skip_serializing_if = "is_default")]
     pub clusters: QueueClusters,
-    /// BestEffort (the default) skips a job that does not fit. Strict waits for it.
+    /// BestEffort (the default) is fair among users, and skips a job that does not fit. Strict goes by
+    /// priority and age, and waits for it.
     #[serde(skip_serializing_if = "is_default")]
     pub order: Order,
     /// Never (the default), or LowerPriority.
@@ -97,6 +126,14 @@ pub enum Preemption {
     LowerPriority,
 }
 
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Reclaim {
+    #[default]
+    Any,
+    LowerPriority,
+    Never,
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Provisioning {
@@ -123,6 +160,15 @@ pub struct Provisioning {
 pub struct QueueStatus {
     /// The quota that its jobs hold.
     pub used: Resources,
+    /// The part of `used` that is counted against each flavor.
+    #[serde(skip_serializing_if = "is_default")]
+    pub flavors: BTreeMap<String, Resources>,
+    /// The part of `used` that is beyond its own quota.
+    #[serde(skip_serializing_if = "is_default")]
+    pub borrowed: Resources,
+    /// The most that it borrows of any resource, in thousandths of its cohort's, over its weight.
+    #[serde(skip_serializing_if = "is_default")]
+    pub share: i64,
     /// How many jobs hold quota.
     pub admitted: usize,
     /// How many jobs are waiting.
@@ -143,6 +189,41 @@ impl QueueSpec {
     /// their namespace, and such a job is limited to the clusters that `tenancy` allows.
     pub fn grants_clusters(&self) -> bool {
         !self.namespaces.is_empty()
+    }
+
+    /// The fields that a queue has in common with a cohort.
+    pub fn as_member(&self) -> CohortSpec {
+        CohortSpec {
+            parent: self.cohort.clone(),
+            quota: self.quota.clone(),
+            borrowing_limit: self.borrowing_limit.clone(),
+            lending_limit: self.lending_limit.clone(),
+            flavors: self.flavors.clone(),
+            weight: self.weight,
+        }
+    }
+
+    /// Its own quota on all flavors together.
+    pub fn total_quota(&self) -> Resources {
+        let mut total = Resources::default();
+        for (name, amount) in self.flavors.iter().flat_map(|it| it.quota.iter()) {
+            total.set(name, total.get(name) + amount);
+        }
+        for (name, amount) in self.quota.iter() {
+            total.set(name, total.find(name).map_or(amount, |it| it.min(amount)));
+        }
+        total
+    }
+
+    pub fn users(&self) -> QueueNamespaces {
+        QueueNamespaces {
+            namespaces: self.namespaces.clone(),
+            local_queues: self.local_queues.clone(),
+        }
+    }
+
+    pub fn max_priority(&self) -> i32 {
+        self.max_priority.unwrap_or(100)
     }
 
     pub(crate) fn start_deadline(&self) -> u32 {
@@ -203,13 +284,16 @@ pub struct QueueDirectory {
     namespaces: HashMap<String, Vec<String>>,
     /// For each namespace, the first queue by name that lists it, the default queue aside.
     default_queues: HashMap<String, String>,
+    /// By `NAMESPACE/NAME`.
+    local_queues: HashMap<String, String>,
 }
 
-/// One field of a [`QueueSpec`], for a reader that does not need the rest, or cannot read it.
+/// Who uses a queue, for a reader that does not need the rest of the [`QueueSpec`], or cannot read it.
 #[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 pub struct QueueNamespaces {
     pub namespaces: Vec<String>,
+    pub local_queues: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -222,9 +306,22 @@ pub struct Choice {
 
 impl QueueDirectory {
     /// From each queue's name and namespaces, in name order.
-    pub fn new(queues: impl IntoIterator<Item = (String, Vec<String>)>) -> Self {
+    pub fn new(queues: impl IntoIterator<Item = (String, QueueNamespaces)>) -> Self {
         let mut directory = Self::default();
-        for (queue, namespaces) in queues {
+        for (
+            queue,
+            QueueNamespaces {
+                namespaces,
+                local_queues,
+            },
+        ) in queues
+        {
+            for local in local_queues {
+                directory
+                    .local_queues
+                    .entry(local)
+                    .or_insert_with(|| queue.clone());
+            }
             for namespace in namespaces.iter().filter(|_| queue != DEFAULT_QUEUE) {
                 directory
                     .default_queues
@@ -246,7 +343,8 @@ impl QueueDirectory {
     pub fn choose(&self, namespace: &str, labels: &Labels) -> Choice {
         let is_mcad = |key: &str| MCAD_LABEL_PREFIXES.iter().any(|it| key.starts_with(it));
         let kueue = labels.get_key_value(KUEUE_LABEL).into_iter();
-        let foreign: Vec<_> = kueue
+        let local = |name: &str| self.local_queues.get(&format!("{namespace}/{name}"));
+        let foreign: Vec<_> = (kueue.map(|(key, name)| (key, local(name).unwrap_or(name))))
             .chain(labels.iter().filter(|(key, _)| is_mcad(key)))
             .collect();
         // In MCAD, `default` stands for the trees that a wrapper has no place in.
@@ -254,7 +352,9 @@ impl QueueDirectory {
             self.admits(queue, namespace) && (*queue != DEFAULT_QUEUE || !is_mcad(key))
         });
         let asked = labels.get(QUEUE_LABEL).or(mapped.map(|(_, queue)| *queue));
+        // Kueue sends a job with no label to the LocalQueue named `default`.
         let name = asked
+            .or_else(|| local(DEFAULT_QUEUE))
             .or(self.default_queues.get(namespace))
             .map_or(DEFAULT_QUEUE, String::as_str);
         let queue = if self.admits(name, namespace) {

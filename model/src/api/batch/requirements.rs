@@ -5,14 +5,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Claims, Item, Part, PodSetInfo, Resources, Scheduling, WrapperSpec,
+    Claims, Item, NodeTaint, Part, PodSetInfo, Resources, Scheduling, WrapperSpec,
     constraints::Constraints,
-    declared, pod_request,
+    declared, kueue, pod_request,
     pod_set::{PodSet, placeholder_pod},
     templates::{self, Template},
+    train_job,
 };
 use crate::kubernetes::{
-    manifest::{Identity, slot, text},
+    builtin,
+    manifest::{Identity, items, slot, text},
     meta::is_default,
     validation::{FieldError, FieldErrorType},
     workloads::runs_once,
@@ -20,6 +22,21 @@ use crate::kubernetes::{
 
 /// As many as a ProvisioningRequest takes.
 pub(crate) const MAX_POD_SETS: usize = 32;
+/// The groups of well-known custom resources that stand beside jobs, and make no pods for them.
+const GROUPS_WITHOUT_PODS: [&str; 12] = [
+    "cert-manager.io",
+    "external-secrets.io",
+    "gateway.networking.k8s.io",
+    "networking.istio.io",
+    "route.openshift.io",
+    "scheduling.sigs.k8s.io",
+    "scheduling.volcano.sh",
+    "scheduling.x-k8s.io",
+    "secrets-store.csi.x-k8s.io",
+    "security.istio.io",
+    "snapshot.storage.k8s.io",
+    "bitnami.com",
+];
 const TIME_TO_LIVE: &str = "ttlSecondsAfterFinished";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -53,6 +70,9 @@ pub struct Needs {
     pub completes: bool,
     /// It finishes by itself, and then leaves no pod running.
     pub ends: bool,
+    /// A kind whose operator may make pods that nothing in the wrapper describes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub uncounted: Option<String>,
 }
 
 /// An `apiVersion` and a `kind`.
@@ -78,6 +98,19 @@ pub(crate) struct ParsedItem {
     pub sets: Vec<(PodSet, Value)>,
 }
 
+impl ParsedItem {
+    fn hides_its_pods(&self) -> bool {
+        let Identity { group, kind, .. } = Identity::of(&self.object);
+        let is_monitor = group == "monitoring.coreos.com"
+            && (kind.ends_with("Monitor") || kind.ends_with("Rule"));
+        self.templates.is_empty()
+            && !builtin::is_group(group)
+            && templates::of_known_kind(&self.object).is_none()
+            && !GROUPS_WITHOUT_PODS.contains(&group)
+            && !is_monitor
+    }
+}
+
 impl JobRequirements {
     pub fn of(spec: &WrapperSpec) -> Result<Self, FieldError> {
         let mut contents = contents(spec)?;
@@ -101,6 +134,11 @@ impl JobRequirements {
                 .fold(0, |sum, part| sum.saturating_add(part.pods)),
             completes: parts.iter().any(|part| part.decides),
             ends: parts.iter().all(ends),
+            uncounted: (spec.items().iter().zip(&contents))
+                .find(|(item, content)| {
+                    item.custompodresources.is_empty() && content.hides_its_pods()
+                })
+                .map(|(_, content)| text(&content.object["kind"]).into()),
             sets: contents
                 .into_iter()
                 .flat_map(|it| it.sets)
@@ -127,7 +165,7 @@ impl Needs {
     pub fn total(&self) -> Resources {
         let mut total = Resources::default();
         for set in &self.sets {
-            total.add(&set.request, set.count.into());
+            total.add(&set.request, i64::from(set.count) + i64::from(set.extra));
         }
         total
     }
@@ -186,17 +224,61 @@ pub(crate) fn parts(spec: &WrapperSpec, contents: &[ParsedItem], first: usize) -
 pub(crate) fn contents(spec: &WrapperSpec) -> Result<Vec<ParsedItem>, FieldError> {
     let items = spec.items().iter().enumerate();
     items
-        .map(|(index, item)| read(item, || spec.fields_of(index)))
+        .map(|(index, item)| read(item, spec.items(), || spec.fields_of(index)))
         .collect()
 }
 
-fn read(item: &Item, fields: impl Fn() -> (String, String)) -> Result<ParsedItem, FieldError> {
+/// The `maxReplicas` of the HorizontalPodAutoscaler that scales an object, or null.
+fn autoscaler_maximum<'a>(object: &Value, all: &'a [Item]) -> &'a Value {
+    let scales_it = |other: &&Value| {
+        let target = &other["spec"]["scaleTargetRef"];
+        other["kind"] == "HorizontalPodAutoscaler"
+            && target["kind"] == object["kind"]
+            && target["name"] == object["metadata"]["name"]
+    };
+    let autoscaler = all.iter().map(Item::object).find(scales_it);
+    autoscaler.map_or(&Value::Null, |it| &it["spec"]["maxReplicas"])
+}
+
+/// Lets pods onto the nodes that are tainted with an extended resource which they request, as the
+/// ExtendedResourceToleration admission plug-in of GKE, AKS and EKS does.
+fn tolerate_requested_resources(template: &mut Value) {
+    let (Ok(request), Ok(constraints)) =
+        (pod_request(&template["spec"]), Constraints::of(template))
+    else {
+        return;
+    };
+    for (resource, _) in request.iter().filter(|(name, _)| name.contains('/')) {
+        let taint = NodeTaint {
+            key: resource.into(),
+            value: String::new(),
+            effect: "NoSchedule".into(),
+        };
+        if !constraints.tolerates(&taint) {
+            let toleration = json!({"key": resource, "operator": "Exists", "effect": taint.effect});
+            push(template, "tolerations", toleration);
+        }
+    }
+}
+
+/// Appends to a list in a pod template's spec.
+pub(crate) fn push(template: &mut Value, list: &str, entry: Value) {
+    let entries = [items(&template["spec"][list]), &[entry]].concat();
+    *slot(template, &["spec", list]) = entries.into();
+}
+
+fn read(
+    item: &Item,
+    all_items: &[Item],
+    fields: impl Fn() -> (String, String),
+) -> Result<ParsedItem, FieldError> {
     let invalid = |field, detail: &str| FieldError {
         field,
         fault: FieldErrorType::Invalid,
         detail: detail.into(),
     };
     let mut object = item.object().clone();
+    kueue::detach(&mut object);
     if item.custompodresources.len() > MAX_POD_SETS {
         let detail = format!("may have at most {MAX_POD_SETS} entries");
         return Err(invalid(
@@ -206,10 +288,19 @@ fn read(item: &Item, fields: impl Fn() -> (String, String)) -> Result<ParsedItem
     }
     let named = declared_templates(item)
         .map_err(|(index, why)| invalid(format!("{}.podSets[{index}]", fields().0), &why))?;
-    let all = match templates::of_known_kind(&object) {
+    let mut all = match templates::of_known_kind(&object) {
         Some(known) => known,
         None => declared::with_unnamed(&named, templates::by_shape(&object)),
     };
+    if let ([only], most @ Value::Number(_)) =
+        (&mut all[..], autoscaler_maximum(&object, all_items))
+    {
+        // The autoscaler may scale it down before all have been created.
+        *only = Template {
+            gang: only.gang.min(1),
+            ..only.clone().scaling_to(most, 1)
+        };
+    }
     let addressed = if named.is_empty() { &all } else { &named };
     for (template, info) in addressed.iter().zip(&item.pod_set_infos) {
         if let Some(template) = object.pointer_mut(&template.pointer) {
@@ -217,11 +308,29 @@ fn read(item: &Item, fields: impl Fn() -> (String, String)) -> Result<ParsedItem
         }
     }
     let (mut templates, mut sets) = (Vec::new(), Vec::new());
+    if train_job::is_train_job(&object) {
+        let (count, mut pod) = train_job::declared_pods(&object);
+        tolerate_requested_resources(&mut pod);
+        let located = |why: String| {
+            invalid(
+                format!("{}.spec.trainer.resourcesPerNode", fields().1),
+                &why,
+            )
+        };
+        let set = PodSet {
+            count,
+            extra: 0,
+            request: pod_request(&pod["spec"]).map_err(located)?,
+            constraints: Constraints::of(&pod).map_err(located)?,
+        };
+        sets.push((set, pod));
+    }
     for template in all {
         let at = || format!("{}{}.spec", fields().1, template.pointer.replace('/', "."));
-        let pod = match object.pointer(&template.pointer) {
+        let pod = match object.pointer_mut(&template.pointer) {
             Some(pod) if pod["spec"]["containers"].is_array() => {
                 templates.push(template.clone());
+                tolerate_requested_resources(pod);
                 json!({"metadata": pod["metadata"], "spec": pod["spec"]})
             }
             // KubeRay's default.
@@ -236,6 +345,7 @@ fn read(item: &Item, fields: impl Fn() -> (String, String)) -> Result<ParsedItem
         };
         let set = PodSet {
             count: template.count,
+            extra: template.extra,
             request: pod_request(&pod["spec"]).map_err(located)?,
             constraints: Constraints::of(&pod).map_err(located)?,
         };
@@ -244,7 +354,7 @@ fn read(item: &Item, fields: impl Fn() -> (String, String)) -> Result<ParsedItem
     if !item.custompodresources.is_empty() {
         sets = declared::raise(&sets, &item.custompodresources);
     }
-    sets.retain(|(set, _)| set.count > 0);
+    sets.retain(|(set, _)| set.count > 0 || set.extra > 0);
     Ok(ParsedItem {
         object,
         templates,
@@ -266,8 +376,14 @@ fn declared_templates(item: &Item) -> Result<Vec<Template>, (usize, String)> {
             ))?;
         let count = set.replicas.unwrap_or(1);
         if let Some(known) = templates::of_known_kind(item.object()) {
+            // CodeFlare's controller requires a Ray group's `replicas`, whatever its `numOfHosts`.
+            let holder = pointer
+                .rsplit_once('/')
+                .and_then(|(holder, _)| item.object().pointer(holder));
+            let is_as_written =
+                holder.is_some_and(|it| it.get("groupName").is_some() && it["replicas"] == count);
             match known.iter().find(|template| template.pointer == pointer) {
-                Some(template) if template.count == count => {}
+                Some(template) if template.count == count || is_as_written => {}
                 Some(template) => {
                     return Err((
                         index,
@@ -300,10 +416,7 @@ fn inject(template: &mut Value, info: &PodSetInfo) {
         ("schedulingGates", &info.scheduling_gates),
     ] {
         for entry in entries {
-            match slot(template, &["spec", field]) {
-                Value::Array(list) => list.push(entry.clone()),
-                other => *other = json!([entry]),
-            }
+            push(template, field, entry.clone());
         }
     }
 }

@@ -1,11 +1,13 @@
 //! A wrapper's status as the queue planner writes it and the hub stores it. Each served version
 //! derives its own shape from this.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Claims, JobRequirements, PodCounts, Resources};
+use super::{AssignedFlavor, Cause, Claims, JobRequirements, PodCounts, Reservation, Resources};
 use crate::{
     api::health::{Health, HealthState, unknown},
     kubernetes::meta::is_default,
@@ -20,6 +22,11 @@ pub mod reason {
     pub const NOT_ALLOWED: &str = "NotAllowed";
     pub const HELD: &str = "QueueHeld";
     pub const QUOTA: &str = "InsufficientQuota";
+    pub const UNCOUNTED: &str = "PodsNotCountable";
+    pub const NO_FLAVOR: &str = "NoFlavor";
+    pub const AWAITING_REPORT: &str = "AwaitingCapacityReport";
+    pub const MISSING_DEPENDENCY: &str = "MissingDependency";
+    pub const GATED: &str = "PodsGated";
     pub const CAPACITY: &str = "InsufficientCapacity";
     pub const NO_CLUSTER: &str = "NoCluster";
     pub const CLUSTER_EXCLUDED: &str = "ClusterExcluded";
@@ -88,6 +95,12 @@ pub struct WrapperStatus {
     pub troubled: bool,
     /// Empty while the job is in no queue.
     pub queue: String,
+    /// Who submitted it. A queue is shared fairly among its users.
+    #[serde(skip_serializing_if = "is_default")]
+    pub user: String,
+    /// The priority that it has, if a class or its queue's cap makes that differ from `spec.priority`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub priority: Option<i32>,
     /// Orders jobs of one priority.
     #[schemars(with = "String")]
     pub submitted: Timestamp,
@@ -107,6 +120,18 @@ pub struct WrapperStatus {
     /// The attempts whose objects a cluster refused.
     #[serde(skip_serializing_if = "is_default")]
     pub refusals: u32,
+    /// The clusters that have refused it since it last ran, the latest last. It tries others first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub refused_by: Vec<String>,
+    /// What its pods turned out to request, on the clusters whose defaults made that more.
+    #[serde(skip_serializing_if = "is_default")]
+    pub measured: BTreeMap<String, Resources>,
+    /// How often it has been run again after it had ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reruns: u32,
+    /// The latest quota reservation that has ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_reservation: Option<Reservation>,
     /// The ProvisioningRequests that have failed since one last succeeded.
     #[serde(skip_serializing_if = "is_default")]
     pub provisioning_failures: u32,
@@ -146,6 +171,18 @@ pub struct Run {
     #[serde(skip_serializing_if = "is_default")]
     #[serde(rename = "booking")]
     pub quota_reservation: Option<Resources>,
+    /// When that reservation began.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<String>")]
+    pub reserved_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub flavors: Vec<AssignedFlavor>,
+    /// It took its queue's own quota back from borrowers. It is the last to be preempted in turn.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reclaimed: bool,
+    /// What the agent holds its pods to. Absent if the agent does not gate them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub gate_limit: Option<Resources>,
     /// It needs its ProvisioningRequest granted before it starts or resumes.
     #[serde(skip_serializing_if = "is_default")]
     pub awaits_capacity: bool,
@@ -226,9 +263,13 @@ impl WrapperStatus {
         self.stage == Stage::Running && self.run.as_ref().is_some_and(|run| run.unconfirmed)
     }
 
-    /// Jobs are admitted in the order of this key: highest priority first, then oldest.
-    pub fn rank(&self, priority: i32) -> (std::cmp::Reverse<i32>, Timestamp) {
-        (std::cmp::Reverse(priority), self.submitted)
+    /// One user's jobs are admitted in the order of this key: highest priority first, then oldest.
+    /// `asked` is `spec.priority`.
+    pub fn rank(&self, asked: i32) -> (std::cmp::Reverse<i32>, Timestamp) {
+        (
+            std::cmp::Reverse(self.priority.unwrap_or(asked)),
+            self.submitted,
+        )
     }
 
     /// The cause's message. While the job is being retried, it also says why the last attempt was

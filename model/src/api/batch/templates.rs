@@ -16,6 +16,10 @@ pub struct Template {
     pub count: u32,
     /// How many of them must run for the job to have started.
     pub awaited: u32,
+    /// How many of those are created before any runs, and so can start together.
+    pub gang: u32,
+    /// How many more than `count` an autoscaler may add.
+    pub extra: u32,
 }
 
 impl Template {
@@ -24,11 +28,35 @@ impl Template {
             pointer: pointer.into(),
             count,
             awaited: count,
+            gang: count,
+            extra: 0,
         }
     }
 
     fn not_awaited(self) -> Self {
-        Self { awaited: 0, ..self }
+        self.awaiting(0)
+    }
+
+    fn awaiting(self, pods: u32) -> Self {
+        let awaited = pods.min(self.count);
+        Self {
+            awaited,
+            gang: awaited,
+            ..self
+        }
+    }
+
+    /// `most` is an autoscaler's maximum. KubeRay writes the largest integer for none, and those
+    /// pods are counted as they appear.
+    pub fn scaling_to(self, most: &Value, pods_each: u32) -> Self {
+        let most = most.as_i64().filter(|it| *it < i32::MAX.into());
+        let most = most
+            .and_then(|it| u32::try_from(it).ok())
+            .unwrap_or_default();
+        Self {
+            extra: most.saturating_mul(pods_each).saturating_sub(self.count),
+            ..self
+        }
     }
 }
 
@@ -37,6 +65,13 @@ pub fn of_known_kind(object: &Value) -> Option<Vec<Template>> {
     let (identity, spec) = (Identity::of(object), &object["spec"]);
     Some(match (identity.group, identity.kind) {
         ("", "Pod") => vec![Template::new("", 1)],
+        ("apps", "StatefulSet") if spec["podManagementPolicy"] != "Parallel" => {
+            let template = Template::new("/spec/template", count(&spec["replicas"]));
+            vec![Template {
+                gang: template.count.min(1),
+                ..template
+            }]
+        }
         ("apps", "Deployment" | "StatefulSet" | "ReplicaSet") | ("", "ReplicationController") => {
             vec![Template::new("/spec/template", count(&spec["replicas"]))]
         }
@@ -51,7 +86,7 @@ pub fn of_known_kind(object: &Value) -> Option<Vec<Template>> {
             }
             templates
         }
-        ("", _) => Vec::new(),
+        ("", _) | ("trainer.kubeflow.org", "TrainJob") => Vec::new(),
         _ => return None,
     })
 }
@@ -101,13 +136,13 @@ fn child(pointer: &str, key: &str) -> String {
 }
 
 /// A count of replicas, which is one by default.
-fn count(value: &Value) -> u32 {
+pub(super) fn count(value: &Value) -> u32 {
     // A custom resource's schema takes 4.0 for an integer. The cast saturates.
     let count = value.as_f64().filter(|count| *count >= 0.0);
     count.map_or(1, |count| count.ceil() as u32)
 }
 
-fn job_pods(spec: &Value) -> u32 {
+pub(super) fn job_pods(spec: &Value) -> u32 {
     match &spec["completions"] {
         Value::Null => count(&spec["parallelism"]),
         completions => count(&spec["parallelism"]).min(count(completions)),
@@ -140,9 +175,16 @@ fn kubeflow_job(spec: &Value) -> Vec<Template> {
         for (role, replicas) in roles.as_object().into_iter().flatten() {
             let pointer = child(&child("/spec", field), role) + "/template";
             let mut template = Template::new(pointer, count(&replicas["replicas"]));
-            let least = &spec["elasticPolicy"]["minReplicas"];
-            if role == "Worker" && !least.is_null() {
-                template.awaited = template.count.min(count(least));
+            let elastic = &spec["elasticPolicy"];
+            if role == "Worker" && !elastic["minReplicas"].is_null() {
+                template = template.awaiting(count(&elastic["minReplicas"]));
+            }
+            if role == "Worker" {
+                template = template.scaling_to(&elastic["maxReplicas"], 1);
+            }
+            // MPI's operators may create it only when the workers run.
+            if role == "Launcher" {
+                template.gang = 0;
             }
             templates.push(template);
         }
@@ -155,20 +197,28 @@ fn ray_cluster(spec: &Value, at: &str) -> Vec<Template> {
     let head = head.then(|| Template::new(format!("{at}/headGroupSpec/template"), 1));
     let groups = items(&spec["workerGroupSpecs"]).iter().enumerate();
     let workers = groups.map(|(index, group)| {
-        let replicas = match &group["replicas"] {
-            Value::Null => 0,
-            replicas => count(replicas),
+        let field = |name: &str, default: u32| {
+            group
+                .get(name)
+                .filter(|it| !it.is_null())
+                .map_or(default, count)
         };
-        let least = group.get("minReplicas").map_or(0, count);
-        let hosts = count(&group["numOfHosts"]);
-        let mut template = Template::new(
-            format!("{at}/workerGroupSpecs/{index}/template"),
-            replicas.max(least).saturating_mul(hosts),
+        let (least, most, hosts) = (
+            field("minReplicas", 0),
+            field("maxReplicas", u32::MAX),
+            field("numOfHosts", 1),
         );
-        if spec["enableInTreeAutoscaling"] == true {
-            template.awaited = least.saturating_mul(hosts);
+        let replicas = match group["suspend"] == true {
+            true => 0,
+            false => field("replicas", 0).max(least).min(most),
+        };
+        let pointer = format!("{at}/workerGroupSpecs/{index}/template");
+        let template = Template::new(pointer, replicas.saturating_mul(hosts));
+        match spec["enableInTreeAutoscaling"] == true {
+            true => (template.awaiting(least.saturating_mul(hosts)))
+                .scaling_to(&group["maxReplicas"], hosts),
+            false => template,
         }
-        template
     });
     head.into_iter().chain(workers).collect()
 }

@@ -96,6 +96,10 @@ pub fn trim_pod(pod: &Value) -> Value {
     let status = &pod["status"];
     let mut trimmed = trim_template(pod);
     (trimmed["apiVersion"], trimmed["kind"]) = ("v1".into(), "Pod".into());
+    // The agent counts and places a batch job's pods.
+    if !pod["metadata"]["labels"][crate::api::batch::JOB_LABEL].is_null() {
+        trimmed["spec"] = pod["spec"].clone();
+    }
     trimmed["status"] = json!({
         "phase": status["phase"],
         "message": status["message"],

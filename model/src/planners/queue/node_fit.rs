@@ -7,8 +7,8 @@ use std::{
 };
 
 use crate::{
-    api::batch::{Capacity, Node, PodSet, Resources, resources::PODS},
-    kubernetes::quantity::Quantity,
+    api::batch::{Capacity, Node, PodSet, Resources},
+    kubernetes::{quantity::Quantity, resources::PODS},
 };
 
 /// A cluster's nodes, and what is free on each once admitted jobs have their pods.
@@ -84,12 +84,31 @@ impl FreeCapacity {
     /// The answer is exact for one pod set. Several are assigned one after another, the most
     /// constrained and largest first.
     pub fn fit(&self, sets: &[PodSet]) -> Result<Assignment, FitFailure> {
+        self.fit_with(sets, |_, _| {})
+    }
+
+    /// For each set, a node for each of its pods.
+    pub fn nodes_for(&self, sets: &[PodSet]) -> Result<Vec<Vec<&Node>>, FitFailure> {
+        let mut nodes = vec![Vec::new(); sets.len()];
+        self.fit_with(sets, |set, (node, pods)| {
+            nodes[set].extend(std::iter::repeat_n(&*self.nodes[node].0, pods as usize));
+        })?;
+        Ok(nodes)
+    }
+
+    fn fit_with(
+        &self,
+        sets: &[PodSet],
+        mut placed: impl FnMut(usize, (usize, u32)),
+    ) -> Result<Assignment, FitFailure> {
         let mut assignment = Assignment::default();
-        for set in self.in_order(sets) {
-            let assigned = self.assign(set, set.count, &mut assignment);
+        for (position, set) in self.in_order(sets) {
+            let places = self.assign(set, set.count, &mut assignment);
+            let assigned = places.iter().map(|(_, pods)| pods).sum();
             if assigned < set.count {
                 return Err(self.fit_failure(set, assigned));
             }
+            places.into_iter().for_each(|place| placed(position, place));
         }
         Ok(assignment)
     }
@@ -107,16 +126,16 @@ impl FreeCapacity {
         // again.
         let shown = if sets.len() == 1 { shown } else { 0 };
         let mut assignment = Assignment::default();
-        for set in self.in_order(sets) {
+        for (_, set) in self.in_order(sets) {
             self.assign(set, set.count.saturating_sub(shown), &mut assignment);
         }
         self.take(assignment);
     }
 
-    fn in_order<'a>(&self, sets: &'a [PodSet]) -> Vec<&'a PodSet> {
-        let mut sets: Vec<_> = sets.iter().collect();
+    fn in_order<'a>(&self, sets: &'a [PodSet]) -> Vec<(usize, &'a PodSet)> {
+        let mut sets: Vec<_> = sets.iter().enumerate().collect();
         if sets.len() > 1 {
-            sets.sort_by_cached_key(|set| {
+            sets.sort_by_cached_key(|(_, set)| {
                 let places = self
                     .usable(set)
                     .map(|node| self.nodes[node].1.times(&set.request));
@@ -133,8 +152,8 @@ impl FreeCapacity {
         (0..self.nodes.len()).filter(|node| set.constraints.allow(&self.nodes[*node].0))
     }
 
-    /// Returns how many of the `wanted` pods it assigned to nodes.
-    fn assign(&self, set: &PodSet, wanted: u32, assignment: &mut Assignment) -> u32 {
+    /// Returns how many of the `wanted` pods it assigned to each node.
+    fn assign(&self, set: &PodSet, wanted: u32, assignment: &mut Assignment) -> Vec<(usize, u32)> {
         let keys = &set.constraints.together_by;
         let places = if keys.is_empty() {
             self.places(set, wanted, self.usable(set), assignment)
@@ -160,7 +179,7 @@ impl FreeCapacity {
                 .or_insert_with(|| self.nodes[*node].1.clone());
             left.add(&set.request, -i64::from(*pods));
         }
-        places.iter().map(|(_, pods)| pods).sum()
+        places
     }
 
     /// How many pods each node takes.

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::{Id, Job};
 
-/// A waiting job's position among the jobs of all queues.
+/// A waiting job's position among its user's jobs.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     priority_then_age: (Reverse<i32>, Timestamp),
@@ -23,18 +23,26 @@ impl Rank {
             id: id.clone(),
         }
     }
+
+    pub fn priority(&self) -> i32 {
+        self.priority_then_age.0.0
+    }
 }
 
-/// The cluster where the job can resume comes first, and the one where its last attempt was given
-/// up comes last. Between them, those with fewer admitted jobs come first.
-pub fn cluster_key(job: &Job, cluster: &str, admitted: Option<usize>) -> impl Ord + use<> {
+pub type ClusterKey = (bool, Option<usize>, bool, usize);
+
+/// The cluster where the job can resume comes first, and last come those that have refused it
+/// and the one where its last attempt was given up. Between them, those with fewer admitted jobs come
+/// first.
+pub fn cluster_key(job: &Job, cluster: &str, admitted: usize) -> ClusterKey {
     let status = &job.status;
     let can_resume = (status.suspended_run.as_ref()).is_some_and(|run| run.cluster == cluster);
     let was_given_up = (status.setback.as_ref()).is_some_and(|it| it.cluster == cluster);
-    (!can_resume, was_given_up, admitted)
+    let refusal = status.refused_by.iter().position(|it| it == cluster);
+    (!can_resume, refusal, was_given_up, admitted)
 }
 
 /// The lowest priority is preempted first, and within it the job that has run for the least time.
 pub fn victim_key(job: &Job) -> impl Ord + use<> {
-    (job.requirements.priority, Reverse(job.status.since))
+    (job.priority(), Reverse(job.status.since))
 }

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 use crate::{
     api::{
         batch::{
-            JOB_LABEL, JobRun, KindName, Policy, Provisioning, QueueSpec, Run, WrapperSpec,
-            requirements,
+            JOB_LABEL, JobRun, KindName, PodGate, Policy, Provisioning, QueueSpec, Resources, Run,
+            SCHEDULING_GATE, WrapperSpec, pod_request,
+            requirements::{self, ParsedItem},
         },
         work::WorkSpec,
     },
@@ -85,7 +86,7 @@ pub fn work(
             work.workload.manifests = manifests.into_iter().map(Into::into).collect();
             job.request = Some(work.workload.manifests.len() - 1);
         }
-        None => start(&mut work, wrapper, spec)?,
+        None => start(&mut work, wrapper, spec, run)?,
     }
     Ok(work)
 }
@@ -99,6 +100,39 @@ pub fn resume(work: &mut WorkSpec, wrapper: &ObjectMeta, queue: &QueueSpec, run:
     set_executor(work, wrapper, queue);
     let job = work.roadstead.job.get_or_insert_default();
     (job.stop, job.awaits_capacity) = (false, run.awaits_capacity);
+    set_gate_limit(work, run);
+}
+
+/// Tells the agent of the run's present reservation.
+pub fn set_gate_limit(work: &mut WorkSpec, run: &Run) {
+    let gate = work
+        .roadstead
+        .job
+        .as_mut()
+        .and_then(|job| job.gate.as_mut());
+    if let Some((gate, limit)) = gate.zip(run.gate_limit.as_ref()) {
+        gate.limit = limit.clone();
+    }
+}
+
+fn total_request(contents: &[ParsedItem]) -> Resources {
+    let mut total = Resources::default();
+    (contents.iter().flat_map(|it| &it.sets)).for_each(|(set, _)| total.add(&set.request, 1));
+    total
+}
+
+/// Sends a template's pods to the nodes of the run's flavors. `total` lists what any pod requests.
+fn add_flavors(template: &mut Value, run: &Run, total: &Resources) {
+    for flavor in &run.flavors {
+        if pod_request(&template["spec"]).is_ok_and(|it| flavor.applies_to(&it, total)) {
+            for (key, value) in &flavor.nodes.node_labels {
+                *slot(template, &["spec", "nodeSelector", key]) = value.as_str().into();
+            }
+            for toleration in &flavor.nodes.tolerations {
+                requirements::push(template, "tolerations", toleration.clone());
+            }
+        }
+    }
 }
 
 /// PodTemplates, and then the ProvisioningRequest.
@@ -110,12 +144,13 @@ fn request(
 ) -> Result<Vec<Value>, FieldError> {
     let metadata = |name: &str| json!({"name": name, "namespace": wrapper.namespace, "labels": {JOB_LABEL: run.id}});
     let (mut manifests, mut pod_sets) = (Vec::new(), Vec::new());
-    let sets = requirements::contents(spec)?
-        .into_iter()
-        .flat_map(|content| content.sets);
-    for (index, (set, pod)) in sets.enumerate() {
+    let contents = requirements::contents(spec)?;
+    let total = total_request(&contents);
+    let sets = contents.into_iter().flat_map(|content| content.sets);
+    for (index, (set, pod)) in sets.filter(|(set, _)| set.count > 0).enumerate() {
         let name = format!("{}-{index}", run.work);
         let mut template = json!({"spec": pod["spec"]});
+        add_flavors(&mut template, run, &total);
         if let Some(labels) = pod["metadata"].get("labels") {
             template["metadata"] = json!({"labels": labels});
         }
@@ -133,6 +168,7 @@ pub fn start(
     work: &mut WorkSpec,
     wrapper: &ObjectMeta,
     spec: &WrapperSpec,
+    run: &Run,
 ) -> Result<(), FieldError> {
     let (manifests, job) = (
         &mut work.workload.manifests,
@@ -153,6 +189,7 @@ pub fn start(
     let mut contents = requirements::contents(spec)?;
     requirements::take_time_to_live(&mut contents);
     job.parts = requirements::parts(spec, &contents, manifests.len());
+    let (total, mut gang) = (total_request(&contents), 0_u32);
     for (index, mut content) in contents.into_iter().enumerate() {
         let object = &mut content.object;
         *slot(object, &["metadata", "name"]) = object_name(object, &wrapper.name, index).into();
@@ -166,12 +203,22 @@ pub fn start(
                 continue;
             };
             *slot(pod, &["metadata", "labels", JOB_LABEL]) = job.id.as_str().into();
+            add_flavors(pod, run, &total);
+            // The API server refuses a gate on a pod that names its node.
+            if run.gate_limit.is_some() && text(&pod["spec"]["nodeName"]).is_empty() {
+                requirements::push(pod, "schedulingGates", json!({"name": SCHEDULING_GATE}));
+                gang = gang.saturating_add(template.gang);
+            }
             for (key, value) in consumed.iter().flatten() {
                 *slot(pod, &["metadata", "annotations", key]) = value.clone();
             }
         }
         manifests.push(content.object.into());
     }
+    if spec.scheduling_spec.min_available > 0 {
+        gang = gang.min(spec.scheduling_spec.min_available);
+    }
+    job.gate = (run.gate_limit.clone()).map(|limit| PodGate { gang, limit });
     Ok(())
 }
 

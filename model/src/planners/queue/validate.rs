@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::render;
+use super::{render, validate_sharing};
 use crate::{
     api::batch::{
-        JobRequirements, KIND, Policy, QueueSpec, WrapperSpec, requirements::MAX_POD_SETS,
+        JobRequirements, KIND, Policy, QueueSpec, WrapperSpec, kueue, requirements::MAX_POD_SETS,
     },
     canonical,
     kubernetes::{
@@ -36,6 +36,7 @@ pub fn validate(meta: &ObjectMeta, spec: &WrapperSpec) -> ValidationResult {
     if !validation.errors.is_empty() {
         return validation;
     }
+    warn_of_kueues_keys(meta, spec, &mut validation);
     match JobRequirements::of(spec) {
         Err(error) => validation.errors.push(error),
         Ok(requirements) => {
@@ -59,6 +60,25 @@ pub fn validate(meta: &ObjectMeta, spec: &WrapperSpec) -> ValidationResult {
         }
     }
     validation
+}
+
+fn warn_of_kueues_keys(meta: &ObjectMeta, spec: &WrapperSpec, validation: &mut ValidationResult) {
+    for (section, entries) in [("labels", &meta.labels), ("annotations", &meta.annotations)] {
+        for key in entries
+            .keys()
+            .filter(|key| kueue::is_ignored_on_wrapper(key))
+        {
+            validation.warn(format_args!("metadata.{section}[{key}]"), "is ignored");
+        }
+    }
+    for (index, item) in spec.items().iter().enumerate() {
+        for key in kueue::ignored_keys(item.object(), &|key| meta.labels.contains_key(key)) {
+            validation.warn(
+                spec.fields_of(index).1,
+                format_args!("{key} is ignored here"),
+            );
+        }
+    }
 }
 
 fn check_shape(spec: &WrapperSpec, validation: &mut ValidationResult) {
@@ -206,13 +226,19 @@ pub fn validate_queue(meta: &ObjectMeta, spec: &QueueSpec) -> ValidationResult {
     let found = &mut validation;
     // Wrappers name it in a label.
     names::check(names::label_value, &meta.name, "metadata.name", found);
-    for (resource, _) in spec.quota.iter() {
-        names::check(names::qualified_name, resource, "spec.quota", found);
-        if resource.starts_with("requests.") || resource.starts_with("limits.") {
+    validate_sharing::check_member(&spec.as_member(), "spec.cohort", found);
+    for (index, local) in spec.local_queues.iter().enumerate() {
+        let namespace = local.split_once('/').map(|(namespace, _)| namespace);
+        if !namespace.is_some_and(|namespace| {
+            spec.namespaces
+                .iter()
+                .any(|it| it == namespace || it == "*")
+        }) {
+            let detail = "must be NAMESPACE/NAME, with one of spec.namespaces";
             found.error(
                 FieldErrorType::Invalid,
-                "spec.quota",
-                format!("{resource} would limit nothing: name the resource alone, as in cpu"),
+                format!("spec.localQueues[{index}]"),
+                detail,
             );
         }
     }

@@ -2,11 +2,14 @@
 
 use jiff::Timestamp;
 
-use super::{Job, Transition};
+use super::{Job, Transition, reports::is_unschedulable};
 use crate::api::batch::{Cause, JobReport, JobState, Run, Stage, WrapperStatus, after, reason};
 
 /// How long some of a job's pods may run while another of its objects cannot be created.
 const MAX_PARTLY_CREATED_SECONDS: u32 = 10;
+/// How long some of a gang's pods may run while the scheduler refuses others. The agent had found a
+/// place for all, so another pod has taken it, or a rule applies that the agent cannot see.
+const MAX_PARTLY_SCHEDULED_SECONDS: u32 = 30;
 
 impl Transition<'_> {
     /// No deadline runs while the agent is unsynced, so each starts again at `synced_since`.
@@ -34,6 +37,7 @@ impl Transition<'_> {
             failing_since,
             ..
         } = *self.run();
+        let is_gated = self.run().gate_limit.is_some();
         let WrapperStatus {
             stage,
             since,
@@ -71,9 +75,19 @@ impl Transition<'_> {
         if stage == Stage::Starting && pods.active() > 0 && report.is_some_and(is_stuck) {
             limit = limit.min(MAX_PARTLY_CREATED_SECONDS);
         }
+        if is_gated
+            && stage == Stage::Starting
+            && pods.running > 0
+            && report.is_some_and(is_unschedulable)
+        {
+            limit = limit.min(MAX_PARTLY_SCHEDULED_SECONDS);
+        }
         if has_lasted(starting_since.or(short_since), limit) {
             let message = match needed {
                 0 => format!("it did not start within {limit} s: {why}"),
+                _ if pods.available() >= needed && stage == Stage::Running => {
+                    format!("some of its pods have had no node for {limit} s: {why}")
+                }
                 _ if pods.available() >= needed => {
                     format!("its pods did not resume within {limit} s: {why}")
                 }

@@ -15,7 +15,8 @@ use jiff::Timestamp;
 use crate::{
     api::batch::{
         AVOID_ANNOTATION, Cause, JobReport, JobRequirements, JobState, MOVE_ANNOTATION, Policy,
-        QueueDirectory, QueueSpec, Run, Stage, Submitter, WrapperStatus, reason,
+        QueueDirectory, QueueSpec, RERUN_ANNOTATION, Resources, Run, Stage, Submitter,
+        WrapperStatus, reason,
     },
     kubernetes::{
         meta::{Labels, ObjectMeta},
@@ -34,7 +35,11 @@ pub struct Job {
     pub requirements: Arc<JobRequirements>,
     pub policy: Policy,
     pub submitter: Submitter,
+    /// The priority that it may have whatever its queue's cap.
+    pub granted_priority: i32,
     pub deleting: bool,
+    /// How many times a user wants it run again.
+    pub wanted_reruns: u32,
     /// The attempt that a user wants moved.
     pub to_move: Option<u32>,
     /// A cluster that a user wants it kept off.
@@ -61,6 +66,13 @@ impl Job {
                 &mut ValidationResult::default(),
             ),
             requirements: Arc::new(requirements),
+            granted_priority: match submitter {
+                Submitter::Everywhere => i32::MAX,
+                Submitter::Only { .. } => i32::MIN,
+            },
+            wanted_reruns: (meta.annotations.get(RERUN_ANNOTATION))
+                .and_then(|it| it.parse().ok())
+                .unwrap_or_default(),
             submitter,
             deleting: meta.deletion_timestamp.is_some(),
             to_move: meta
@@ -71,6 +83,10 @@ impl Job {
             status,
             work,
         }
+    }
+
+    pub fn priority(&self) -> i32 {
+        self.status.priority.unwrap_or(self.requirements.priority)
     }
 
     /// The only cluster that the job may be admitted to, if it is restricted to one. Unless the
@@ -115,6 +131,8 @@ pub enum JobAction {
     Stop,
     /// Resume a stopped work.
     Resume,
+    /// Tell the agent that the reservation has grown.
+    RaiseLimit,
     Delete {
         cluster: String,
         work: String,
@@ -172,6 +190,18 @@ impl<'a> Transition<'a> {
         (self.status.cause, self.status.troubled) = (cause, troubled);
     }
 
+    pub fn reserve_more(&mut self, reservation: Resources, gate_limit: Resources) {
+        let now = self.now;
+        let run = self.run();
+        (run.quota_reservation, run.reserved_at) = (Some(reservation), Some(now));
+        run.gate_limit = Some(gate_limit);
+        self.actions.push(JobAction::RaiseLimit);
+    }
+
+    fn wants_rerun(&self) -> bool {
+        self.status.stage.is_final() && self.job.wanted_reruns > self.status.reruns
+    }
+
     /// Whether `time` has come. If not, this schedules another transition for then.
     fn is_past(&mut self, time: Timestamp) -> bool {
         if self.now < time {
@@ -226,6 +256,7 @@ impl<'a> Transition<'a> {
         match (self.status.stage, liveness) {
             _ if self.status.run.is_none() || !self.actions.is_empty() => {}
             (Stage::Completed | Stage::Failed, _) if work.deleting => {}
+            _ if self.wants_rerun() => self.delete_work(),
             (Stage::Completed | Stage::Failed, _) => self.clean_up(),
             (_, ClusterLiveness::Lost) if wants_moving => self.leave_cluster(),
             // Until the agent has caught up, the job may have ended without the hub knowing.

@@ -1,11 +1,16 @@
 //! Applies an agent's report to a job's status.
 
 use super::{JobAction, Transition};
-use crate::api::batch::{
-    Cause, JobReport, JobState, PodCounts, RequestState, Stage, doubled, reason,
+use crate::{
+    api::batch::{Cause, JobReport, JobState, PodCounts, RequestState, Stage, doubled, reason},
+    health::probes::cause,
 };
 
 const MAX_PAUSE_AFTER_REFUSAL: u32 = 8;
+
+pub(super) fn is_unschedulable(report: &JobReport) -> bool {
+    report.troubled && report.pods.pending > 0 && report.cause.reason == cause::UNSCHEDULABLE
+}
 
 impl Transition<'_> {
     pub(super) fn apply_report(&mut self, report: &JobReport) {
@@ -35,7 +40,7 @@ impl Transition<'_> {
             }
             (_, JobState::Refused) if !self.may_stop(&cause) => {}
             (_, JobState::Refused) => {
-                self.status.refusals = self.status.refusals.saturating_add(1);
+                self.record_refusal();
                 self.stop(
                     cause,
                     Some(doubled(1, self.status.refusals, MAX_PAUSE_AFTER_REFUSAL)),
@@ -144,7 +149,12 @@ impl Transition<'_> {
         let has_started = has_all_pods
             || self.status.stage == Stage::Running
             || (report.state == JobState::Created && has_run_and_failed);
-        let is_short = has_started && !has_all_pods && must_keep_all_pods;
+        // The rest of a gang is idle while the pods of a lost node find no other.
+        let lacks_a_node = self.needed() > 1 && is_unschedulable(report);
+        let is_short = has_started && ((!has_all_pods && must_keep_all_pods) || lacks_a_node);
+        if has_started {
+            self.status.refused_by.clear();
+        }
         let is_failing = job.policy.retries_failure && report.pods.failed > 0;
         let run = self.run();
         run.short_since = is_short.then(|| run.short_since.unwrap_or(now));

@@ -2,10 +2,34 @@
 
 use super::{JobAction, Transition};
 use crate::api::batch::{
-    Cause, Claims, JobReport, JobState, Remains, Run, Setback, Stage, after, reason,
+    Cause, Claims, JobReport, JobState, Remains, Resources, Run, Setback, Stage, after, reason,
 };
 
+/// Bounds the lists of clusters in a job's status.
+const MAX_REMEMBERED_CLUSTERS: usize = 64;
+
 impl Transition<'_> {
+    pub(super) fn record_refusal(&mut self) {
+        let (cluster, refused_by) = (self.run().cluster.clone(), &mut self.status.refused_by);
+        refused_by.retain(|it| *it != cluster);
+        refused_by.push(cluster);
+        if refused_by.len() > MAX_REMEMBERED_CLUSTERS {
+            refused_by.remove(0);
+        }
+        self.status.refusals = self.status.refusals.saturating_add(1);
+    }
+
+    /// Queues a job again whose pods, none of which has started, request more than the quota has left.
+    pub fn requeue_with(&mut self, demand: Resources) {
+        let cluster = self.run().cluster.clone();
+        let message = format!("with the cluster's defaults, its pods request {demand}");
+        if self.status.measured.len() >= MAX_REMEMBERED_CLUSTERS {
+            self.status.measured.pop_first();
+        }
+        self.status.measured.insert(cluster, demand);
+        self.stop(Cause::new(reason::QUOTA, message), Some(0));
+    }
+
     pub(super) fn record_setback(&mut self, cause: Cause) {
         let cluster = self.run().cluster.clone();
         self.status.setback = Some(Setback { cluster, cause });
@@ -83,6 +107,8 @@ impl Transition<'_> {
             id: ended.id,
             awaits_capacity: report.request.is_some(),
             keeps_data: ended.keeps_data,
+            flavors: ended.flavors,
+            gate_limit: ended.gate_limit,
             ..Run::default()
         });
     }

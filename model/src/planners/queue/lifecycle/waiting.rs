@@ -1,15 +1,43 @@
 //! Decides whether a job that has no work is waiting for admission, and in which queue.
 
 use super::{JobAction, Transition};
-use crate::api::batch::{Cause, QueueDirectory, Stage, reason};
+use crate::api::batch::{Cause, Claims, QueueDirectory, Stage, WrapperStatus, after, reason};
+
+/// A cluster's defaults may change, so what they added to a waiting job is forgotten after this long.
+const MEASUREMENT_SECONDS: u32 = 600;
 
 impl Transition<'_> {
+    /// The attempts go on being counted, since they name the works.
+    fn rerun(&mut self) {
+        let ended = std::mem::take(&mut self.status);
+        let has_data = self.job.requirements.claims() != Claims::None && ended.pods.created() > 0;
+        self.status = WrapperStatus {
+            user: ended.user,
+            attempts: ended.attempts,
+            reruns: self.job.wanted_reruns,
+            resumes_on: (ended.last_reservation.as_ref())
+                .filter(|_| has_data)
+                .map(|it| it.cluster.clone()),
+            last_reservation: ended.last_reservation,
+            ..WrapperStatus::new(ended.queue, self.now)
+        };
+    }
+
     pub(super) fn wait(&mut self, namespace: &str, directory: &QueueDirectory) {
         if self.job.deleting {
             return self.actions.push(JobAction::RemoveFinalizer);
         }
+        if self.wants_rerun() {
+            self.rerun();
+        }
         if self.status.stage.is_final() {
             return;
+        }
+        if !self.status.measured.is_empty()
+            && self.status.stage == Stage::Queued
+            && self.is_past(after(self.status.since, MEASUREMENT_SECONDS))
+        {
+            self.status.measured.clear();
         }
         if self.wants_moving() {
             self.status.resumes_on = None;

@@ -1,22 +1,22 @@
-//! Admission: goes through the waiting jobs of all queues in one order, and admits those that fit.
+//! Admission: goes through the waiting jobs of all queues, and admits those that fit. `queue_order`
+//! says which queue is next, `users` which of its jobs, and `place` where that job goes.
 
 use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap},
-    ops::Bound,
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
 use jiff::Timestamp;
 
-use super::{Id, JobEntry, MAX_UPDATES, Planner, QueueEntry, cluster_state::ClusterRejection};
+use super::{
+    Id, JobEntry, MAX_UPDATES, Planner, QueueEntry,
+    place::provisions,
+    queue_order::{Head, QueueOrder},
+    users::Turns,
+};
 use crate::{
-    api::batch::{Cause, Order, PodCounts, Preemption, QueueSpec, Run, Stage, after, reason},
-    planners::queue::{
-        JobAction,
-        ordering::{self, Rank},
-        render,
-    },
+    api::batch::{Cause, Order, after, reason},
+    planners::queue::quota::{Charge, MemberId, QuotaView},
 };
 
 /// Why jobs of one shape cannot be admitted. Free capacity only shrinks during a scan, so the
@@ -31,61 +31,122 @@ struct Inadmissible {
 
 #[derive(Default)]
 struct Scan {
-    /// By queue, shape, and the clusters that the job is bound to and avoids.
-    inadmissible: HashMap<(String, u64, [Option<String>; 2]), Inadmissible>,
+    /// By queue and shape. A job that has been admitted before has an entry of its own.
+    inadmissible: HashMap<(MemberId, u64, Option<Id>), Inadmissible>,
     reserved_clusters: BTreeMap<String, Id>,
-}
-
-/// Whether the job needs a ProvisioningRequest. A work that resumes makes one only if it did at
-/// first, since its pods name the request.
-pub(super) fn provisions(queue: &QueueSpec, entry: &JobEntry, cluster: &str) -> bool {
-    let suspended = entry.job.status.suspended_run.as_ref();
-    queue.provisioning.is_some()
-        && !entry.job.requirements.needs.sets.is_empty()
-        && suspended.is_none_or(|run| run.cluster != cluster || run.awaits_capacity)
 }
 
 impl Planner {
     pub(super) fn admit(&mut self, now: Timestamp) {
-        let mut names = std::mem::take(&mut self.to_scan);
-        if std::mem::take(&mut self.scan_all) {
-            names.extend(self.queue_states.keys().cloned());
-        }
-        let head = |name: &'_ String| Some(self.queue_states.get(name)?.waiting.first()?.clone());
-        let mut heads: BinaryHeap<_> = names
-            .iter()
-            .filter_map(|name| Some(Reverse((head(name)?, name))))
-            .collect();
+        let names = self.take_queues_to_scan();
         let mut scan = Scan::default();
-        while let Some(Reverse((rank, name))) = heads.pop() {
+        self.keep_promises(&names, &mut scan, now);
+        self.grow_reservations(&names, now);
+        let mut turns: HashMap<_, _> = (names.iter())
+            .filter_map(|name| {
+                let (queue, users) = (
+                    self.queues.get(name)?,
+                    &mut self.queue_states.get_mut(name)?.users,
+                );
+                let (limited, by_use) = (
+                    self.quotas.keys(queue.member),
+                    queue.spec.order != Order::Strict,
+                );
+                (users.waiting() > 0)
+                    .then(|| (queue.member, (name, users.start_scan(limited, by_use, now))))
+            })
+            .collect();
+        let heads = turns
+            .values()
+            .filter_map(|(name, turns)| self.head(name, turns));
+        let mut order = QueueOrder::new(&self.quotas, heads);
+        while let Some(member) = order.pop()
+            && let Some((name, turns)) = turns.get_mut(&member)
+            && let Some(id) = turns.current().map(|rank| rank.id.clone())
+        {
             if self.updates.len() >= MAX_UPDATES {
                 self.to_scan.extend(names.iter().cloned());
                 return;
             }
-            match self.consider(&rank.id, name, &mut scan, now) {
-                None => {
-                    let next = self.behind(name, &rank).next().cloned();
-                    heads.extend(next.map(|next| Reverse((next, name))));
-                }
-                Some(cause) => {
-                    let rest: Vec<_> = self
-                        .behind(name, &rank)
-                        .map(|rank| rank.id.clone())
-                        .collect();
-                    rest.iter().for_each(|id| self.set_wait_reason(id, &cause));
-                }
+            let holds_up_others = self.consider(&id, name, &mut scan, now);
+            let users = &self.queue_states[*name].users;
+            turns.advance(users);
+            if let Some(cause) = holds_up_others {
+                (turns.take_rest(users).iter())
+                    .for_each(|rank| self.set_wait_reason(&rank.id, &cause));
             }
+            order.put_back(&self.quotas, member, self.head(name, turns));
         }
         self.renew_cluster_reservations(&names, scan.reserved_clusters);
     }
 
-    fn behind(&self, queue: &str, rank: &Rank) -> impl Iterator<Item = &Rank> {
-        let range = (Bound::Excluded(rank.clone()), Bound::Unbounded);
-        self.queue_states
-            .get(queue)
-            .map(|queue_state| queue_state.waiting.range(range))
-            .into_iter()
-            .flatten()
+    /// A job that has preempted others goes before all that wait. It loses what was kept for it once it
+    /// is admitted, or would no longer fit.
+    fn keep_promises(&mut self, names: &BTreeSet<String>, scan: &mut Scan, now: Timestamp) {
+        for (id, (member, _)) in self.promised_quota.clone() {
+            let name = &self.quotas.member(member).name.clone();
+            if !names.contains(name) {
+                continue;
+            }
+            let is_waiting = |it: &JobEntry| it.is_waiting() && it.job.status.queue == *name;
+            let is_preempting = self.jobs.get(&id).is_some_and(is_waiting)
+                && self.consider(&id, name, scan, now).is_some()
+                && self.jobs.get(&id).is_some_and(|it| {
+                    it.wait_reason
+                        .as_deref()
+                        .unwrap_or(&it.job.status.cause)
+                        .reason
+                        == reason::PREEMPTING
+                });
+            if !is_preempting {
+                self.promised_quota.remove(&id);
+            }
+        }
+    }
+
+    /// A change in one queue concerns all that share quota with it.
+    fn take_queues_to_scan(&mut self) -> BTreeSet<String> {
+        let mut names = std::mem::take(&mut self.to_scan);
+        if std::mem::take(&mut self.scan_all) {
+            names.extend(self.queue_states.keys().cloned());
+            return names;
+        }
+        let members = names.iter().filter_map(|name| self.quotas.queue(name));
+        for root in BTreeSet::from_iter(members.map(|it| self.quotas.member(it).root)) {
+            let queues = self.quotas.queues_beside(root).iter();
+            names.extend(queues.map(|it| self.quotas.member(*it).name.clone()));
+        }
+        names
+    }
+
+    fn head(&self, name: &str, turns: &Turns) -> Option<Head> {
+        let (queue, entry) = (self.queues.get(name)?, self.jobs.get(&turns.current()?.id)?);
+        let mut charge = Charge::default();
+        if !queue.spec.cohort.is_empty() {
+            let choices = entry.choices(queue).into_iter();
+            let charges =
+                choices.map(|it| self.quotas.charge(queue.member, &entry.demand, &it.flavors));
+            let first_that_fits =
+                charges.min_by_key(|it| self.quotas.view().shortfall(queue.member, it).is_some());
+            charge = first_that_fits.unwrap_or_default();
+        }
+        Some(Head {
+            queue: queue.member,
+            submitted: entry.job.status.submitted,
+            charge,
+        })
+    }
+
+    /// The quotas as one job sees them. What another job's victims free is kept for that job, even
+    /// from its own queue. A larger job could otherwise take it, and be preempted in turn for ever.
+    pub(super) fn quota_view(&self, id: &Id) -> QuotaView<'_> {
+        let mut view = self.quotas.view();
+        for (other, (queue, charge)) in &self.promised_quota {
+            if other != id && self.jobs.get(other).is_some_and(JobEntry::is_waiting) {
+                view.add(*queue, charge, 1);
+            }
+        }
+        view
     }
 
     /// A cluster reservation lasts from one scan of its job's queue to the next, so that it also
@@ -104,25 +165,32 @@ impl Planner {
         self.scan_all |= self.reserved_clusters.len() < before;
     }
 
-    /// Whether the cluster is reserved for another job. A job that ranks higher in the same queue
-    /// may still use it.
-    pub(super) fn is_reserved(&self, cluster: &str, id: &Id, entry: &JobEntry) -> bool {
-        let reserved_for = self
+    /// Whether the cluster is reserved for another queue's job. Within a queue, a job that has a
+    /// reservation holds up those behind it, and those ahead of it may use the cluster.
+    pub(super) fn is_reserved(&self, cluster: &str, entry: &JobEntry) -> bool {
+        let holder = self
             .reserved_clusters
             .get(cluster)
-            .filter(|reserved_for| *reserved_for != id);
-        reserved_for
-            .and_then(|other| Some((other, self.jobs.get(other)?)))
-            .is_some_and(|(other, theirs)| {
-                theirs.is_waiting()
-                    && (theirs.job.status.queue != entry.job.status.queue
-                        || theirs.rank(other) < entry.rank(id))
-            })
+            .and_then(|id| self.jobs.get(id));
+        holder.is_some_and(|it| it.is_waiting() && it.job.status.queue != entry.job.status.queue)
     }
 
     fn reserve_cluster(&mut self, cluster: String, id: &Id, scan: &mut Scan) {
         self.reserved_clusters.insert(cluster.clone(), id.clone());
         scan.reserved_clusters.insert(cluster, id.clone());
+    }
+
+    /// Why the job is not admitted to this queue, whatever is free.
+    fn refusal(&self, entry: &JobEntry, name: &str, queue: &QueueEntry) -> Option<Arc<Cause>> {
+        if let Some((_, cause)) = entry.refusal.as_ref().filter(|(queue, _)| queue == name) {
+            return Some(cause.clone());
+        }
+        let kind = entry.job.requirements.needs.uncounted.as_ref()?;
+        let message = format!(
+            "queue {name} has a quota, and the pods of a {kind} cannot be counted; declare them in custompodresources, with replicas: 0 if it makes none"
+        );
+        (!self.quotas.keys(queue.member).is_empty())
+            .then(|| Arc::new(Cause::new(reason::UNCOUNTED, message)))
     }
 
     /// Admits a job, or records why it waits. Returns why the rest of its queue must wait, if it
@@ -142,25 +210,34 @@ impl Planner {
             return Some(held);
         }
         let entry = self.jobs.get(id)?;
-        if let Some((_, cause)) = entry.refusal.clone().filter(|(queue, _)| queue == name) {
+        if let Some(cause) = self.refusal(entry, name, &queue) {
             self.set_wait_reason(id, &cause);
             return None;
         }
-        let is_starved = now >= after(entry.job.status.since, queue.spec.reserve_after());
-        let limits = [entry.job.bound_to().cloned(), entry.job.avoided.clone()];
-        let key = (name.to_owned(), entry.shape, limits);
+        let (job, status) = (&entry.job, &entry.job.status);
+        let is_starved = now >= after(status.since, queue.spec.reserve_after());
+        let is_particular = job.bound_to().is_some()
+            || job.avoided.is_some()
+            || self.promised_quota.contains_key(id)
+            || status.suspended_run.is_some()
+            || !status.measured.is_empty();
+        let key = (queue.member, entry.shape, is_particular.then(|| id.clone()));
         let mut inadmissible = match scan.inadmissible.get(&key) {
             Some(inadmissible) => inadmissible.clone(),
             None => {
                 let cause = self.place(id, &queue, now)?;
-                if queue.spec.preemption == Preemption::LowerPriority
-                    && let Some(cluster) = self.preempt(id, &queue, now)
+                if cause.reason != reason::AWAITING_REPORT
+                    && let Some(preemption) = self.preempt(id, &queue, now)
                 {
+                    let cluster = preemption.cluster;
                     let message =
                         format!("waiting for the pods of other jobs to go, to run on {cluster}");
                     self.set_wait_reason(id, &Arc::new(Cause::new(reason::PREEMPTING, message)));
-                    if cause.reason != reason::QUOTA {
+                    if preemption.frees_nodes {
                         self.reserve_cluster(cluster, id, scan);
+                    }
+                    if !queue.spec.cohort.is_empty() {
+                        (self.promised_quota).insert(id.clone(), (queue.member, preemption.charge));
                     }
                     return behind("a job ahead of it is waiting for those that it preempted");
                 }
@@ -192,166 +269,49 @@ impl Planner {
             .filter(|_| queue.spec.order == Order::Strict && is_granted)
     }
 
-    /// Admits the job, or returns why it cannot be admitted.
-    fn place(&mut self, id: &Id, queue: &QueueEntry, now: Timestamp) -> Option<Cause> {
-        let entry = self.jobs.get(id)?;
-        let (name, quota) = (&entry.job.status.queue, &queue.spec.quota);
-        let clusters = self.by_preference(entry, queue);
-        if clusters.is_empty() && !self.open_to(&entry.scope, queue).is_empty() {
-            let message = match entry.job.bound_to() {
-                Some(cluster) => format!(
-                    "its data or progress is on {cluster}, which it may not use now; `roadstead move` starts it afresh elsewhere"
-                ),
-                None => format!("it was moved off the only cluster of queue {name}"),
-            };
-            return Some(Cause::new(reason::CLUSTER_EXCLUDED, message));
-        }
-        if clusters.is_empty() && !queue.clusters.is_empty() {
-            let message = format!(
-                "namespace {} has been granted no cluster: an administrator must list it in a Queue's spec.namespaces, or bind a ManagedClusterSet to it",
-                id.0
-            );
-            return Some(Cause::new(reason::NOT_GRANTED, message));
-        }
-        if let Some(cause) =
-            self.queue_states
-                .get(name)?
-                .usage
-                .shortfall(name, quota, &entry.demand)
-        {
-            return Some(cause);
-        }
-        let needs = &entry.job.requirements.needs;
-        let mut nearest = None;
-        for cluster in clusters {
-            let provisions = provisions(&queue.spec, entry, cluster);
-            let is_reserved = self.is_reserved(cluster, id, entry);
-            let cluster_state = self.cluster_states.entry(cluster.clone()).or_default();
-            let outcome = cluster_state.check(needs, provisions).and_then(|()| {
-                if provisions || needs.sets.is_empty() {
-                    return Ok(());
-                }
-                let free_capacity = cluster_state.free_capacity(&self.jobs, now);
-                let assignment = free_capacity
-                    .fit(&needs.sets)
-                    .map_err(ClusterRejection::Full)?;
-                if is_reserved {
-                    return Err(ClusterRejection::Reserved);
-                }
-                free_capacity.take(assignment);
-                Ok(())
-            });
-            match outcome {
-                Ok(()) => {
-                    self.admit_to(id, cluster, provisions, now);
-                    return None;
-                }
-                Err(rejection) => nearest = nearest.max(Some((rejection, Reverse(cluster)))),
-            }
-        }
-        Some(match nearest {
-            Some((rejection, Reverse(cluster))) => rejection.explain(cluster),
-            None => Cause::new(
-                reason::NO_CLUSTER,
-                format!("queue {name} has no cluster to use"),
-            ),
-        })
-    }
-
-    /// The clusters that the job may use, the most preferred first.
-    pub(super) fn by_preference<'a>(
-        &self,
-        entry: &JobEntry,
-        queue: &'a QueueEntry,
-    ) -> Vec<&'a String> {
-        let mut clusters = self.open_to(&entry.scope, queue);
-        clusters.retain(|cluster| {
-            entry.job.bound_to().is_none_or(|only| only == *cluster)
-                && entry.job.avoided.as_ref() != Some(cluster)
-        });
-        clusters.sort_by_cached_key(|cluster| {
-            let admitted = self
-                .cluster_states
-                .get(*cluster)
-                .map(|cluster_state| cluster_state.admitted.len());
-            ordering::cluster_key(&entry.job, cluster, admitted)
-        });
-        clusters
-    }
-
-    fn admit_to(&mut self, id: &Id, cluster: &str, provisions: bool, now: Timestamp) {
-        let Some(JobEntry { job, demand, .. }) = self.jobs.get(id) else {
-            return;
-        };
-        let attempt = job.status.attempts.saturating_add(1);
-        let (mut run, mut pods) = (
-            render::new_run(&id.1, &job.uid, attempt, cluster),
-            PodCounts::default(),
-        );
-        let actions = match job.status.suspended_run.clone() {
-            Some(suspended) if suspended.cluster == cluster => {
-                pods.succeeded = job.status.pods.succeeded;
-                run = Run {
-                    resumed: true,
-                    ..suspended
-                };
-                vec![JobAction::Resume]
-            }
-            Some(Run { cluster, work, .. }) => {
-                vec![JobAction::Delete { cluster, work }, JobAction::Create]
-            }
-            None => vec![JobAction::Create],
-        };
-        (run.quota_reservation, run.awaits_capacity) = (Some(demand.clone()), provisions);
-        if let Some(cluster_state) = self.cluster_states.get_mut(cluster) {
-            cluster_state.record_return(&run.id);
-        }
-        self.apply_transition(id, now, |transition, _| {
-            transition.status.attempts = attempt;
-            transition.status.first_admitted.get_or_insert(now);
-            transition.status.pods = pods;
-            (transition.status.run, transition.status.suspended_run) = (Some(run), None);
-            let stage = if provisions {
-                Stage::Provisioning
-            } else {
-                Stage::Starting
-            };
-            transition.enter(
-                stage,
-                Cause::new(reason::ADMITTED, format!("admitted to {cluster}")),
-                false,
-            );
-            transition.actions.extend(actions);
-        });
-    }
-
     /// A cluster on which the job will fit if it only waits. If there is none, reserving capacity
-    /// for it would block the other jobs for ever.
+    /// for it would block the other jobs for ever. Borrowed quota may never be free, so it does not
+    /// count.
     fn reservation_target(&self, id: &Id, queue: &QueueEntry, now: Timestamp) -> Option<String> {
         let entry = self.jobs.get(id)?;
         let needs = &entry.job.requirements.needs;
-        let usage = &self.queue_states.get(&entry.job.status.queue)?.usage;
-        if !usage.fits_eventually(&queue.spec.quota, &entry.demand) {
-            return None;
-        }
+        let long_running = &self.queue_states.get(&entry.job.status.queue)?.long_running;
         // It prefers the cluster that has already been draining for it.
         let mut clusters = self.by_preference(entry, queue);
         clusters.sort_by_key(|cluster| self.reserved_clusters.get(*cluster) != Some(id));
-        let will_fit = |cluster: &&String| {
-            let provisions = provisions(&queue.spec, entry, cluster);
-            self.cluster_states
-                .get(*cluster)
-                .is_some_and(|cluster_state| {
-                    let drained = || {
-                        cluster_state.free_capacity_without(&self.jobs, now, |_, other| {
-                            other.job.requirements.needs.ends
-                        })
-                    };
-                    !self.is_reserved(cluster, id, entry)
-                        && cluster_state.check(needs, provisions).is_ok()
-                        && (provisions || drained().fit(&needs.sets).is_ok())
+        let choices = entry.choices(queue);
+        let mut pairs = choices
+            .iter()
+            .flat_map(|choice| clusters.iter().map(move |it| (choice, *it)));
+        let found = pairs.find(|(choice, cluster)| {
+            let (Some(demand), Some(cluster_state)) = (
+                entry.demand_on(cluster, choice),
+                self.cluster_states.get(*cluster),
+            ) else {
+                return false;
+            };
+            let (forest, provisions) = (&self.quotas, provisions(&queue.spec, entry, cluster));
+            let has_quota = forest
+                .charge(queue.member, demand, &choice.flavors)
+                .0
+                .iter()
+                .all(|(key, amount)| {
+                    let taken = long_running.get(&forest.keys(queue.member)[*key].resource);
+                    taken + *amount <= forest.quota(queue.member, *key)
+                });
+            let drained = || {
+                cluster_state.free_capacity_without(&self.jobs, now, |_, other| {
+                    other.job.requirements.needs.ends
                 })
-        };
-        clusters.into_iter().find(will_fit).cloned()
+            };
+            has_quota
+                && forest
+                    .lacks_flavor(queue.member, demand, &choice.flavors)
+                    .is_none()
+                && !self.is_reserved(cluster, entry)
+                && cluster_state.check(needs, provisions).is_ok()
+                && (provisions || drained().fit(&choice.sets).is_ok())
+        });
+        found.map(|(_, cluster)| cluster.clone())
     }
 }

@@ -11,7 +11,7 @@ use super::{Id, JobEntry};
 use crate::{
     api::batch::{Capacity, Cause, KindName, Needs, Stage, after, reason},
     planners::queue::{
-        ClusterLiveness,
+        ClusterLiveness, flavors,
         node_fit::{FitFailure, FreeCapacity},
     },
 };
@@ -19,6 +19,8 @@ use crate::{
 /// How long capacity stays reserved for a running job whose pods are not all in the capacity
 /// report.
 const MAX_POD_REPORT_DELAY_SECONDS: u32 = 60;
+/// How long a job waits for the first report of a cluster that it prefers.
+const MAX_FIRST_REPORT_SECONDS: u32 = 2;
 
 #[derive(Default)]
 pub(super) struct ClusterState {
@@ -29,20 +31,47 @@ pub(super) struct ClusterState {
     departed: HashSet<String>,
     /// Computed when first needed, with the time at which the first reservation in it expires.
     free_capacity: Option<(FreeCapacity, Option<Timestamp>)>,
+    first_report: FirstReport,
 }
 
-/// Why a job cannot go to a cluster. Later variants are closer to fitting.
+/// Capacity is watched only on demand, so an idle cluster's is unknown when a job arrives.
+#[derive(Default, PartialEq)]
+enum FirstReport {
+    #[default]
+    NotAwaited,
+    AwaitedUntil(Timestamp),
+    Overdue,
+}
+
+/// Why a job cannot go to a cluster. Later variants matter more to the job's owner: a cluster that
+/// could never take the job comes before one that might, and that before one that is only full.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum ClusterRejection {
+    Lacks(KindName),
+    NoNode,
+    NoTopology,
     Unreachable,
     CapacityUnknown(String),
-    Lacks(KindName),
-    Full(FitFailure),
     NotReported,
+    Full(FitFailure),
     Reserved,
 }
 
+impl From<FitFailure> for ClusterRejection {
+    fn from(failure: FitFailure) -> Self {
+        match failure {
+            FitFailure::NoNode => Self::NoNode,
+            failure => Self::Full(failure),
+        }
+    }
+}
+
 impl ClusterRejection {
+    /// Whether waiting would not help on this cluster.
+    pub fn rules_out(&self) -> bool {
+        *self <= Self::NoTopology
+    }
+
     pub fn explain(&self, cluster: &str) -> Cause {
         let (reason, message) = match self {
             Self::Unreachable => (
@@ -57,6 +86,13 @@ impl ClusterRejection {
                 reason::NO_CLUSTER,
                 format!(
                     "needs the namespaced kind {kind} in {version}, which {cluster} does not serve"
+                ),
+            ),
+            Self::NoNode => (reason::CAPACITY, FitFailure::NoNode.explain(cluster)),
+            Self::NoTopology => (
+                reason::AGENT_TOO_OLD,
+                format!(
+                    "it requires a topology, which the agent of {cluster} cannot enforce; upgrade that agent"
                 ),
             ),
             Self::Full(fit_failure) => (reason::CAPACITY, fit_failure.explain(cluster)),
@@ -99,7 +135,22 @@ impl ClusterState {
             .filter(|job| self.departed.contains(*job))
             .cloned()
             .collect();
+        if capacity.is_some() {
+            self.first_report = FirstReport::NotAwaited;
+        }
         self.capacity = capacity;
+    }
+
+    pub fn gates_pods(&self) -> bool {
+        self.capacity.as_ref().is_some_and(|it| it.gates_pods)
+    }
+
+    /// Whether a job should still wait for the report that it lacks. The first call starts the wait.
+    pub fn awaits_report(&mut self, now: Timestamp) -> bool {
+        if self.capacity.is_none() && self.first_report == FirstReport::NotAwaited {
+            self.first_report = FirstReport::AwaitedUntil(after(now, MAX_FIRST_REPORT_SECONDS));
+        }
+        matches!(self.first_report, FirstReport::AwaitedUntil(_))
     }
 
     pub fn invalidate_free_capacity(&mut self) {
@@ -107,14 +158,23 @@ impl ClusterState {
     }
 
     pub fn expiry(&self) -> Option<Timestamp> {
-        self.free_capacity.as_ref()?.1
+        match self.first_report {
+            FirstReport::AwaitedUntil(end) => Some(end),
+            _ => self.free_capacity.as_ref()?.1,
+        }
     }
 
-    /// Drops the cached capacity if a reservation in it has expired, and returns whether it did.
+    /// Ends the wait for a report, or drops the cached capacity if a reservation in it has expired.
+    /// Returns whether it did either.
     pub fn expire(&mut self, now: Timestamp) -> bool {
-        self.free_capacity
-            .take_if(|(_, end)| end.is_some_and(|end| end <= now))
-            .is_some()
+        let has_expired = self.expiry().is_some_and(|end| end <= now);
+        if has_expired {
+            self.free_capacity = None;
+            if self.capacity.is_none() {
+                self.first_report = FirstReport::Overdue;
+            }
+        }
+        has_expired
     }
 
     /// Checks everything except whether the pods fit.
@@ -135,6 +195,13 @@ impl ClusterState {
             {
                 return Err(ClusterRejection::Lacks(kind.clone()));
             }
+        }
+        let mut topologies = needs
+            .sets
+            .iter()
+            .filter_map(|it| it.constraints.topology.as_ref());
+        if !capacity.gates_pods && topologies.any(|it| it.is_required) {
+            return Err(ClusterRejection::NoTopology);
         }
         match &capacity.unavailable_reason {
             Some(why) if !provisions && !needs.sets.is_empty() => {
@@ -208,7 +275,8 @@ impl ClusterState {
                 }
                 first_end = first_end.into_iter().chain([end]).min();
             }
-            free_capacity.reserve(&needs.sets, shown);
+            let sets = flavors::pod_sets(needs, &run.flavors);
+            free_capacity.reserve(sets.as_deref().unwrap_or(&needs.sets), shown);
         }
         (free_capacity, first_end)
     }

@@ -6,6 +6,13 @@ use std::collections::BTreeSet;
 
 use super::{Id, Job, JobEntry, Planner};
 
+pub(super) fn set_membership<T: Ord>(set: &mut BTreeSet<T>, member: T, present: bool) {
+    match present {
+        true => set.insert(member),
+        false => set.remove(&member),
+    };
+}
+
 impl Planner {
     pub(super) fn index(&mut self, id: &Id, entry: JobEntry) {
         self.count(id, &entry, true);
@@ -19,12 +26,6 @@ impl Planner {
     }
 
     fn count(&mut self, id: &Id, entry: &JobEntry, present: bool) {
-        fn set_membership<T: Ord>(set: &mut BTreeSet<T>, member: T, present: bool) {
-            match present {
-                true => set.insert(member),
-                false => set.remove(&member),
-            };
-        }
         let Job {
             status,
             requirements,
@@ -36,7 +37,9 @@ impl Planner {
         }
         let queue_state = self.queue_states.entry(status.queue.clone()).or_default();
         if entry.is_waiting() {
-            set_membership(&mut queue_state.waiting, entry.rank(id), present);
+            queue_state
+                .users
+                .set_waiting(&status.user, entry.rank(id), present);
             let jobs = queue_state.scopes.entry(entry.scope.clone()).or_default();
             *jobs = if present { *jobs + 1 } else { *jobs - 1 };
             if *jobs == 0 {
@@ -52,9 +55,22 @@ impl Planner {
         }
         if let (Some(run), Some(quota_reservation)) = (&status.run, status.quota_reservation()) {
             set_membership(&mut queue_state.admitted, id.clone(), present);
+            set_membership(
+                &mut queue_state.leaving,
+                id.clone(),
+                present && entry.is_leaving(),
+            );
+            queue_state.used.add(quota_reservation, sign);
             queue_state
-                .usage
-                .add(quota_reservation, requirements.needs.ends, sign);
+                .users
+                .add_held(&status.user, quota_reservation, sign);
+            if !requirements.needs.ends {
+                queue_state.long_running.add(quota_reservation, sign);
+            }
+            if let Some(queue) = self.quotas.queue(&status.queue) {
+                let charge = self.quotas.charge(queue, quota_reservation, &run.flavors);
+                self.quotas.add(queue, &charge, sign);
+            }
             set_membership(
                 &mut self
                     .cluster_states

@@ -7,8 +7,14 @@
 
 mod admit;
 mod cluster_state;
+mod grow;
 mod index;
+mod place;
 mod preempt;
+mod queue_order;
+mod queues;
+mod reclaim;
+mod users;
 mod wait_reasons;
 
 use std::{
@@ -19,14 +25,17 @@ use std::{
 
 use jiff::Timestamp;
 
-use self::{cluster_state::ClusterState, preempt::can_preempt};
+use self::{cluster_state::ClusterState, preempt::can_preempt, users::Users};
 use super::{
-    ClusterLiveness, Id, Job, JobAction, WorkView, lifecycle::Transition, ordering::Rank,
-    quota::QuotaUsage,
+    ClusterLiveness, Id, Job, JobAction, PriorityRequest, WorkView,
+    flavors::FlavorGroups,
+    lifecycle::Transition,
+    ordering::Rank,
+    quota::{Charge, MemberId, QuotaForest},
 };
 use crate::{
     api::batch::{
-        Capacity, Cause, KindName, Memberships, QueueDirectory, QueueSpec, QueueStatus, Resources,
+        Capacity, Cause, KindName, Memberships, QueueDirectory, QueueSpec, Reservation, Resources,
         Stage, Submitter, WrapperStatus, reason,
     },
     canonical,
@@ -42,6 +51,8 @@ pub struct JobUpdate {
     pub id: Id,
     pub status: WrapperStatus,
     pub actions: Vec<JobAction>,
+    /// The reservations that have ended, for the usage records.
+    pub ended: Vec<Reservation>,
 }
 
 /// The clusters and kinds for which the planner needs capacity reports.
@@ -87,15 +98,22 @@ impl JobEntry {
 /// The jobs of one queue. It outlives a deleted Queue, since jobs may still hold its quota.
 #[derive(Default)]
 struct QueueState {
-    waiting: BTreeSet<Rank>,
+    users: Users,
     /// How many of the waiting jobs have each scope.
     scopes: HashMap<SubmitterScope, usize>,
     admitted: BTreeSet<Id>,
-    usage: QuotaUsage,
+    /// The admitted jobs that are being stopped or deleted.
+    leaving: BTreeSet<Id>,
+    /// The sum of the admitted jobs' reservations.
+    used: Resources,
+    /// The part of `used` that waiting will not free, since its jobs never end by themselves.
+    long_running: Resources,
 }
 
 struct QueueEntry {
     spec: QueueSpec,
+    member: MemberId,
+    flavors: FlavorGroups,
     /// Queues that select the same clusters share this list.
     clusters: Arc<[String]>,
 }
@@ -105,6 +123,12 @@ pub struct Planner {
     jobs: HashMap<Id, JobEntry>,
     queues: BTreeMap<String, Arc<QueueEntry>>,
     directory: QueueDirectory,
+    quotas: QuotaForest,
+    priority_classes: BTreeMap<String, i32>,
+    /// The jobs in cohorts that wait for those they have preempted, and the quota that each will take.
+    promised_quota: BTreeMap<Id, (MemberId, Charge)>,
+    /// The admitted jobs whose agents ask for a larger reservation.
+    growing: BTreeSet<Id>,
     memberships: Memberships,
     queue_states: BTreeMap<String, QueueState>,
     cluster_states: BTreeMap<String, ClusterState>,
@@ -118,7 +142,7 @@ pub struct Planner {
     scan_all: bool,
     unwritten_reasons: VecDeque<Id>,
     reasons_due: Timestamp,
-    updates: BTreeMap<Id, Vec<JobAction>>,
+    updates: BTreeMap<Id, (Vec<JobAction>, Vec<Reservation>)>,
 }
 
 impl Planner {
@@ -142,11 +166,15 @@ impl Planner {
         let same =
             (before.as_ref()).filter(|it| job.as_ref().is_some_and(|job| job.uid == it.job.uid));
         let refusal = same.and_then(|entry| entry.refusal.clone());
+        let is_new = same.is_none();
         self.to_scan
             .extend(before.map(|entry| entry.job.status.queue));
         let Some(job) = job else {
             return;
         };
+        if let Some(ended) = job.status.last_reservation.as_ref().filter(|_| is_new) {
+            self.record_past_use(&job.status, ended);
+        }
         let mut hasher = DefaultHasher::new();
         canonical::to_value(&job.requirements.needs).hash(&mut hasher);
         let scope = (job.submitter != Submitter::Everywhere)
@@ -170,6 +198,13 @@ impl Planner {
     pub fn observe_work(&mut self, id: &Id, work: Option<WorkView>) {
         if let Some(entry) = self.jobs.get_mut(id).filter(|entry| entry.job.work != work) {
             entry.job.work = work;
+            if let Some(state) = self.queue_states.get_mut(&entry.job.status.queue) {
+                index::set_membership(
+                    &mut state.leaving,
+                    id.clone(),
+                    entry.is_leaving() && state.admitted.contains(id),
+                );
+            }
             if entry.job.status.suspended_run.is_some() {
                 self.to_scan.insert(entry.job.status.queue.clone());
             }
@@ -177,39 +212,9 @@ impl Planner {
         }
     }
 
-    /// Every queue, with the clusters that it may use.
-    pub fn observe_queues(&mut self, queues: BTreeMap<String, (QueueSpec, Arc<[String]>)>) {
-        let listed = queues
-            .iter()
-            .map(|(name, (spec, _))| (name.clone(), spec.namespaces.clone()));
-        let directory = QueueDirectory::new(listed);
-        let entries = queues
-            .into_iter()
-            .map(|(name, (spec, clusters))| (name, Arc::new(QueueEntry { spec, clusters })));
-        let before = std::mem::replace(&mut self.queues, entries.collect());
-        if std::mem::replace(&mut self.directory, directory) != self.directory {
-            let unplaced = self
-                .jobs
-                .iter()
-                .filter(|(_, entry)| entry.job.status.run.is_none());
-            self.to_advance.extend(unplaced.map(|(id, _)| id.clone()));
-        }
-        for (name, queue_state) in &self.queue_states {
-            // Their deadlines may have changed.
-            if before.get(name).map(|it| &it.spec) != self.queues.get(name).map(|it| &it.spec) {
-                self.to_advance.extend(queue_state.admitted.iter().cloned());
-            }
-        }
-        if before.iter().any(|(name, queue)| {
-            self.queues
-                .get(name)
-                .is_none_or(|it| it.spec.allow != queue.spec.allow)
-        }) {
-            self.jobs
-                .values_mut()
-                .for_each(|entry| entry.refusal = None);
-        }
-        self.scan_all = true;
+    fn record_past_use(&mut self, status: &WrapperStatus, ended: &Reservation) {
+        let state = self.queue_states.entry(status.queue.clone()).or_default();
+        state.users.add_past(&status.user, ended);
     }
 
     pub fn observe_memberships(&mut self, memberships: Memberships) {
@@ -269,12 +274,13 @@ impl Planner {
             self.write_wait_reasons(now);
         }
         let updates = std::mem::take(&mut self.updates).into_iter();
-        let step = |(id, actions)| {
+        let step = |(id, (actions, ended))| {
             let status = self.jobs.get(&id)?.job.status.clone();
             Some(JobUpdate {
                 id,
                 status,
                 actions,
+                ended,
             })
         };
         updates.filter_map(step).collect()
@@ -300,25 +306,6 @@ impl Planner {
         self.jobs.get(id).map(|entry| &entry.job)
     }
 
-    pub fn queue(&self, name: &str) -> Option<&QueueSpec> {
-        self.queues.get(name).map(|queue| &queue.spec)
-    }
-
-    pub fn queue_status(&self, name: &str) -> QueueStatus {
-        let queue_state = self.queue_states.get(name);
-        QueueStatus {
-            used: queue_state
-                .map(|queue_state| queue_state.usage.used.clone())
-                .unwrap_or_default(),
-            admitted: queue_state.map_or(0, |queue_state| queue_state.admitted.len()),
-            waiting: queue_state.map_or(0, |queue_state| queue_state.waiting.len()),
-            clusters: self
-                .queues
-                .get(name)
-                .map_or(0, |queue| queue.clusters.len()),
-        }
-    }
-
     /// The clusters on which a job runs, or to which one that waits could go.
     pub fn watches(&self) -> Watches {
         let busy = self
@@ -330,7 +317,7 @@ impl Planner {
         for (name, queue_state) in self
             .queue_states
             .iter()
-            .filter(|(_, queue_state)| !queue_state.waiting.is_empty())
+            .filter(|(_, queue_state)| queue_state.users.waiting() > 0)
         {
             let Some(queue) = self.queues.get(name) else {
                 continue;
@@ -379,6 +366,14 @@ impl Planner {
         self.apply_transition(id, now, |transition, directory| {
             transition.advance(&id.0, directory, liveness)
         });
+        if let Some(entry) = self
+            .jobs
+            .get(id)
+            .filter(|it| it.wanted_reservation().is_some())
+        {
+            self.to_scan.insert(entry.job.status.queue.clone());
+            self.growing.insert(id.clone());
+        }
     }
 
     /// Every change that the planner makes to a job goes through here.
@@ -406,11 +401,31 @@ impl Planner {
         } = transition;
         let before = std::mem::replace(&mut entry.job.status, status);
         let job = &mut entry.job;
+        if !job.status.stage.is_final() {
+            let request = PriorityRequest {
+                own: job.requirements.priority,
+                labels: &job.labels,
+                granted: job.granted_priority,
+            };
+            let allowed = request.allowed(
+                self.queue(&job.status.queue).unwrap_or(&none),
+                &self.priority_classes,
+            );
+            job.status.priority = Some(allowed).filter(|it| *it != request.own);
+        }
+        let has_ended = before.quota_reservation() != job.status.quota_reservation();
+        let ended = has_ended.then(|| before.reservation_until(now)).flatten();
+        if let Some(ended) = &ended {
+            self.record_past_use(&before, ended);
+            job.status.last_reservation = Some(ended.clone());
+        }
         for action in &actions {
             job.work = match action {
-                JobAction::Create | JobAction::Start | JobAction::Stop | JobAction::Resume => {
-                    Some(WorkView::default())
-                }
+                JobAction::Create
+                | JobAction::Start
+                | JobAction::Stop
+                | JobAction::Resume
+                | JobAction::RaiseLimit => Some(WorkView::default()),
                 JobAction::Delete { .. } | JobAction::RemoveFinalizer => {
                     job.status.run_with_work().map(|_| WorkView {
                         deleting: true,
@@ -441,9 +456,14 @@ impl Planner {
             }
         }
         if !actions.is_empty() || before != job.status {
-            self.updates.entry(id.clone()).or_default().extend(actions);
+            let update = self.updates.entry(id.clone()).or_default();
+            update.0.extend(actions);
+            update.1.extend(ended);
         }
-        let has_moved = before.queue != job.status.queue || was_waiting != entry.is_waiting();
+        let has_moved = before.queue != job.status.queue
+            || before.priority != job.status.priority
+            || before.measured != job.status.measured
+            || was_waiting != entry.is_waiting();
         if has_moved && entry.job.status.run.is_none() {
             self.to_scan
                 .extend([before.queue, entry.job.status.queue.clone()]);

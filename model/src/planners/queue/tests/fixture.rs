@@ -55,7 +55,9 @@ impl PlannerFixture {
                 ),
             )
         });
-        fixture.planner.observe_queues(queues.into());
+        fixture
+            .planner
+            .observe_queues(queues.into(), SharingObjects::default());
         for (name, gpus) in clusters {
             fixture
                 .planner
@@ -63,6 +65,37 @@ impl PlannerFixture {
             fixture.show(name, node("n", *gpus));
         }
         fixture
+    }
+
+    /// Each queue serves the namespace of its name, on one cluster. `nodes` are its nodes.
+    pub fn sharing(queues: Value, sharing: SharingObjects, nodes: Vec<Node>) -> Self {
+        let mut fixture = Self::new(json!({}), &[("eu", 0)]);
+        let queues = queues.as_object().unwrap().iter().map(|(name, spec)| {
+            let spec = typed(merged(spec.clone(), json!({"namespaces": [name]})));
+            (name.clone(), (spec, Arc::from(["eu".to_owned()])))
+        });
+        fixture.planner.observe_queues(queues.collect(), sharing);
+        fixture
+            .planner
+            .observe_capacity("eu", Some(capacity(nodes).into()));
+        fixture
+    }
+
+    /// Reports every stop as done until no more come. Returns the jobs that were stopped.
+    pub fn finish_stops(&mut self, names: &[String]) -> Vec<String> {
+        let mut stopped = Vec::new();
+        while let Some(name) = names
+            .iter()
+            .find(|it| self.status(it).stage == Stage::Stopping)
+        {
+            self.stops(name);
+            stopped.push(name.clone());
+            assert!(
+                stopped.len() <= 3 * names.len(),
+                "preemption does not settle: {stopped:?}"
+            );
+        }
+        stopped
     }
 
     pub fn show(&mut self, cluster: &str, node: Node) {

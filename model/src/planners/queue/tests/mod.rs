@@ -3,6 +3,8 @@ mod demand;
 mod fit;
 mod fixture;
 mod lifecycle;
+mod pods;
+mod sharing;
 mod simulation;
 mod stopping;
 mod tenancy;
@@ -73,5 +75,6 @@ fn capacity(nodes: impl IntoIterator<Item = Node>) -> Capacity {
             .map(|kind| (kind, true))
             .collect(),
         unavailable_reason: None,
+        gates_pods: true,
     }
 }

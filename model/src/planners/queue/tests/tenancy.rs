@@ -7,9 +7,10 @@ use super::{
 fn fixture_with(default: Value) -> PlannerFixture {
     let mut fixture = PlannerFixture::new(json!({}), &[("eu", 8), ("us", 8)]);
     let clusters = vec!["eu".to_owned(), "us".to_owned()];
-    fixture
-        .planner
-        .observe_queues([(DEFAULT_QUEUE.to_owned(), (typed(default), clusters.into()))].into());
+    fixture.planner.observe_queues(
+        [(DEFAULT_QUEUE.to_owned(), (typed(default), clusters.into()))].into(),
+        SharingObjects::default(),
+    );
     fixture.planner.observe_memberships(Memberships {
         members: [("west".to_owned(), ["us".to_owned()].into())].into(),
         bindings: [("bound".to_owned(), vec!["west".to_owned()])].into(),

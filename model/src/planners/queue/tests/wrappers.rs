@@ -74,7 +74,7 @@ fn a_wrapper_goes_to_the_queue_that_it_names_or_that_lists_its_namespace() {
         ("private", "other"),
     ];
     let directory = QueueDirectory::new(
-        queues.map(|(queue, namespace)| (queue.into(), vec![namespace.into()])),
+        queues.map(|(queue, namespace)| (queue.into(), typed(json!({"namespaces": [namespace]})))),
     );
     for (namespace, labels, expected, ignored) in [
         ("team", json!({}), Ok("bronze"), 0),

@@ -1,6 +1,7 @@
 //! The planner against clusters that lag, refuse and vanish, and a hub that loses commits and restarts.
 
 mod cluster;
+mod cohorts;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -26,6 +27,14 @@ fn queues() -> BTreeMap<String, QueueSpec> {
         (
             "ranked",
             json!({"preemption": "LowerPriority", "quota": {GPU: 9, "pods": 10}}),
+        ),
+        (
+            "lender",
+            json!({"cohort": "shared", "quota": {GPU: 7}, "lendingLimit": {GPU: 5}}),
+        ),
+        (
+            "borrower",
+            json!({"cohort": "shared", "quota": {GPU: 1}, "preemption": "LowerPriority"}),
         ),
         (
             "elastic",
@@ -88,6 +97,7 @@ impl World {
             queues
                 .map(|(name, spec)| (name, (spec, clusters.clone())))
                 .collect(),
+            SharingObjects::default(),
         );
         for cluster in clusters.iter() {
             let is_lost = self.clusters[cluster].liveness == ClusterLiveness::Lost;
@@ -244,6 +254,7 @@ impl World {
             id,
             status,
             actions,
+            ..
         }: JobUpdate,
     ) {
         let (job, script) = self.jobs.get_mut(&id).unwrap();
@@ -299,6 +310,7 @@ impl World {
                 "{job:?} runs with no quota reservation"
             );
         }
+        let mut pooled = 0;
         for (name, queue) in &self.queues {
             let booked = self.jobs.values().filter(|(job, _)| {
                 job.status.quota_reservation().is_some() && job.status.queue == *name
@@ -309,6 +321,14 @@ impl World {
                     pods + script.pods[0] + script.pods[1],
                 )
             });
+            if !queue.cohort.is_empty() {
+                pooled += gpus.saturating_sub(if name == "lender" { 2 } else { 0 });
+                assert!(
+                    pooled <= 6,
+                    "the cohort has reserved {pooled} of the 6 that are lent"
+                );
+                continue;
+            }
             for (resource, used) in [(GPU, gpus), ("pods", pods)] {
                 let is_within = !queue.quota.lists(resource)
                     || queue.quota.get(resource) >= i64::from(used).into();

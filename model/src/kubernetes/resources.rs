@@ -6,12 +6,12 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::kubernetes::quantity::Quantity;
+use super::quantity::Quantity;
 
 /// The resource of which every pod takes one.
 pub const PODS: &str = "pods";
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "Value")]
 pub struct Resources(BTreeMap<String, Quantity>);
 
@@ -40,6 +40,15 @@ impl Resources {
 
     pub fn get(&self, name: &str) -> Quantity {
         self.0.get(name).copied().unwrap_or_default()
+    }
+
+    /// `None` if it is not listed, which for a limit differs from zero.
+    pub fn find(&self, name: &str) -> Option<Quantity> {
+        self.0.get(name).copied()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn lists(&self, name: &str) -> bool {

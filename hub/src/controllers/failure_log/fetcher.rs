@@ -1,5 +1,5 @@
-//! Fetches the log of a rollout's failure in the background, before the failure is stored and its
-//! pod rolled back. The rollout controller calls it, and only that replica set waits meanwhile.
+//! Fetches the log of a failure in the background, before the failure is stored and its pod removed.
+//! The rollout and queue controllers call it, and only that replica set or job waits meanwhile.
 
 use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc, thread};
 
@@ -9,21 +9,21 @@ use tokio::{
     task::JoinSet,
 };
 
-use super::failure_log::FailureLog;
+use super::FailureLog;
 use crate::{
     agents::Agents,
     controllers::runtime::{NamespacedName, Triggers, trigger_on},
     store::Record,
 };
 
-/// A set, and its log or the panic that ended the fetch.
+/// A set or a job, and its log or the panic that ended the fetch.
 type Fetched = (NamespacedName, thread::Result<FailureLog>);
 
 pub struct LogFetcher {
     agents: Arc<Agents>,
     /// Aborts the fetches when it is dropped.
     tasks: JoinSet<()>,
-    /// By set. `None` while it is being fetched.
+    /// By owner. `None` while it is being fetched.
     logs: BTreeMap<NamespacedName, Option<FailureLog>>,
     sender: mpsc::UnboundedSender<Fetched>,
     receiver: mpsc::UnboundedReceiver<Fetched>,
@@ -43,18 +43,24 @@ impl LogFetcher {
         }
     }
 
-    /// Does nothing while the set has a fetch under way.
-    pub fn fetch(&mut self, set: &NamespacedName, work: &Arc<Record>, revision: u64, reason: &str) {
-        if self.logs.insert(set.clone(), None).is_some() {
+    /// Does nothing while the owner has a fetch under way.
+    pub fn fetch(
+        &mut self,
+        owner: &NamespacedName,
+        work: &Arc<Record>,
+        revision: u64,
+        reason: &str,
+    ) {
+        if self.logs.insert(owner.clone(), None).is_some() {
             return;
         }
-        let (set, work, reason) = (set.clone(), work.clone(), reason.to_owned());
+        let (owner, work, reason) = (owner.clone(), work.clone(), reason.to_owned());
         let (agents, sender) = (self.agents.clone(), self.sender.clone());
         let arrived = self.arrived.clone();
         self.tasks.spawn(async move {
             let log = FailureLog::fetch(&agents, &work, revision, &reason);
             let log = AssertUnwindSafe(log).catch_unwind().await;
-            sender.send((set, log)).ok();
+            sender.send((owner, log)).ok();
             arrived.send_replace(());
         });
     }
@@ -64,22 +70,22 @@ impl LogFetcher {
         trigger_on(self.arrived.subscribe())
     }
 
-    /// Returns the sets whose log has arrived since the last call.
+    /// Returns the owners whose log has arrived since the last call.
     pub fn receive(&mut self) -> Vec<NamespacedName> {
         while self.tasks.try_join_next().is_some() {}
-        let mut sets = Vec::new();
-        while let Ok((set, log)) = self.receiver.try_recv() {
-            // Pass a panic on, or the set would wait for ever.
+        let mut owners = Vec::new();
+        while let Ok((owner, log)) = self.receiver.try_recv() {
+            // Pass a panic on, or the owner would wait for ever.
             let log = log.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            self.logs.insert(set.clone(), Some(log));
-            sets.push(set);
+            self.logs.insert(owner.clone(), Some(log));
+            owners.push(owner);
         }
-        sets
+        owners
     }
 
-    /// The log that has been received for a set.
-    pub fn take(&mut self, set: &NamespacedName) -> Option<FailureLog> {
-        self.logs.get(set)?.as_ref()?;
-        self.logs.remove(set)?
+    /// The log that has been received for an owner.
+    pub fn take(&mut self, owner: &NamespacedName) -> Option<FailureLog> {
+        self.logs.get(owner)?.as_ref()?;
+        self.logs.remove(owner)?
     }
 }

@@ -1,5 +1,7 @@
-//! The last log lines of the container that failed a rollout. A rollback removes its pod, so the
-//! rollout controller keeps them in the set's private data. Only the `log` subresource shows them.
+//! The last log lines of the container that failed a rollout or a batch job. Its pod is then removed,
+//! so the controller keeps them in the owner's private data. Only the `log` subresource shows them.
+
+mod fetcher;
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -12,6 +14,7 @@ use roadstead_model::{
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
+pub use self::fetcher::LogFetcher;
 use crate::{
     agents::{
         Agents,
@@ -21,7 +24,7 @@ use crate::{
     store::{Record, Write},
 };
 
-/// A key of a replica set's private data. Its value is the [`FailureLog`], as JSON.
+/// A key of a replica set's or a wrapper's private data. Its value is the [`FailureLog`], as JSON.
 const PRIVATE_KEY: &str = "failureLog";
 const MAX_LINES: usize = 20;
 const MAX_LINE_BYTES: usize = 512;
@@ -30,6 +33,7 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct FailureLog {
+    /// A rollout's revision, or a job's attempt.
     pub revision: u64,
     cluster: String,
     work: String,
@@ -44,7 +48,7 @@ struct Tail {
 }
 
 impl FailureLog {
-    /// `reason` is the reason of the rollout's failure.
+    /// `reason` is the reason of the failure.
     pub async fn fetch(agents: &Agents, work: &Record, revision: u64, reason: &str) -> Self {
         let read = async |previous| {
             let options = LogOptions {
@@ -78,11 +82,11 @@ impl FailureLog {
         }
     }
 
-    pub fn kept_in(set: &Record) -> Option<Self> {
-        serde_json::from_str(set.private(PRIVATE_KEY)?).ok()
+    pub fn kept_in(owner: &Record) -> Option<Self> {
+        serde_json::from_str(owner.private(PRIVATE_KEY)?).ok()
     }
 
-    /// Makes a write of a set also store `log`, or with `None` remove the stored one.
+    /// Makes a write of the owner also store `log`, or with `None` remove the stored one.
     pub fn store(log: Option<&Self>, write: Write) -> Write {
         match log {
             Some(log) => write.set_private(PRIVATE_KEY, to_json(log)),
@@ -90,8 +94,8 @@ impl FailureLog {
         }
     }
 
-    /// The log in the form that the `log` subresource sends.
-    pub fn into_records(self) -> Result<Vec<LogRecord>, DiagnosticError> {
+    /// The log in the form that the `log` subresource sends. `noun` is what the owner numbers.
+    pub fn into_records(self, noun: &str) -> Result<Vec<LogRecord>, DiagnosticError> {
         let Self {
             revision,
             cluster,
@@ -100,11 +104,11 @@ impl FailureLog {
         } = self;
         let Tail { source, lines } = tail.map_err(|why| {
             DiagnosticError::not_found(format!(
-                "no log was kept when revision {revision} failed on {cluster}: {why}"
+                "no log was kept when {noun} {revision} failed on {cluster}: {why}"
             ))
         })?;
         let message =
-            format!("the last lines of {source} when revision {revision} failed on {cluster}");
+            format!("the last lines of {source} when {noun} {revision} failed on {cluster}");
         let start = LogRecord::Start {
             cluster,
             work,

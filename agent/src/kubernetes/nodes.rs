@@ -1,15 +1,19 @@
-//! Watches the nodes, and sums their capacity and allocatable resources. The monitor and the
-//! capacity reporter share this watch.
+//! The agent's one watch on nodes, and its watch on the pods that are bound to them. The cluster's
+//! monitor, the capacity reporter and batch jobs' gangs share them.
 
-use std::{collections::BTreeMap, convert::Infallible};
+use std::collections::{BTreeMap, HashMap};
 
-use roadstead_model::{api::batch::Node, kubernetes::quantity::Quantity};
+use roadstead_model::{
+    api::batch::{Capacity, Node, PodUsage},
+    kubernetes::quantity::Quantity,
+};
 use serde_json::Value;
 
-use crate::kubernetes::{
+use super::{
     Query,
-    informer::{CachedSummary, Informer},
+    informer::{CachedSummary, Criticality, Informer, SummaryWatch},
 };
+use crate::wake::Wake;
 
 type Amounts = BTreeMap<String, Quantity>;
 
@@ -24,7 +28,7 @@ pub struct Resources {
 #[derive(Debug, PartialEq)]
 pub struct NodeSummary {
     /// For the cluster's totals.
-    resources: Resources,
+    pub resources: Resources,
     /// For the capacity reports that batch queues use. No pod's request has been subtracted.
     pub node: Node,
 }
@@ -42,11 +46,46 @@ pub fn query() -> Query {
     Query::core("nodes", "Node", "")
 }
 
-pub async fn follow(informer: &Informer, publish: impl Fn(Resources)) -> Infallible {
-    super::follow::follow::<NodeSummary>(informer, query(), |nodes| {
-        publish(sum(nodes.iter().map(|node| &node.resources)))
-    })
-    .await
+impl CachedSummary for PodUsage {
+    fn of(pod: &Value) -> Self {
+        PodUsage::of(pod)
+    }
+}
+
+pub struct CapacityWatches {
+    nodes: SummaryWatch<NodeSummary>,
+    pods: SummaryWatch<PodUsage>,
+}
+
+impl CapacityWatches {
+    pub fn open(informer: &Informer, wake: &Wake) -> Self {
+        let bound = Query {
+            field_selector: "spec.nodeName!=".into(),
+            ..Query::core("pods", "Pod", "")
+        };
+        Self {
+            nodes: informer.follow_summaries(query(), Criticality::Required, wake),
+            pods: informer.follow_summaries(bound, Criticality::Required, wake),
+        }
+    }
+
+    /// `None` until both watches have listed. `also` are bound pods that the watch may not show yet.
+    pub fn capacity<'a>(
+        &self,
+        also: impl Iterator<Item = &'a PodUsage>,
+    ) -> Option<Result<Capacity, String>> {
+        let (nodes, pods) = match (self.nodes.listed()?, self.pods.listed()?) {
+            (Ok(nodes), Ok(pods)) => (nodes, pods),
+            (Err(why), _) | (_, Err(why)) => return Some(Err(why)),
+        };
+        let mut unseen: HashMap<_, _> = also.map(|it| (it.uid.as_str(), it)).collect();
+        if !unseen.is_empty() {
+            pods.iter()
+                .for_each(|pod| _ = unseen.remove(pod.uid.as_str()));
+        }
+        let pods = pods.iter().map(|it| &**it).chain(unseen.values().copied());
+        Some(Ok(Capacity::of(nodes.iter().map(|it| &it.node), pods)))
+    }
 }
 
 pub fn printed(amounts: &Amounts) -> BTreeMap<String, String> {
@@ -71,7 +110,7 @@ fn of_node(node: &Value) -> Resources {
     }
 }
 
-fn sum<'a>(nodes: impl Iterator<Item = &'a Resources>) -> Resources {
+pub fn sum<'a>(nodes: impl Iterator<Item = &'a Resources>) -> Resources {
     let add = |total: &mut Amounts, amounts: &Amounts| {
         for (name, amount) in amounts {
             let entry = total.entry(name.clone()).or_default();
