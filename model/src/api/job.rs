@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::flavor::AssignedFlavor;
 use crate::kubernetes::{
     manifest::{items, text},
     meta::is_default,
@@ -50,6 +51,9 @@ pub struct PodGate {
     /// The most that its pods may request together. A resource that is not listed is not limited.
     #[serde(skip_serializing_if = "is_default")]
     pub limit: Resources,
+    /// A pod that requests a flavor's resources goes to its nodes, also if its template does not.
+    #[serde(skip_serializing_if = "is_default")]
+    pub flavors: Vec<AssignedFlavor>,
 }
 
 impl JobRun {

@@ -13,6 +13,7 @@ pub mod cluster;
 pub mod data;
 pub mod diagnostics;
 mod extension;
+mod flavor;
 pub mod health;
 pub mod health_probe;
 pub mod history;

@@ -1,7 +1,7 @@
 //! Creates a job's objects: all or none, at most once, and never in place of an existing object.
 
 use roadstead_model::api::{
-    batch::{JobRun, reason},
+    batch::{JobRun, reason, train_job},
     data,
     health::{Health, HealthState},
 };
@@ -162,6 +162,9 @@ pub async fn get_or_create(
         && let Some(why) = Box::pin(preflight::missing_dependency(ctx, job)).await?
     {
         (reason::MISSING_DEPENDENCY, why)
+    } else if Box::pin(drops_flavors(ctx, target)).await? {
+        let why = "the cluster's Kubeflow Trainer has no runtimePatches, so the pods cannot be sent to their flavor's nodes; upgrade it";
+        (reason::REFUSED, why.into())
     } else {
         match create(ctx, target, dry_run).await {
             Ok(_) if dry_run => return Ok(None),
@@ -226,6 +229,21 @@ pub async fn get_or_create(
     ctx.update_entry(&target.id, |entry| entry.outcome = Some(outcome));
     ctx.store().await?;
     Ok(None)
+}
+
+/// Whether the cluster would prune the patch that sends a TrainJob to its flavors' nodes.
+async fn drops_flavors(ctx: &ReconcileContext<'_>, target: &Target) -> Result<bool, WriteError> {
+    if target.id.group != train_job::GROUP
+        || !train_job::has_flavors(&ctx.desired.body(target, ctx.agent()))
+    {
+        return Ok(false);
+    }
+    match create(ctx, target, true).await {
+        Ok(object) => Ok(!train_job::has_flavors(&object)),
+        // The real call gets the same refusal, and reports it.
+        Err(error) if is_refusal(&error) => Ok(false),
+        Err(error) => Err(ReconcileError::of_call(&target.id, &error).into()),
+    }
 }
 
 /// Whether `live` is a ConfigMap or Secret that another job has created with the same content. The

@@ -7,6 +7,7 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
+use jiff::Timestamp;
 use roadstead_model::{
     api::batch::{Capacity, Cause, JobRun, PodGate, PodUsage, Resources, reason},
     kubernetes::manifest::{items, text},
@@ -22,12 +23,9 @@ use crate::{
     reconcile::{
         context::{MAX_CONCURRENT_OBJECTS, ReconcileContext},
         object::metadata::{is_terminating, uid_of},
-        pod_releases::{Recent, Scheduling},
+        pod_releases::{Recent, Scheduling, TURN_INTERVAL},
     },
 };
-
-/// How often a job looks whether another's pods have been scheduled.
-const TURN_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct Gate {
@@ -42,7 +40,7 @@ pub struct Gate {
     failure: Option<String>,
     /// Why pods are held, unless that is only for a moment.
     pub cause: Option<Cause>,
-    /// What the pods request, if that is more than the job has reserved.
+    /// The reservation that would let more pods go, if the job has less.
     pub demand: Option<Resources>,
 }
 
@@ -114,11 +112,22 @@ impl Gate {
                 .await?,
             });
         }
-        let decision = release::decide(gate, &pods, self.has_started);
+        let mut terminating = Resources::default();
+        for pod in all {
+            let left =
+                release::terminates_at(pod).map(|time| time.duration_since(Timestamp::now()));
+            if let Some(Ok(left)) = left.map(Duration::try_from) {
+                let demand =
+                    (self.devices).demand_of(ctx, job, &gate.limit, pod, &mut shared_claims);
+                terminating.add(&demand.await?, 1);
+                ctx.requeue_at(Instant::now().checked_add(left));
+            }
+        }
+        let decision = release::decide(gate, &pods, &terminating, self.has_started);
         self.cause = decision.demand.as_ref().map(|demand| {
             Cause::new(
                 reason::QUOTA,
-                format!("pods wait for quota, since together they request {demand}"),
+                format!("pods wait for quota, since the job would need {demand}"),
             )
         });
         self.demand = decision.demand;
@@ -128,7 +137,7 @@ impl Gate {
         } else {
             decision.singles
         };
-        let next: Vec<_> = positions.into_iter().map(|it| pods[it].object).collect();
+        let next: Vec<_> = positions.into_iter().map(|it| &pods[it]).collect();
         if next.is_empty() {
             return Ok(());
         }
@@ -141,17 +150,27 @@ impl Gate {
             ctx.requeue_at(Some(Instant::now() + TURN_INTERVAL));
             return Ok(());
         }
-        let destinations = match is_gang {
-            true => self.place_gang(&next, gate, &recent),
-            false => {
-                let released = Vec::from_iter(all.iter().filter(|it| !release::is_gated(it)));
-                next.iter()
-                    .map(|pod| release::destination_beside(pod, &released))
-                    .collect()
-            }
+        let of_flavors = |pod: &JobPod| Destination::of_flavors(&gate.flavors, &pod.demand);
+        let destinations: Vec<_> = if is_gang {
+            let objects = Vec::from_iter(next.iter().map(|it| of_flavors(it).apply_to(it.object)));
+            let places = self.place_gang(&Vec::from_iter(&objects), gate, &recent);
+            places.into_iter().map(Some).collect()
+        } else {
+            let released = pods.iter().map(|it| it.object);
+            let released = Vec::from_iter(released.filter(|it| !release::is_gated(it)));
+            (next.iter())
+                .map(|pod| release::destination_beside(pod.object, &released))
+                .collect()
         };
-        for (pod, destination) in next.iter().zip(destinations) {
-            recent.add(&job.id, uid_of(pod), is_gang);
+        for (pod, place) in next.iter().zip(destinations) {
+            let Some(place) = place else {
+                continue;
+            };
+            let mut destination = of_flavors(pod);
+            destination.node_labels.extend(place.node_labels);
+            destination.node = place.node;
+            let pod = pod.object;
+            recent.add(&job.id, pod, is_gang);
             self.chosen.insert(
                 uid_of(pod).into(),
                 Chosen {
@@ -176,6 +195,7 @@ impl Gate {
             // The hub admits a job to such a cluster only if an autoscaler has made room for it.
             Some(Err(_)) if !needs_nodes => Ok(vec![Destination::default(); pods.len()]),
             Some(Err(why)) => Err(format!("the nodes cannot be seen: {why}")),
+            Some(Ok(capacity)) if self.has_started => release::place(pods, &capacity),
             Some(Ok(capacity)) => place_enough(pods, gate, &capacity),
         };
         placed.unwrap_or_else(|why| {

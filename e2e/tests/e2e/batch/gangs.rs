@@ -137,6 +137,37 @@ fn a_train_job_counts_with_its_runtime() {
 }
 
 #[test]
+fn a_train_job_with_a_flavor_waits_for_a_trainer_that_takes_patches() {
+    let t = World::builder().private().start();
+    let group = "trainer.kubeflow.org";
+    let any = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let spec = json!({"type": "object", "properties": {"runtimeRef": any, "trainer": any}});
+    t.cluster.apply(&stub_crd(group, "TrainJob").with(
+        "/spec/versions/0/schema/openAPIV3Schema",
+        json!({"type": "object", "properties": {"spec": spec}}),
+    ));
+    wait_established(&t.cluster, group, "TrainJob");
+    install_stub_crd(&t.cluster, group, "TrainingRuntime");
+    let api = format!("{group}/v1");
+    t.cluster
+        .create(&object(&api, "TrainingRuntime", &t.ns, "torch"));
+    let flavor = object("roadstead.dev/v1alpha1", "ResourceFlavor", "", "spot");
+    t.hub
+        .create(&flavor.with("/spec/tolerations", json!([{"key": "spot"}])));
+    queue_for(
+        &t,
+        json!({"flavors": [{"name": "spot", "quota": {"cpu": 4}}]}),
+    );
+    let spec = json!({"runtimeRef": {"kind": "TrainingRuntime", "name": "torch"}, "trainer": {"resourcesPerNode": {"limits": {"cpu": 1}}}});
+    let train_job = object(&api, "TrainJob", &t.ns, "a").with("/spec", spec);
+    let submitted = t.hub.create(&wrapper(&train_job));
+    wait_message(&t.hub, &submitted, "has no runtimePatches");
+    assert_eq!(t.cluster.find(&train_job), None);
+    install_stub_crd(&t.cluster, group, "TrainJob");
+    t.cluster.wait_exists(&train_job);
+}
+
+#[test]
 fn a_job_is_not_created_where_its_secret_is_missing() {
     let t = World::start();
     let sources = json!([{"secretRef": {"name": "token"}}]);

@@ -102,8 +102,9 @@ fn every_role_scope_kind_and_verb_is_as_the_table_says() {
                 let case = format!("{role} {scope:?} {verb:?} {path}");
                 assert_eq!(may(&token, verb, path, "x", "x"), expected, "{case}");
                 assert_eq!(may(&token, verb, path, "", ""), expected, "{case}, all");
-                // A request for Events is allowed, and they are then filtered one by one.
-                let elsewhere = expected && (scope.is_empty() || path == "events");
+                // A request for Events or Queues is allowed, and they are then filtered one by one.
+                let elsewhere =
+                    expected && (scope.is_empty() || ["events", "queues"].contains(&path));
                 assert_eq!(
                     may(&token, verb, path, "y", "y"),
                     elsewhere,

@@ -41,7 +41,7 @@ pub use self::{
     usage::Reservation,
     wrapper::*,
 };
-pub use super::job::*;
+pub use super::{flavor::*, job::*};
 use crate::kubernetes::meta::Resource;
 pub use crate::kubernetes::resources::Resources;
 

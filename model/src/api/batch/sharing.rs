@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::Resources;
+use super::{AssignedFlavor, FlavorSpec, Resources};
 use crate::kubernetes::meta::{Labels, is_default};
 
 /// On a wrapper: the WorkloadPriorityClass that it asks for. The second is Kueue's.
@@ -57,33 +56,11 @@ pub struct CohortSpec {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct FlavorSpec {
-    /// The labels of its nodes. They are added to the node selector of the pods that use it.
-    #[serde(skip_serializing_if = "is_default")]
-    pub node_labels: Labels,
-    /// Added to the pods that use it.
-    #[serde(skip_serializing_if = "is_default")]
-    pub tolerations: Vec<Value>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
 pub struct PriorityClassSpec {
     /// The priority of the jobs that name it. Their pods' priority does not change.
     pub value: i32,
     #[serde(skip_serializing_if = "is_default")]
     pub description: String,
-}
-
-/// A flavor as a job was given it. A later edit of the ResourceFlavor does not move the job.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct AssignedFlavor {
-    pub name: String,
-    /// The resources that are counted against this flavor's quota.
-    pub resources: Vec<String>,
-    #[serde(flatten)]
-    pub nodes: FlavorSpec,
 }
 
 /// All objects of these kinds, by name.
@@ -104,19 +81,6 @@ impl CohortSpec {
             lending_limit: self.lending_limit.clone(),
         };
         [&[overall], &self.flavors[..]].concat()
-    }
-}
-
-impl AssignedFlavor {
-    pub fn covers(&self, resource: &str) -> bool {
-        self.resources.iter().any(|it| it == resource)
-    }
-
-    /// Whether pods that request `request` must go to the flavor's nodes. If no pod set of the job
-    /// (`total`) requests the flavor's resources, the cluster adds them, so all pods must.
-    pub fn applies_to(&self, request: &Resources, total: &Resources) -> bool {
-        let is_in = |amounts: &Resources| self.resources.iter().any(|it| amounts.lists(it));
-        is_in(request) || !is_in(total)
     }
 }
 

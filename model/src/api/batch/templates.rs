@@ -76,7 +76,7 @@ pub fn of_known_kind(object: &Value) -> Option<Vec<Template>> {
             vec![Template::new("/spec/template", count(&spec["replicas"]))]
         }
         ("batch", "Job") => vec![Template::new("/spec/template", job_pods(spec))],
-        ("jobset.x-k8s.io", "JobSet") => job_set(spec),
+        ("jobset.x-k8s.io", "JobSet") => job_set(object),
         ("kubeflow.org", _) if runs_once(object) => kubeflow_job(spec),
         ("ray.io", "RayCluster") => ray_cluster(spec, "/spec"),
         ("ray.io", "RayJob") => {
@@ -91,6 +91,7 @@ pub fn of_known_kind(object: &Value) -> Option<Vec<Template>> {
     })
 }
 
+const EXCLUSIVE_TOPOLOGY: &str = "alpha.jobset.sigs.k8s.io/exclusive-topology";
 pub const RAY_SUBMITTER: &str = "/spec/submitterPodTemplate";
 
 /// Finds anything that looks like a pod template, with the `replicas` beside it. It is not known
@@ -149,16 +150,23 @@ pub(super) fn job_pods(spec: &Value) -> u32 {
     }
 }
 
-fn job_set(spec: &Value) -> Vec<Template> {
+fn job_set(object: &Value) -> Vec<Template> {
+    let spec = &object["spec"];
+    let is_exclusive = |it: &Value| !it["metadata"]["annotations"][EXCLUSIVE_TOPOLOGY].is_null();
     let in_order = spec["startupPolicy"]["startupPolicyOrder"] == "InOrder";
     let template = |(index, job): (usize, &Value)| {
         let template = Template::new(
             format!("/spec/replicatedJobs/{index}/template/spec/template"),
             count(&job["replicas"]).saturating_mul(job_pods(&job["template"]["spec"])),
         );
-        match (in_order && index > 0) || !items(&job["dependsOn"]).is_empty() {
-            true => template.not_awaited(),
-            false => template,
+        if (in_order && index > 0) || !items(&job["dependsOn"]).is_empty() {
+            template.not_awaited()
+        } else if is_exclusive(object) || is_exclusive(&job["template"]) {
+            // JobSet's webhook refuses a Job's other pods until its first has a node.
+            let gang = template.gang.min(count(&job["replicas"]));
+            Template { gang, ..template }
+        } else {
+            template
         }
     };
     items(&spec["replicatedJobs"])

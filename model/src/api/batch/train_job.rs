@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    Resources, pod_request,
+    AssignedFlavor, FlavorSpec, Resources, pod_request,
     pod_set::placeholder_pod,
     templates::{count, job_pods},
 };
@@ -14,6 +14,8 @@ pub const GROUP: &str = "trainer.kubeflow.org";
 /// The name of the container that trains, and usually of its replicated job.
 const NODE: &str = "node";
 const STEP_LABEL: &str = "trainer.kubeflow.org/trainjob-ancestor-step";
+const PATCH_MANAGER: &str = "roadstead.dev/flavors";
+const PATCHED_JOBS: [&str; 4] = ["trainingRuntimeSpec", "template", "spec", "replicatedJobs"];
 
 pub fn is_train_job(object: &Value) -> bool {
     Identity::of(object).is(GROUP, "TrainJob")
@@ -27,6 +29,36 @@ pub(super) fn declared_pods(train_job: &Value) -> (u32, Value) {
     );
     pod["spec"]["containers"][0]["resources"] = trainer["resourcesPerNode"].clone();
     (count(&trainer["numNodes"]), pod)
+}
+
+/// Sends the training pods to the flavors' nodes. Trainer applies the patches in order, so this one
+/// is the last.
+pub(crate) fn add_flavors(train_job: &mut Value, flavors: &[AssignedFlavor]) {
+    if flavors.iter().all(|it| it.nodes == FlavorSpec::default()) {
+        return;
+    }
+    let patches = items(&train_job["spec"]["runtimePatches"]);
+    let labels = flavors.iter().flat_map(|it| it.nodes.node_labels.clone());
+    let mut pod = json!({"nodeSelector": Value::from_iter(labels)});
+    let added = Vec::from_iter(flavors.iter().flat_map(|it| it.nodes.tolerations.clone()));
+    if !added.is_empty() {
+        // A patch replaces the whole list, so it repeats the job's own.
+        let own = (patches.iter())
+            .flat_map(|patch| items(PATCHED_JOBS.iter().fold(patch, |it, key| &it[key])))
+            .filter(|job| job["name"] == NODE)
+            .flat_map(|job| items(&job["template"]["spec"]["template"]["spec"]["tolerations"]));
+        pod["tolerations"] = own.cloned().chain(added).collect();
+    }
+    let mut patch = json!({"manager": PATCH_MANAGER});
+    *slot(&mut patch, &PATCHED_JOBS) =
+        json!([{"name": NODE, "template": {"spec": {"template": {"spec": pod}}}}]);
+    let patches = [patches, &[patch]].concat();
+    *slot(train_job, &["spec", "runtimePatches"]) = patches.into();
+}
+
+pub fn has_flavors(train_job: &Value) -> bool {
+    let mut patches = items(&train_job["spec"]["runtimePatches"]).iter();
+    is_train_job(train_job) && patches.any(|it| it["manager"] == PATCH_MANAGER)
 }
 
 /// What all its pods request, given its runtime and the LimitRanges of its namespace.

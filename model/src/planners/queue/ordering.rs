@@ -44,5 +44,7 @@ pub fn cluster_key(job: &Job, cluster: &str, admitted: usize) -> ClusterKey {
 
 /// The lowest priority is preempted first, and within it the job that has run for the least time.
 pub fn victim_key(job: &Job) -> impl Ord + use<> {
-    (job.priority(), Reverse(job.status.since))
+    // A job that has ended holds quota only for pods that it has left behind.
+    let is_at_work = !job.status.stage.is_final();
+    (is_at_work, job.priority(), Reverse(job.status.since))
 }

@@ -4,12 +4,16 @@
 //! The pods are as the cluster has admitted them, with its defaults and its webhooks' changes. So
 //! this is where a quota is enforced on what really runs.
 
+use std::collections::HashSet;
+
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::node_fit::FreeCapacity;
 use crate::{
     api::batch::{
-        Capacity, Constraints, PodCounts, PodGate, PodSet, Resources, SCHEDULING_GATE, pod_request,
+        AssignedFlavor, Capacity, Constraints, PodCounts, PodGate, PodSet, Resources,
+        SCHEDULING_GATE, pod_request,
     },
     kubernetes::{
         manifest::{items, slot, text},
@@ -17,6 +21,8 @@ use crate::{
     },
 };
 
+/// On a pod with a topology: `NAME/COUNT` of its pod set. Each set gets a domain of its own.
+const POD_SET_ANNOTATION: &str = "roadstead.dev/pod-set";
 const REQUIRED_NODE_TERMS: [&str; 5] = [
     "spec",
     "affinity",
@@ -39,7 +45,7 @@ pub struct Release {
     pub gang: Vec<usize>,
     /// Those that need not wait for each other.
     pub singles: Vec<usize>,
-    /// What all the pods request, if that is more than the job has reserved.
+    /// The reservation that would let more pods go, if the job has less.
     pub demand: Option<Resources>,
 }
 
@@ -48,6 +54,73 @@ pub struct Release {
 pub struct Destination {
     pub node_labels: Labels,
     pub node: Option<String>,
+    pub tolerations: Vec<Value>,
+}
+
+impl Destination {
+    /// The nodes of the flavors whose resources a pod requests.
+    pub fn of_flavors(flavors: &[AssignedFlavor], demand: &Resources) -> Self {
+        let mut destination = Self::default();
+        for flavor in flavors {
+            if flavor.resources.iter().any(|it| demand.lists(it)) {
+                (destination.node_labels).extend(flavor.nodes.node_labels.clone());
+                (destination.tolerations).extend(flavor.nodes.tolerations.clone());
+            }
+        }
+        destination
+    }
+
+    /// The pod as it will be once it is released.
+    pub fn apply_to(&self, pod: &Value) -> Value {
+        let mut pod = pod.clone();
+        for (key, value) in &self.node_labels {
+            *slot(&mut pod, &["spec", "nodeSelector", key]) = value.as_str().into();
+        }
+        let mut tolerations = items(&pod["spec"]["tolerations"]).to_vec();
+        for toleration in &self.tolerations {
+            if !tolerations.contains(toleration) {
+                tolerations.push(toleration.clone());
+                *slot(&mut pod, &["spec", "tolerations"]) = tolerations.clone().into();
+            }
+        }
+        if let Some(node) = &self.node {
+            let mut terms =
+                items(REQUIRED_NODE_TERMS.iter().fold(&pod, |it, key| &it[key])).to_vec();
+            if terms.is_empty() {
+                terms.push(json!({}));
+            }
+            for term in &mut terms {
+                let rule = json!({"key": "metadata.name", "operator": "In", "values": [node]});
+                let rules = [items(&term["matchFields"]), &[rule]].concat();
+                *slot(term, &["matchFields"]) = rules.into();
+            }
+            *slot(&mut pod, &REQUIRED_NODE_TERMS) = terms.into();
+        }
+        pod
+    }
+}
+
+/// Turns a template's `nodeName` into an affinity for that node, so that its pods can be gated.
+pub(super) fn replace_node_name(template: &mut Value) {
+    let spec = template.get_mut("spec").and_then(Value::as_object_mut);
+    if let Some(Value::String(node)) = spec.and_then(|it| it.remove("nodeName")) {
+        let destination = Destination {
+            node: Some(node).filter(|it| !it.is_empty()),
+            ..Destination::default()
+        };
+        *template = destination.apply_to(template);
+    }
+}
+
+pub(super) fn mark_pod_set(template: &mut Value, name: &str, count: u32) {
+    if has_topology(template) {
+        *slot(template, &["metadata", "annotations", POD_SET_ANNOTATION]) =
+            format!("{name}/{count}").into();
+    }
+}
+
+fn pod_set_of(pod: &Value) -> &str {
+    text(&pod["metadata"]["annotations"][POD_SET_ANNOTATION])
 }
 
 pub fn is_gated(pod: &Value) -> bool {
@@ -56,50 +129,77 @@ pub fn is_gated(pod: &Value) -> bool {
         .any(|it| it["name"] == SCHEDULING_GATE)
 }
 
-/// Leaves out a pod that is being deleted, since one on a lost node never goes.
 pub fn is_live(pod: &Value) -> bool {
     PodCounts::of([pod]).active() > 0 && pod["metadata"]["deletionTimestamp"].is_null()
 }
 
-/// `pods` are the live ones. `has_started` says that the gang was released before.
-pub fn decide(gate: &PodGate, pods: &[JobPod], has_started: bool) -> Release {
+/// When the kubelet kills a pod that is being deleted. The pod has its resources until then. It does
+/// not count for longer, since one on a lost node never goes.
+pub fn terminates_at(pod: &Value) -> Option<Timestamp> {
+    let is_on_node =
+        PodCounts::of([pod]).active() > 0 && !text(&pod["spec"]["nodeName"]).is_empty();
+    let time = pod["metadata"]["deletionTimestamp"].as_str()?;
+    time.parse().ok().filter(|_| is_on_node)
+}
+
+/// `pods` are the live ones, and `terminating` is what those that are being deleted still have.
+/// `has_started` says that the gang was released before.
+pub fn decide(
+    gate: &PodGate,
+    pods: &[JobPod],
+    terminating: &Resources,
+    has_started: bool,
+) -> Release {
     let is_within = |total: &Resources| {
         gate.limit
             .iter()
             .all(|(name, limit)| total.get(name) <= limit)
     };
-    let (mut total, mut used) = (Resources::default(), Resources::default());
-    for pod in pods {
-        total.add(&pod.demand, 1);
-        used.add(&pod.demand, i64::from(!pod.is_gated));
-    }
-    let mut gated: Vec<_> = (0..pods.len()).filter(|it| pods[*it].is_gated).collect();
-    let demand = (!is_within(&total)).then_some(total);
-    if has_started {
-        gated.retain(|position| {
-            let mut with_it = used.clone();
-            with_it.add(&pods[*position].demand, 1);
-            let fits = is_within(&with_it);
-            if fits {
-                used = with_it;
+    // A pod waits for those that it replaces to go, and does not make the reservation grow.
+    let has_room = |total: &Resources| {
+        let mut with_terminating = total.clone();
+        with_terminating.add(terminating, 1);
+        is_within(&with_terminating)
+    };
+    let (gated, released): (Vec<_>, Vec<_>) = (0..pods.len()).partition(|it| pods[*it].is_gated);
+    let (mut release, mut used) = (Release::default(), Resources::default());
+    released
+        .iter()
+        .for_each(|it| used.add(&pods[*it].demand, 1));
+    if !has_started && gate.gang > 0 {
+        gated.iter().for_each(|it| used.add(&pods[*it].demand, 1));
+        if gated.len() >= gate.gang as usize {
+            if !is_within(&used) {
+                release.demand = Some(used);
+            } else if !has_room(&used) {
+            } else if gate.gang > 1 || gated.iter().any(|it| has_topology(pods[*it].object)) {
+                release.gang = gated;
+            } else {
+                release.singles = gated;
             }
-            fits
-        });
-    } else if gated.len() < gate.gang as usize {
-        return Release::default();
-    } else if demand.is_some() {
-        gated.clear();
-    } else if gate.gang > 1 || gated.iter().any(|it| has_topology(pods[*it].object)) {
-        return Release {
-            gang: gated,
-            ..Release::default()
-        };
+        }
+        return release;
     }
-    Release {
-        singles: gated,
-        demand,
-        ..Release::default()
+    // The reservation grows by one pod at a time, so that the job gets what is left of a quota.
+    for position in gated {
+        let mut with_it = used.clone();
+        with_it.add(&pods[position].demand, 1);
+        if !is_within(&with_it) {
+            release.demand.get_or_insert(with_it);
+            continue;
+        }
+        if has_room(&with_it) {
+            release.singles.push(position);
+        }
+        used = with_it;
     }
+    // A pod set that starts late, or again, needs a domain first.
+    let set_of = |position: &usize| pod_set_of(pods[*position].object);
+    let with_domain: HashSet<_> = released.iter().map(set_of).collect();
+    let lacks_domain =
+        |it: &usize| !with_domain.contains(set_of(it)) && requires_topology(pods[*it].object);
+    (release.gang, release.singles) = release.singles.into_iter().partition(lacks_domain);
+    release
 }
 
 pub fn requires_topology(pod: &Value) -> bool {
@@ -114,30 +214,41 @@ fn has_topology(pod: &Value) -> bool {
 ///
 /// Pods that are all alike fit wherever the scheduler puts them, so only pods that differ get a node.
 pub fn place(pods: &[&Value], capacity: &Capacity) -> Result<Vec<Destination>, String> {
-    let (mut sets, mut set_of_pod) = (Vec::<PodSet>::new(), Vec::new());
+    let (mut sets, mut names, mut set_of_pod) = (Vec::<PodSet>::new(), Vec::new(), Vec::new());
     for pod in pods {
         let (request, constraints) = (pod_request(&pod["spec"])?, Constraints::of(pod)?);
-        let same = sets
-            .iter()
-            .position(|it| it.request == request && it.constraints == constraints);
+        let same = sets.iter().zip(&names).position(|(set, name)| {
+            *name == pod_set_of(pod) && set.request == request && set.constraints == constraints
+        });
         set_of_pod.push(same.unwrap_or(sets.len()));
         match same {
             Some(position) => sets[position].count += 1,
-            None => sets.push(PodSet {
-                count: 1,
-                request,
-                constraints,
-                ..PodSet::default()
-            }),
+            None => {
+                names.push(pod_set_of(pod));
+                sets.push(PodSet {
+                    count: 1,
+                    request,
+                    constraints,
+                    ..PodSet::default()
+                });
+            }
         }
     }
-    let mut preferred = sets.clone();
+    // It is better if a domain also has room for the pods that have yet to be created.
+    let mut whole = sets.clone();
+    for (set, name) in whole.iter_mut().zip(names) {
+        let count = name.split_once('/').and_then(|(_, it)| it.parse().ok());
+        set.count = set.count.max(count.unwrap_or_default());
+    }
+    let mut preferred = whole.clone();
     preferred
         .iter_mut()
         .for_each(|it| it.constraints.require_preferred_topology());
     let free = FreeCapacity::new(capacity, |_| false);
     let placed = |sets: Vec<PodSet>| free.nodes_for(&sets).map(|nodes| (sets, nodes));
-    let placed = placed(preferred).or_else(|_| placed(sets));
+    let placed = placed(preferred)
+        .or_else(|_| placed(whole))
+        .or_else(|_| placed(sets));
     let (sets, mut nodes) = placed.map_err(|failure| failure.explain("its cluster"))?;
     let names_nodes = sets.len() > 1 && pods.iter().all(|pod| depends_only_on_its_node(pod));
     let destination = |set: usize| {
@@ -147,6 +258,7 @@ pub fn place(pods: &[&Value], capacity: &Capacity) -> Result<Vec<Destination>, S
         Some(Destination {
             node_labels: domain.collect(),
             node: names_nodes.then(|| node.name.clone()),
+            tolerations: Vec::new(),
         })
     };
     Ok(set_of_pod
@@ -175,53 +287,34 @@ fn depends_only_on_its_node(pod: &Value) -> bool {
         && matches!(text(&spec["schedulerName"]), "" | "default-scheduler")
 }
 
-/// A pod that comes after its gang joins the domain that the pods like it were given.
-pub fn destination_beside(pod: &Value, released: &[&Value]) -> Destination {
-    let required = |pod: &Value| {
-        Some(
-            Constraints::of(pod)
-                .ok()?
-                .topology
-                .filter(|it| it.is_required)?
-                .label,
-        )
+/// A pod that comes after the others of its set joins their domain. `None` until the watch shows it.
+pub fn destination_beside(pod: &Value, released: &[&Value]) -> Option<Destination> {
+    let topology = Constraints::of(pod).ok().and_then(|it| it.topology);
+    let Some(label) = topology.filter(|it| it.is_required).map(|it| it.label) else {
+        return Some(Destination::default());
     };
-    let domain = required(pod).and_then(|label| {
-        let request = pod_request(&pod["spec"]);
-        let alike = released
-            .iter()
-            .filter(|it| required(it).as_ref() == Some(&label));
-        let sibling = alike.max_by_key(|it| pod_request(&it["spec"]) == request)?;
-        let value = sibling["spec"]["nodeSelector"][&label].as_str()?.to_owned();
-        Some((label, value))
-    });
-    Destination {
-        node_labels: domain.into_iter().collect(),
-        node: None,
-    }
+    let mut siblings = released
+        .iter()
+        .filter(|it| pod_set_of(it) == pod_set_of(pod));
+    let domain = siblings.find_map(|it| it["spec"]["nodeSelector"][&label].as_str())?;
+    Some(Destination {
+        node_labels: [(label, domain.into())].into(),
+        ..Destination::default()
+    })
 }
 
-/// The merge patch that releases a pod. While a pod is gated, the API server lets its node selector
-/// and each of its required terms grow.
+/// The merge patch that releases a pod. While a pod is gated, the API server lets its tolerations, its
+/// node selector and each of its required terms grow.
 pub fn patch(pod: &Value, destination: &Destination) -> Value {
     let gates = items(&pod["spec"]["schedulingGates"]).iter();
     let others: Vec<_> = gates.filter(|it| it["name"] != SCHEDULING_GATE).collect();
     let mut patch =
         json!({"metadata": {"uid": pod["metadata"]["uid"]}, "spec": {"schedulingGates": others}});
-    for (key, value) in &destination.node_labels {
-        *slot(&mut patch, &["spec", "nodeSelector", key]) = value.as_str().into();
-    }
-    if let Some(node) = &destination.node {
-        let mut terms = items(REQUIRED_NODE_TERMS.iter().fold(pod, |it, key| &it[key])).to_vec();
-        if terms.is_empty() {
-            terms.push(json!({}));
+    let released = destination.apply_to(pod);
+    for field in ["nodeSelector", "tolerations", "affinity"] {
+        if released["spec"][field] != pod["spec"][field] {
+            patch["spec"][field] = released["spec"][field].clone();
         }
-        for term in &mut terms {
-            let rule = json!({"key": "metadata.name", "operator": "In", "values": [node]});
-            let rules = [items(&term["matchFields"]), &[rule]].concat();
-            *slot(term, &["matchFields"]) = rules.into();
-        }
-        *slot(&mut patch, &REQUIRED_NODE_TERMS) = terms.into();
     }
     patch
 }

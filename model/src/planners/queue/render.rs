@@ -3,12 +3,14 @@
 
 use serde_json::{Value, json};
 
+use super::release;
 use crate::{
     api::{
         batch::{
             JOB_LABEL, JobRun, KindName, PodGate, Policy, Provisioning, QueueSpec, Resources, Run,
             SCHEDULING_GATE, WrapperSpec, pod_request,
             requirements::{self, ParsedItem},
+            train_job,
         },
         work::WorkSpec,
     },
@@ -29,6 +31,8 @@ pub const OWNER_ANNOTATIONS: [&str; 2] = [
 ];
 const CONSUME: &str = "autoscaling.x-k8s.io/consume-provisioning-request";
 const CLASS: &str = "autoscaling.x-k8s.io/provisioning-class-name";
+/// A job that may borrow does not decide how long the lender waits for its pods to go.
+const MAX_RECLAIM_SECONDS: u32 = 600;
 /// A Job's name becomes a label's value.
 pub const MAX_JOB_NAME: usize = 63;
 
@@ -77,7 +81,10 @@ pub fn work(
     let job = work.roadstead.job.insert(JobRun {
         id: run.id.clone(),
         namespace: wrapper.namespace.clone(),
-        force_deletion_after_seconds: policy.force_deletion_after,
+        force_deletion_after_seconds: match queue.cohort.is_empty() {
+            true => policy.force_deletion_after,
+            false => policy.force_deletion_after.min(MAX_RECLAIM_SECONDS),
+        },
         ..JobRun::default()
     });
     match queue.provisioning.as_ref().filter(|_| run.awaits_capacity) {
@@ -198,15 +205,22 @@ pub fn start(
         if let Some(Value::Object(annotations)) = object["metadata"].get_mut("annotations") {
             annotations.retain(|key, _| !key.starts_with("helm.sh/") && key != SUSPEND_ANNOTATION);
         }
-        for template in &content.templates {
+        if train_job::is_train_job(object) {
+            train_job::add_flavors(object, &run.flavors);
+        }
+        for (position, template) in content.templates.iter().enumerate() {
             let Some(pod) = object.pointer_mut(&template.pointer) else {
                 continue;
             };
             *slot(pod, &["metadata", "labels", JOB_LABEL]) = job.id.as_str().into();
             add_flavors(pod, run, &total);
             // The API server refuses a gate on a pod that names its node.
+            if run.gate_limit.as_ref().is_some_and(|it| !it.is_empty()) {
+                release::replace_node_name(pod);
+            }
             if run.gate_limit.is_some() && text(&pod["spec"]["nodeName"]).is_empty() {
                 requirements::push(pod, "schedulingGates", json!({"name": SCHEDULING_GATE}));
+                release::mark_pod_set(pod, &format!("{index}.{position}"), template.count);
                 gang = gang.saturating_add(template.gang);
             }
             for (key, value) in consumed.iter().flatten() {
@@ -218,7 +232,11 @@ pub fn start(
     if spec.scheduling_spec.min_available > 0 {
         gang = gang.min(spec.scheduling_spec.min_available);
     }
-    job.gate = (run.gate_limit.clone()).map(|limit| PodGate { gang, limit });
+    job.gate = (run.gate_limit.clone()).map(|limit| PodGate {
+        gang,
+        limit,
+        flavors: run.flavors.clone(),
+    });
     Ok(())
 }
 

@@ -149,8 +149,9 @@ impl Transition<'_> {
         let has_started = has_all_pods
             || self.status.stage == Stage::Running
             || (report.state == JobState::Created && has_run_and_failed);
-        // The rest of a gang is idle while the pods of a lost node find no other.
-        let lacks_a_node = self.needed() > 1 && is_unschedulable(report);
+        // The rest of a gang is idle while the pods of a lost node find no other. An elastic job
+        // works on without its optional pods.
+        let lacks_a_node = self.needed() > pods.running.max(1) && is_unschedulable(report);
         let is_short = has_started && ((!has_all_pods && must_keep_all_pods) || lacks_a_node);
         if has_started {
             self.status.refused_by.clear();

@@ -60,6 +60,14 @@ impl Transition<'_> {
         false
     }
 
+    /// A job that has ended will not resume, so the objects that still run its pods are removed.
+    pub fn preempt(&mut self, cause: Cause) {
+        match self.status.stage.is_final() {
+            true => self.delete_work(),
+            false => self.stop(cause, None),
+        }
+    }
+
     /// `pause` is the wait before the next attempt. It is set only if the stop is due to a failure.
     pub fn stop(&mut self, cause: Cause, pause: Option<u32>) {
         if !self.may_stop(&cause) {

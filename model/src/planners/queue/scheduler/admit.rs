@@ -3,6 +3,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
+    hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
 };
 
@@ -31,9 +32,21 @@ struct Inadmissible {
 
 #[derive(Default)]
 struct Scan {
-    /// By queue and shape. A job that has been admitted before has an entry of its own.
+    /// By queue and [`situation`]. A job that has a promise or a measured demand has its own entry.
     inadmissible: HashMap<(MemberId, u64, Option<Id>), Inadmissible>,
     reserved_clusters: BTreeMap<String, Id>,
+}
+
+/// A hash of a job's shape, and of what its earlier attempts mean for its admission.
+fn situation(JobEntry { job, shape, .. }: &JobEntry) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    let setback = job.status.setback.as_ref().map(|it| &it.cause.reason);
+    (shape, job.bound_to(), &job.avoided, setback).hash(&mut hasher);
+    if let Some(run) = &job.status.suspended_run {
+        (&run.cluster, run.awaits_capacity).hash(&mut hasher);
+        run.flavors.iter().for_each(|it| it.name.hash(&mut hasher));
+    }
+    hasher.finish()
 }
 
 impl Planner {
@@ -214,14 +227,14 @@ impl Planner {
             self.set_wait_reason(id, &cause);
             return None;
         }
-        let (job, status) = (&entry.job, &entry.job.status);
+        let status = &entry.job.status;
         let is_starved = now >= after(status.since, queue.spec.reserve_after());
-        let is_particular = job.bound_to().is_some()
-            || job.avoided.is_some()
-            || self.promised_quota.contains_key(id)
-            || status.suspended_run.is_some()
-            || !status.measured.is_empty();
-        let key = (queue.member, entry.shape, is_particular.then(|| id.clone()));
+        let is_particular = self.promised_quota.contains_key(id) || !status.measured.is_empty();
+        let key = (
+            queue.member,
+            situation(entry),
+            is_particular.then(|| id.clone()),
+        );
         let mut inadmissible = match scan.inadmissible.get(&key) {
             Some(inadmissible) => inadmissible.clone(),
             None => {

@@ -53,7 +53,7 @@ impl Planner {
                     transition.reserve_more(wanted, limit)
                 });
             }
-            Some(_) if status.stage == Stage::Running || status.pods.running > 0 => {
+            Some(_) if status.pods.created() > status.pods.pending => {
                 return Some(false);
             }
             Some(_) => {

@@ -84,7 +84,7 @@ impl Planner {
             (victim.id.clone(), Cause::new(reason::PREEMPTED, message))
         });
         for (victim, cause) in Vec::from_iter(causes) {
-            self.apply_transition(&victim, now, |transition, _| transition.stop(cause, None));
+            self.apply_transition(&victim, now, |transition, _| transition.preempt(cause));
         }
         Some(preemption)
     }
@@ -127,9 +127,7 @@ impl Planner {
                         false => self.promised_quota.contains_key(id),
                     };
                     rivals.leaving.push(other);
-                } else if job.status.stage.is_final()
-                    || !can_preempt(&job.status, &job.requirements)
-                {
+                } else if !can_preempt(&job.status, &job.requirements) {
                 } else if is_own {
                     rivals.own.extend(is_lower.then_some(other));
                 } else if is_lower || queue.spec.reclaim == Reclaim::Any {

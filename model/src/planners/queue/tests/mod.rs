@@ -60,6 +60,7 @@ fn node(name: &str, gpus: u32) -> Node {
 fn capacity(nodes: impl IntoIterator<Item = Node>) -> Capacity {
     let kinds = [
         ("batch/v1", "Job"),
+        ("batch/v1", "CronJob"),
         ("apps/v1", "Deployment"),
         ("v1", "PersistentVolumeClaim"),
     ];

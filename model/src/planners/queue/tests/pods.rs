@@ -5,7 +5,7 @@ use super::{
     fixture::{PlannerFixture, gang},
     *,
 };
-use crate::planners::queue::release::{self, JobPod, Release};
+use crate::planners::queue::release::{self, Destination, JobPod, Release};
 
 fn object(version: &str, kind: &str, spec: Value) -> Value {
     json!({"apiVersion": version, "kind": kind, "metadata": {"name": "job"}, "spec": spec})
@@ -212,35 +212,188 @@ fn an_init_container_at_work_has_started_and_one_that_crashes_has_not() {
     }
 }
 
+fn in_rack(set: &str, gpus: u32) -> Value {
+    let annotations =
+        json!({"kueue.x-k8s.io/podset-required-topology": "rack", "roadstead.dev/pod-set": set});
+    merged(
+        template(json!({GPU: gpus})),
+        json!({"metadata": {"annotations": annotations}}),
+    )
+}
+
 #[test]
 fn pods_leave_the_gate_together_and_within_the_limit() {
-    let pod = template(json!({}));
+    let (plain, racked) = (template(json!({})), in_rack("0.0/2", 1));
     let gate = PodGate {
         gang: 2,
         limit: typed(json!({GPU: 3})),
+        flavors: Vec::new(),
     };
     let over = Some(typed::<Resources>(json!({GPU: 4})));
-    for (pods, has_started, gang, singles, demand) in [
+    // Gated, released or terminating. A capital requires a topology.
+    for (letters, has_started, gang, singles, demand) in [
         ("g", false, vec![], vec![], None),
         ("gg", false, vec![0, 1], vec![], None),
+        ("ggtt", false, vec![], vec![], None),
         ("gggg", false, vec![], vec![], over.clone()),
         ("rg", true, vec![], vec![1], None),
-        ("rrgg", true, vec![], vec![2], over),
+        ("rggt", true, vec![], vec![1], None),
+        ("rrggggg", true, vec![], vec![2], over),
+        ("rGG", true, vec![1, 2], vec![], None),
+        ("RG", true, vec![], vec![1], None),
     ] {
-        let pods = pods.chars().map(|it| JobPod {
-            object: &pod,
-            is_gated: it == 'g',
+        let pods = letters.chars().filter(|it| *it != 't').map(|it| JobPod {
+            object: if it.is_uppercase() { &racked } else { &plain },
+            is_gated: "gG".contains(it),
             demand: typed(json!({GPU: 1})),
         });
+        let terminating = typed(json!({GPU: letters.matches('t').count()}));
         assert_eq!(
-            release::decide(&gate, &Vec::from_iter(pods), has_started),
+            release::decide(&gate, &Vec::from_iter(pods), &terminating, has_started),
             Release {
                 gang,
                 singles,
                 demand
-            }
+            },
+            "{letters}"
         );
     }
+}
+
+#[test]
+fn each_pod_set_gets_a_domain_with_room_for_all_its_pods() {
+    let cluster = capacity([("a", 2), ("b", 1), ("c", 2)].map(|(name, gpus)| Node {
+        labels: typed(json!({"rack": name})),
+        ..node(name, gpus)
+    }));
+    let [one, other] = ["0.0/2", "0.1/2"].map(|set| in_rack(set, 1));
+    for pods in [&[&one, &other][..], &[&one, &other, &one, &other]] {
+        let places = release::place(pods, &cluster).unwrap();
+        let mut racks = Vec::from_iter(places[..2].iter().map(|it| &it.node_labels["rack"]));
+        racks.sort();
+        assert_eq!(racks, ["a", "c"]);
+        let released = places[1].apply_to(&other);
+        let beside = |pod| release::destination_beside(pod, &[&released]).map(|it| it.node_labels);
+        assert_eq!(
+            [&one, &other].map(beside),
+            [None, Some(places[1].node_labels.clone())]
+        );
+    }
+}
+
+/// The work of a job that has a quota, and the flavor `h100`.
+fn rendered(object: Value, queue: Value) -> (Value, JobRun) {
+    let flavor = json!({"name": "h100", "resources": [GPU], "nodeLabels": {"gpu": "h100"}, "tolerations": [{"key": "h100"}]});
+    let run = typed(json!({"gateLimit": {GPU: 8}, "flavors": [flavor]}));
+    let policy = Policy {
+        force_deletion_after: 86_400,
+        ..Policy::default()
+    };
+    let spec = typed(wrapping(&[object]));
+    let work = render::work(&Default::default(), &spec, &policy, &typed(queue), &run).unwrap();
+    (
+        work.workload.manifests[0].parse(),
+        work.roadstead.job.unwrap(),
+    )
+}
+
+#[test]
+fn no_pod_gets_past_its_gate_or_its_flavor() {
+    let pinned = json!({"spec": {"template": {"spec": {"nodeName": "n1"}}}});
+    let (sent, run) = rendered(merged(job(1, json!({})), pinned), json!({}));
+    let pod = &sent["spec"]["template"];
+    assert!(release::is_gated(pod) && pod["spec"]["nodeName"].is_null());
+    let constraints = Constraints::of(pod).unwrap();
+    let labels = || typed(json!({"gpu": "h100"}));
+    let allows = |name| {
+        constraints.allow(&Node {
+            labels: labels(),
+            ..node(name, 1)
+        })
+    };
+    assert_eq!(["n1", "n2"].map(allows), [true, false]);
+
+    let flavors = run.gate.unwrap().flavors;
+    let patch = |demand| {
+        release::patch(
+            &template(json!({})),
+            &Destination::of_flavors(&flavors, &typed(demand)),
+        )["spec"]
+            .take()
+    };
+    assert_eq!(patch(json!({"cpu": 1})), json!({"schedulingGates": []}));
+    let on_flavor = json!({"nodeSelector": {"gpu": "h100"}, "tolerations": [{"key": "h100"}]});
+    assert_eq!(
+        patch(json!({GPU: 1})),
+        merged(on_flavor.clone(), json!({"schedulingGates": []}))
+    );
+
+    let (sent, _) = rendered(
+        object("trainer.kubeflow.org/v1alpha1", "TrainJob", json!({})),
+        json!({}),
+    );
+    let patched = &sent["spec"]["runtimePatches"][0]["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"]
+        [0];
+    assert_eq!(patched["template"]["spec"]["template"]["spec"], on_flavor);
+}
+
+#[test]
+fn a_job_that_may_borrow_has_ten_minutes_to_stop() {
+    let limit = |queue| {
+        rendered(job(1, json!({})), queue)
+            .1
+            .force_deletion_after_seconds
+    };
+    assert_eq!(
+        [json!({}), json!({"cohort": "all"})].map(limit),
+        [86_400, 600]
+    );
+}
+
+#[test]
+fn a_job_set_with_exclusive_placement_starts_with_its_leaders() {
+    let jobs = json!([{"replicas": 2, "template": job(3, json!({GPU: 1}))}]);
+    let plain = object(
+        "jobset.x-k8s.io/v1alpha2",
+        "JobSet",
+        json!({"replicatedJobs": jobs}),
+    );
+    let annotations = json!({"alpha.jobset.sigs.k8s.io/exclusive-topology": "rack"});
+    let exclusive = merged(
+        plain.clone(),
+        json!({"metadata": {"annotations": annotations}}),
+    );
+    assert_eq!(
+        [plain, exclusive].map(|it| rendered(it, json!({})).1.gate.unwrap().gang),
+        [6, 2]
+    );
+}
+
+#[test]
+fn a_job_with_all_that_it_needs_outlasts_its_unschedulable_extra_pods() {
+    let mut fixture = PlannerFixture::new(json!({}), &[("eu", 8)]);
+    fixture.submit("a", gang(2, 1, json!({})));
+    fixture.runs("a", 2);
+    fixture.report("a", json!({"state": "Created", "pods": {"running": 2, "pending": 1}, "troubled": true, "cause": {"reason": "Unschedulable"}}));
+    fixture.pass(3600);
+    assert_eq!(fixture.status("a").stage, Running);
+}
+
+#[test]
+fn a_job_whose_first_pod_exceeds_the_quota_waits_in_the_queue() {
+    let mut fixture = PlannerFixture::new(json!({"quota": {GPU: 1}}), &[("eu", 8)]);
+    let spec = json!({"jobTemplate": job(1, json!({}))});
+    fixture.submit("a", wrapping(&[object("batch/v1", "CronJob", spec)]));
+    fixture.runs("a", 0);
+    assert_eq!(fixture.status("a").stage, Running);
+    fixture.report(
+        "a",
+        json!({"state": "Created", "pods": {"pending": 1}, "demand": {GPU: 2}}),
+    );
+    assert_eq!(
+        (fixture.status("a").stage, fixture.reason("a")),
+        (Stopping, reason::QUOTA)
+    );
 }
 
 #[test]

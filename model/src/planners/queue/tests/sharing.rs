@@ -114,6 +114,25 @@ fn own_quota_is_taken_back_from_the_fewest_borrowers_whatever_their_priority() {
 }
 
 #[test]
+fn a_job_that_has_ended_and_left_pods_running_returns_borrowed_quota_first() {
+    let mut fixture = fleet(json!({"a": plain(4), "b": plain(4)}), cohorts(json!({})));
+    run(&mut fixture, &[("b/ended", 4, 9), ("b/runs", 4, 0)]);
+    fixture.report(
+        "b/ended",
+        json!({"state": "Succeeded", "pods": {"running": 1}}),
+    );
+    run(&mut fixture, &[("a/1", 4, 0)]);
+    assert!(
+        matches!(fixture.actions.last(), Some((name, JobAction::Delete { .. })) if name == "ended")
+    );
+    fixture.edit("b/ended", |job| job.work = None);
+    assert_eq!(
+        fixture.stages(["b/ended", "b/runs", "a/1"]),
+        [Completed, Starting, Starting]
+    );
+}
+
+#[test]
 fn priority_buys_no_more_than_a_fair_share() {
     let mut fixture = fleet(
         json!({"a": plain(4), "b": plain(4), "c": plain(4)}),
