@@ -4,7 +4,7 @@
 use anyhow::bail;
 use roadstead_model::{
     api::{replica_set, work::Outcome},
-    kubernetes::manifest::Identity,
+    kubernetes::manifest::{Identity, slot},
 };
 
 use super::apply;
@@ -65,7 +65,7 @@ enum Assumed {
 
 impl Args {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
-        let desired_objects = self.desired_objects(self.cluster.scope(global).work_cluster()?)?;
+        let desired_objects = self.desired_objects(global)?;
         if self.dry_run == Some(DryRun::Client) {
             return apply::preview(desired_objects, self.output);
         }
@@ -92,7 +92,8 @@ impl Args {
         apply::print(written, self.output)
     }
 
-    fn desired_objects(&self, cluster: Option<&str>) -> anyhow::Result<Vec<DesiredObject>> {
+    fn desired_objects(&self, global: &Global) -> anyhow::Result<Vec<DesiredObject>> {
+        let cluster = self.cluster.scope(global).work_cluster()?;
         let policy = ImportPolicy {
             assumed: match self.assume {
                 Assumed::Succeeded => Outcome::Succeeded,
@@ -101,7 +102,10 @@ impl Args {
             rerun_gone: self.rerun_gone,
         };
         let mut objects = input::read(&self.files)?;
-        let mut desired_objects = take_kueues(&mut objects)?;
+        let mut desired_objects = take_kueues(&mut objects, global.namespace.as_deref())?;
+        if objects.is_empty() && !desired_objects.is_empty() {
+            return Ok(desired_objects);
+        }
         // Replica sets are written last, so that each adopts its imported works and creates no
         // duplicates.
         objects.sort_by_key(|object| object.value["kind"] == replica_set::KIND);
@@ -173,7 +177,11 @@ impl Args {
 }
 
 /// Takes Kueue's objects out of an export, with the Namespaces that its selectors read.
-fn take_kueues(objects: &mut Vec<input::Object>) -> anyhow::Result<Vec<DesiredObject>> {
+/// `namespace` is for the LocalQueues that name none.
+fn take_kueues(
+    objects: &mut Vec<input::Object>,
+    namespace: Option<&str>,
+) -> anyhow::Result<Vec<DesiredObject>> {
     let is_kueues = |object: &input::Object| Identity::of(&object.value).group == kueue::GROUP;
     if !objects.iter().any(is_kueues) {
         return Ok(Vec::new());
@@ -181,6 +189,12 @@ fn take_kueues(objects: &mut Vec<input::Object>) -> anyhow::Result<Vec<DesiredOb
     let is_read =
         |it: &mut input::Object| is_kueues(it) || Identity::of(&it.value).is("", "Namespace");
     let mut taken = Vec::from_iter(objects.extract_if(.., is_read));
+    for object in &mut taken {
+        let identity = Identity::of(&object.value);
+        if identity.kind == "LocalQueue" && identity.namespace.is_empty() {
+            *slot(&mut object.value, &["metadata", "namespace"]) = namespace.into();
+        }
+    }
     // Queues come last, so that what they name exists.
     taken.sort_by_key(|it| it.value["kind"] == "ClusterQueue");
     let export: Vec<_> = taken.iter().map(|it| &it.value).collect();

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::bail;
 use jiff::Timestamp;
 use roadstead_model::{
-    api::batch::{Queue, Resources, Stage, WrapperSpec, WrapperStatus},
+    api::batch::{Order, Queue, Resources, Stage, WrapperSpec, WrapperStatus},
     kubernetes::manifest::Identity,
 };
 use serde::Serialize;
@@ -19,8 +19,8 @@ use crate::typed;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Positions go by priority and age among the jobs that you may see; of equal priority, a user who has
-used less goes first. A job that is suspended or backing off has none. A queue's share is what it
+Positions are estimates, among the jobs that you may see: by priority, then by how many jobs each user
+has ahead, then by age. A job that is suspended or backing off has none. A queue's share is what it
 borrows, in thousandths of its cohort's quota, over its weight.
 
 Examples:
@@ -202,21 +202,15 @@ fn used_of_quota(used: &Resources, quota: &Resources) -> String {
 impl Overview {
     /// Usage is summed from the jobs, because a queue's status can lag behind them. Only the status
     /// counts other tenants' jobs.
-    fn of(all_queues: Vec<Queue>, mut jobs: Vec<ListedJob>, sees_all_jobs: bool) -> Self {
+    fn of(all_queues: Vec<Queue>, jobs: Vec<ListedJob>, sees_all_jobs: bool) -> Self {
         let unused = all_queues
             .iter()
             .map(|it| (it.metadata.name.clone(), QueueUse::without_jobs(it)));
         let mut queues: BTreeMap<_, _> = unused.collect();
-        let is_in_line = |status: &WrapperStatus| {
-            status.stage == Stage::Queued && status.not_before.is_none() && !status.queue.is_empty()
-        };
-        jobs.sort_by_cached_key(|job| {
-            (
-                job.status.queue.clone(),
-                !is_in_line(&job.status),
-                job.status.rank(job.priority),
-            )
-        });
+        let strict = all_queues
+            .iter()
+            .filter(|it| it.spec.order == Order::Strict);
+        let jobs = in_order(jobs, &strict.map(|it| &*it.metadata.name).collect());
         let (mut waiting, mut positions) = (Vec::new(), BTreeMap::<_, usize>::new());
         for ListedJob {
             namespace,
@@ -372,5 +366,64 @@ impl Overview {
             false => text.table(&jobs),
         }
         text.print()
+    }
+}
+
+fn is_in_line(status: &WrapperStatus) -> bool {
+    status.stage == Stage::Queued && status.not_before.is_none() && !status.queue.is_empty()
+}
+
+/// The hub weighs users by their recent use, which it does not publish. Their counts of jobs stand
+/// in for that.
+fn in_order(mut jobs: Vec<ListedJob>, strict_queues: &BTreeSet<&str>) -> Vec<ListedJob> {
+    jobs.sort_by_cached_key(|job| (is_in_line(&job.status), job.status.rank(job.priority)));
+    let mut counts = BTreeMap::<_, usize>::new();
+    let keyed = jobs.into_iter().map(|job| {
+        let status = &job.status;
+        let count = counts
+            .entry((status.queue.clone(), status.user.clone()))
+            .or_default();
+        let takes_turns = is_in_line(status) && !strict_queues.contains(&*status.queue);
+        let ahead = if takes_turns { *count } else { 0 };
+        *count += usize::from(takes_turns || status.quota_reservation().is_some());
+        let (priority, age) = status.rank(job.priority);
+        (
+            (
+                status.queue.clone(),
+                !is_in_line(status),
+                priority,
+                ahead,
+                age,
+            ),
+            job,
+        )
+    });
+    let mut keyed = Vec::from_iter(keyed);
+    keyed.sort_by(|(one, _), (other, _)| one.cmp(other));
+    keyed.into_iter().map(|(_, job)| job).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_colleagues_job_is_not_shown_behind_a_sweep() {
+        for (strict, expected) in [("other", ["a1", "b1", "a2"]), ("q", ["a1", "a2", "b1"])] {
+            let jobs = ["a1", "a2", "b1"]
+                .into_iter()
+                .zip(0..)
+                .map(|(name, second)| ListedJob {
+                    namespace: "team".into(),
+                    name: name.into(),
+                    priority: 0,
+                    status: WrapperStatus {
+                        user: name[..1].into(),
+                        ..WrapperStatus::new("q".into(), Timestamp::from_second(second).unwrap())
+                    },
+                });
+            let jobs = in_order(jobs.collect(), &[strict].into());
+            assert_eq!(Vec::from_iter(jobs.iter().map(|it| &it.name)), expected);
+        }
     }
 }

@@ -38,6 +38,9 @@ impl Args {
                         status.stage
                     );
                 }
+                if wrapper["spec"]["suspend"] == true {
+                    wrapper["spec"]["suspend"] = false.into();
+                }
                 let count = status.reruns.saturating_add(1);
                 wrapper["metadata"]["annotations"][RERUN_ANNOTATION] = count.to_string().into();
                 Ok(())

@@ -63,6 +63,9 @@ impl Args {
 /// Suspending reads nothing, so that it also works on a spec that only a newer hub can read.
 fn set(work: &mut Value, suspend: bool) -> anyhow::Result<()> {
     if work["kind"] == batch::KIND {
+        if suspend && kinds::job_status(work).is_ok_and(|it| it.stage.is_final()) {
+            bail!("the job has ended, so there is nothing to suspend");
+        }
         if suspend || work["spec"]["suspend"] == true {
             work["spec"]["suspend"] = suspend.into();
         }

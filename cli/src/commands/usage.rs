@@ -1,6 +1,6 @@
 //! `roadstead usage`, which adds up the hub's usage records and the quota that jobs hold now.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{Timestamp, civil::Date, tz::Offset};
 use roadstead_model::{
@@ -114,8 +114,8 @@ impl Args {
         match self.output {
             Some(Output::Json) => Format::Json.print(&report),
             Some(Output::Yaml) => Format::Yaml.print(&report),
-            Some(Output::Csv) => print_csv(&report),
-            None => print_table(&report),
+            Some(Output::Csv) => print_csv(&report, &self.by),
+            None => print_table(&report, &self.by),
         }
     }
 
@@ -202,29 +202,29 @@ fn held(job: &Value, now: Timestamp) -> anyhow::Result<Use> {
     })
 }
 
-fn headings(report: &Report) -> Vec<String> {
-    let keys = report
-        .rows
-        .first()
-        .into_iter()
-        .flat_map(|row| row.keys.keys());
+fn headings(keys: &[Key]) -> Vec<String> {
+    let keys = BTreeSet::from_iter(keys).into_iter();
     let keys = keys.map(|key| format!("{key:?}").to_lowercase());
     keys.chain(["gpu-hours".into(), "cpu-hours".into()])
         .collect()
 }
 
-fn print_table(report: &Report) -> anyhow::Result<()> {
+fn print_table(report: &Report, keys: &[Key]) -> anyhow::Result<()> {
     let (mut table, mut text) = (
-        Table::new(headings(report).iter().map(String::as_str)),
+        Table::new(headings(keys).iter().map(String::as_str)),
         Text::new(Screen::stdout()),
     );
-    for row in &report.rows {
+    for row in report
+        .rows
+        .iter()
+        .filter(|it| it.gpu_hours + it.cpu_hours > 0.0)
+    {
         let hours = [row.gpu_hours, row.cpu_hours].map(|it| format!("{it:.2}").into());
         table.row(row.keys.values().map(|it| Cell::or_dash(it)).chain(hours));
     }
     match table.is_empty() {
         true => text.line(&format!(
-            "No job held quota from {} to {}.",
+            "No job held GPUs or CPUs from {} to {}.",
             report.since, report.until
         )),
         false => text.table(&table),
@@ -232,9 +232,9 @@ fn print_table(report: &Report) -> anyhow::Result<()> {
     text.print()
 }
 
-fn print_csv(report: &Report) -> anyhow::Result<()> {
+fn print_csv(report: &Report, keys: &[Key]) -> anyhow::Result<()> {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(headings(report))?;
+    writer.write_record(headings(keys))?;
     for row in &report.rows {
         let hours = [row.gpu_hours, row.cpu_hours].map(|it| format!("{it:.6}"));
         writer.write_record(

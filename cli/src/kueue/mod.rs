@@ -121,9 +121,29 @@ fn warn_of_rest(value: &Value, path: &str, warnings: &mut Vec<String>) {
         }
         Value::Null => {}
         Value::Array(entries) if entries.is_empty() => {}
+        Value::Array(entries) if path.starts_with("resourceGroups") => {
+            for (index, entry) in entries.iter().enumerate() {
+                warn_of_rest(entry, &format!("{path}[{index}]"), warnings);
+            }
+        }
         _ if is_usual => {}
         _ => warnings.push(format!("spec.{path} has no equivalent, and is left out")),
     }
+}
+
+fn take(value: &mut Value, pointer: &str) -> Value {
+    value
+        .pointer_mut(pointer)
+        .map(Value::take)
+        .unwrap_or_default()
+}
+
+fn entries<'a>(value: &'a mut Value, list: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    value
+        .get_mut(list)
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
 }
 
 struct Converter<'a> {
@@ -143,10 +163,7 @@ impl<'a> Converter<'a> {
     }
 
     fn take(&mut self, pointer: &str) -> Value {
-        self.left
-            .pointer_mut(pointer)
-            .map(Value::take)
-            .unwrap_or_default()
+        take(&mut self.left, pointer)
     }
 
     fn set(&mut self, field: &str, value: Value) {
@@ -168,34 +185,50 @@ impl<'a> Converter<'a> {
         let weight = self.take("/fairSharing/weight");
         let amount = weight.as_str().and_then(|it| it.parse::<Quantity>().ok());
         self.set("weight", amount.map_or(weight, |it| it.as_f64().into()));
-        let groups = self.take("/resourceGroups");
-        let flavors = items(&groups)
-            .iter()
-            .flat_map(|group| items(&group["flavors"]));
-        let flavors = flavors.map(|flavor| {
-            let mut quotas = json!({"name": flavor["name"]});
-            for resource in items(&flavor["resources"]) {
-                for (theirs, ours) in [
-                    ("nominalQuota", "quota"),
-                    ("borrowingLimit", "borrowingLimit"),
-                    ("lendingLimit", "lendingLimit"),
-                ] {
-                    if !resource[theirs].is_null() {
-                        quotas[ours][text(&resource["name"])] = resource[theirs].clone();
+        let mut flavors = Vec::new();
+        for group in entries(&mut self.left, "resourceGroups") {
+            take(group, "/coveredResources");
+            for flavor in entries(group, "flavors") {
+                let mut quotas = json!({"name": take(flavor, "/name")});
+                for resource in entries(flavor, "resources") {
+                    let name = take(resource, "/name");
+                    for (theirs, ours) in [
+                        ("/nominalQuota", "quota"),
+                        ("/borrowingLimit", "borrowingLimit"),
+                        ("/lendingLimit", "lendingLimit"),
+                    ] {
+                        let amount = take(resource, theirs);
+                        if !amount.is_null() {
+                            quotas[ours][text(&name)] = amount;
+                        }
                     }
                 }
+                flavors.push(quotas);
             }
-            quotas
-        });
-        self.set("flavors", flavors.collect());
+        }
+        self.set("flavors", flavors.into());
+    }
+
+    /// Takes a field only if it has one of these values. Any other is left for a warning.
+    fn take_one_of(&mut self, pointer: &str, values: &[&str]) -> Value {
+        let value = self.left.pointer_mut(pointer);
+        let known = value.filter(|it| values.contains(&text(it)));
+        known.map(Value::take).unwrap_or_default()
     }
 
     fn cluster_queue(&mut self, name: &str) {
         self.member(&["/cohortName", "/cohort"], "cohort");
-        if self.take("/queueingStrategy") == "StrictFIFO" {
+        if self.spec["flavors"].is_null() {
+            self.set("hold", true.into());
+            let why = "is put on hold: with no resourceGroups it admits nothing in Kueue, and would have no limit here";
+            self.warnings.push(why.into());
+        }
+        if self.take_one_of("/queueingStrategy", &["StrictFIFO", "BestEffortFIFO"]) == "StrictFIFO"
+        {
             self.set("order", "Strict".into());
         }
-        let within = self.take("/preemption/withinClusterQueue");
+        let policies = ["Never", "LowerPriority", "LowerOrNewerEqualPriority"];
+        let within = self.take_one_of("/preemption/withinClusterQueue", &policies);
         if text(&within).starts_with("Lower") {
             self.set("preemption", "LowerPriority".into());
         }
@@ -207,7 +240,7 @@ impl<'a> Converter<'a> {
         if !self.spec["cohort"].is_null() {
             self.set("reclaim", reclaim.as_str().unwrap_or("Never").into());
         }
-        let stop_policy = self.take("/stopPolicy");
+        let stop_policy = self.take_one_of("/stopPolicy", &["Hold", "HoldAndDrain"]);
         if text(&stop_policy).starts_with("Hold") {
             self.set("hold", true.into());
         }

@@ -67,7 +67,7 @@ fn a_namespace_gets_a_queue_only_if_it_is_known_to_pass_the_selector() {
             "ClusterQueue",
             "",
             "q",
-            json!({"namespaceSelector": selector}),
+            json!({"namespaceSelector": selector, "resourceGroups": [{"flavors": [{"name": "a"}]}]}),
         );
         let converted = convert(
             &queue,
@@ -79,4 +79,21 @@ fn a_namespace_gets_a_queue_only_if_it_is_known_to_pass_the_selector() {
             expected
         );
     }
+}
+
+#[test]
+fn no_limit_is_dropped_without_a_warning() {
+    let groups =
+        json!([{"flavors": [{"name": "a", "resources": [{"name": "gpu", "borrowinglimit": 0}]}]}]);
+    let spec =
+        json!({"resourceGroups": groups, "stopPolicy": "hold", "queueingStrategy": "Strict"});
+    let mistyped = convert(&kueue("ClusterQueue", "", "q", spec), &[]);
+    let mut fields = Vec::from_iter(mistyped.warnings.iter().flat_map(|it| it.split(' ').next()));
+    fields.sort();
+    let limit = "spec.resourceGroups[0].flavors[0].resources[0].borrowinglimit";
+    assert_eq!(fields, ["spec.queueingStrategy", limit, "spec.stopPolicy"]);
+
+    let empty = convert(&kueue("ClusterQueue", "", "q", json!({})), &[]);
+    assert!(empty.warnings[0].contains("on hold"));
+    assert_eq!(empty.object.unwrap()["spec"], json!({"hold": true}));
 }

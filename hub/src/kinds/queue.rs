@@ -11,7 +11,7 @@ use roadstead_model::{
 
 use super::{
     AccessRule, AddedField, Admission, BelongsTo, Column, Flavors, Kind, MinRole, Names,
-    Subresource, SubresourceAccess,
+    PriorityClasses, Subresource, SubresourceAccess,
 };
 use crate::store::Record;
 
@@ -104,6 +104,14 @@ impl Kind for Queues {
                 admission
                     .findings
                     .warn(format_args!("spec.flavors[{index}].name"), detail);
+            }
+        }
+        for (index, class) in admission.object.spec.priority_classes.iter().enumerate() {
+            if view.get(PriorityClasses::RESOURCE, "", class).is_none() {
+                let field = format_args!("spec.priorityClasses[{index}]");
+                admission
+                    .findings
+                    .warn(field, "names no WorkloadPriorityClass");
             }
         }
     }

@@ -60,7 +60,7 @@ pub fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
 }
 
 /// The value at `path`, for writing. Anything on the way that is not an object is replaced by one.
-pub(crate) fn slot<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
+pub fn slot<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
     path.iter().fold(value, |value, key| {
         if !value.is_object() {
             *value = serde_json::json!({});

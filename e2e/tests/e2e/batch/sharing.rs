@@ -142,6 +142,7 @@ fn a_failed_job_keeps_its_last_lines_and_can_run_again() {
             .ok();
         assert!(logs.contains("out of patience"), "{logs}");
         if attempt == 1 {
+            t.hub.patch(&submitted, json!({"spec": {"suspend": true}}));
             t.hub.roadstead(&format!("rerun train -n {}", t.ns)).ok();
         }
     }

@@ -25,7 +25,8 @@ pub struct Assignment(HashMap<usize, Resources>);
 /// Why a job does not fit. Later variants are closer to fitting.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FitFailure {
-    NoNode,
+    /// With the labels that the pods must share.
+    NoNode(Vec<String>),
     Short {
         most_free: Quantity,
         resource: String,
@@ -41,7 +42,11 @@ pub enum FitFailure {
 impl FitFailure {
     pub fn explain(&self, cluster: &str) -> String {
         match self {
-            Self::NoNode => format!(
+            Self::NoNode(labels) if !labels.is_empty() => format!(
+                "no ready node of {cluster} has the topology label {} and matches its node selector, affinity and tolerations",
+                labels.join(" and ")
+            ),
+            Self::NoNode(_) => format!(
                 "no ready node of {cluster} matches its node selector, affinity and tolerations"
             ),
             Self::Short {
@@ -219,7 +224,7 @@ impl FreeCapacity {
     fn fit_failure(&self, set: &PodSet, assigned: u32) -> FitFailure {
         let usable: Vec<_> = self.usable(set).map(|node| &self.nodes[node].1).collect();
         if usable.is_empty() {
-            return FitFailure::NoNode;
+            return FitFailure::NoNode(set.constraints.together_by.clone());
         }
         // A shortage of an extended resource, such as a GPU, is more useful to report than one of
         // CPU.

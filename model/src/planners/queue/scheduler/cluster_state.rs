@@ -48,7 +48,7 @@ enum FirstReport {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum ClusterRejection {
     Lacks(KindName),
-    NoNode,
+    NoNode(FitFailure),
     NoTopology,
     Unreachable,
     CapacityUnknown(String),
@@ -60,7 +60,7 @@ pub(super) enum ClusterRejection {
 impl From<FitFailure> for ClusterRejection {
     fn from(failure: FitFailure) -> Self {
         match failure {
-            FitFailure::NoNode => Self::NoNode,
+            FitFailure::NoNode(_) => Self::NoNode(failure),
             failure => Self::Full(failure),
         }
     }
@@ -88,7 +88,7 @@ impl ClusterRejection {
                     "needs the namespaced kind {kind} in {version}, which {cluster} does not serve"
                 ),
             ),
-            Self::NoNode => (reason::CAPACITY, FitFailure::NoNode.explain(cluster)),
+            Self::NoNode(failure) => (reason::CAPACITY, failure.explain(cluster)),
             Self::NoTopology => (
                 reason::AGENT_TOO_OLD,
                 format!(

@@ -266,6 +266,8 @@ fn each_pod_set_gets_a_domain_with_room_for_all_its_pods() {
         labels: typed(json!({"rack": name})),
         ..node(name, gpus)
     }));
+    let unlabelled = release::place(&[&in_rack("", 1)], &capacity([node("a", 1)]));
+    assert!(unlabelled.unwrap_err().contains("the topology label rack"));
     let [one, other] = ["0.0/2", "0.1/2"].map(|set| in_rack(set, 1));
     for pods in [&[&one, &other][..], &[&one, &other, &one, &other]] {
         let places = release::place(pods, &cluster).unwrap();
