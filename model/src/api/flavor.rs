@@ -37,10 +37,13 @@ impl AssignedFlavor {
         self.resources.iter().any(|it| it == resource)
     }
 
+    pub fn covers_any(&self, amounts: &Resources) -> bool {
+        self.resources.iter().any(|it| amounts.lists(it))
+    }
+
     /// Whether pods that request `request` must go to the flavor's nodes. If no pod set of the job
     /// (`total`) requests the flavor's resources, the cluster adds them, so all pods must.
     pub fn applies_to(&self, request: &Resources, total: &Resources) -> bool {
-        let is_in = |amounts: &Resources| self.resources.iter().any(|it| amounts.lists(it));
-        is_in(request) || !is_in(total)
+        self.covers_any(request) || !self.covers_any(total)
     }
 }

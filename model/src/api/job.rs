@@ -199,7 +199,7 @@ pub struct JobReport {
     pub keeps_data: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub remains: Remains,
-    /// What its pods request together, if that is more than the gate's limit.
+    /// The reservation that would let more of its pods start, if the gate's limit is less.
     #[serde(skip_serializing_if = "is_default")]
     pub demand: Option<Resources>,
 }

@@ -62,7 +62,7 @@ impl Destination {
     pub fn of_flavors(flavors: &[AssignedFlavor], demand: &Resources) -> Self {
         let mut destination = Self::default();
         for flavor in flavors {
-            if flavor.resources.iter().any(|it| demand.lists(it)) {
+            if flavor.covers_any(demand) {
                 (destination.node_labels).extend(flavor.nodes.node_labels.clone());
                 (destination.tolerations).extend(flavor.nodes.tolerations.clone());
             }
@@ -168,14 +168,15 @@ pub fn decide(
         .for_each(|it| used.add(&pods[*it].demand, 1));
     if !has_started && gate.gang > 0 {
         gated.iter().for_each(|it| used.add(&pods[*it].demand, 1));
-        if gated.len() >= gate.gang as usize {
-            if !is_within(&used) {
-                release.demand = Some(used);
-            } else if !has_room(&used) {
-            } else if gate.gang > 1 || gated.iter().any(|it| has_topology(pods[*it].object)) {
-                release.gang = gated;
-            } else {
-                release.singles = gated;
+        if gated.len() < gate.gang as usize {
+            return release;
+        }
+        if !is_within(&used) {
+            release.demand = Some(used);
+        } else if has_room(&used) {
+            match gate.gang > 1 || gated.iter().any(|it| has_topology(pods[*it].object)) {
+                true => release.gang = gated,
+                false => release.singles = gated,
             }
         }
         return release;
