@@ -22,6 +22,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             .out_dir(out)
             .build_transport(false)
             .btree_map(".")
+            .bytes(".roadstead.agent.v1.Delivery.spec_json")
             .skip_debug([
                 ".roadstead.agent.v1.Delivery",
                 ".roadstead.agent.v1.JoinRequest",

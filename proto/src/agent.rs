@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use std::sync::Arc;
+
+use prost::bytes::Bytes;
 use roadstead_model::{
     api::{agent, health_probe::HealthProbeSpec},
     canonical, limits,
@@ -126,7 +129,7 @@ impl From<agent::Delivery> for Delivery {
     fn from(delivery: agent::Delivery) -> Self {
         Self {
             header: Some(delivery.header.into()),
-            spec_json: delivery.spec_json.as_ref().to_owned(),
+            spec_json: Bytes::from_owner(Arc::<[u8]>::from(delivery.spec_json)),
             traceparent: String::new(),
             last_status_json: (delivery.last_status)
                 .map(|status| serde_json::to_vec(&status).expect("a status has string keys"))
@@ -141,7 +144,7 @@ impl TryFrom<Delivery> for agent::Delivery {
     fn try_from(delivery: Delivery) -> Result<Self, Error> {
         let header = delivery.header.ok_or(Error::Missing("delivery.header"))?;
         let header = agent::WorkHeader::try_from(header)?;
-        if canonical::digest(delivery.spec_json.as_bytes()) != header.version.spec_hash {
+        if canonical::digest(&delivery.spec_json) != header.version.spec_hash {
             return Err(Error::Hash(header.version.name));
         }
         let last_status = Some(&delivery.last_status_json).filter(|json| !json.is_empty());
@@ -150,7 +153,9 @@ impl TryFrom<Delivery> for agent::Delivery {
             header,
             last_status: (last_status.transpose())
                 .map_err(|error| json_error("delivery.last_status_json", &error))?,
-            spec_json: delivery.spec_json.into(),
+            spec_json: (str::from_utf8(&delivery.spec_json))
+                .map_err(|_| Error::Missing("a spec in UTF-8"))?
+                .into(),
         })
     }
 }
@@ -263,7 +268,7 @@ mod tests {
     #[test]
     fn a_spec_that_does_not_match_its_hash_is_refused() {
         let mut wire = Delivery::from(delivery());
-        wire.spec_json.push(' ');
+        wire.spec_json = format!("{SPEC} ").into();
         let error = agent::Delivery::try_from(wire).err();
         assert_eq!(error, Some(Error::Hash("web".into())));
     }

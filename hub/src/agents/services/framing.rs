@@ -1,7 +1,8 @@
 //! gRPC's framing for the `Sync` stream. `agent_service` serves that call through it.
 //!
 //! tonic's own buffers keep the size of the largest message or burst for as long as a stream lasts,
-//! which is for days, and for each of thousands of agents. An idle stream here holds no buffer.
+//! which is for days, and for each of thousands of agents. An idle stream here holds no buffer, and
+//! all the streams that deliver one large spec share it.
 
 use std::convert::Infallible;
 
@@ -11,15 +12,22 @@ use futures::{FutureExt, Stream, StreamExt, stream};
 use http::{HeaderMap, header::CONTENT_TYPE};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
-use prost::Message;
+use prost::{
+    Message,
+    encoding::{WireType, encode_key, encode_varint},
+};
 use roadstead_model::limits::MAX_STREAM_MESSAGE_BYTES;
-use roadstead_proto::agent::{AgentMessage, HubMessage};
+use roadstead_proto::agent::{AgentMessage, HubMessage, hub_message::Message as Down};
 use tonic::Status;
 
 /// A flag for compression, and the message's length.
 const PREFIX_BYTES: usize = 5;
 /// Messages that are ready together are sent together, until they reach this size.
 const BATCH_BYTES: usize = 32 << 10;
+
+/// The numbers of the fields that lead from a `HubMessage` to a spec.
+const DELIVERY_SPEC_FIELDS: [u32; 2] = [3, 2];
+const REMOVAL_SPEC_FIELDS: [u32; 3] = [4, 4, 2];
 
 /// The messages that an agent sends.
 pub struct Incoming {
@@ -107,24 +115,24 @@ pub fn respond(
     let batches = stream::unfold(Some(messages), async |messages| {
         let mut messages = messages?;
         let (mut batch, mut next) = (Vec::new(), messages.next().await);
+        let mut spec = Bytes::new();
         let end = loop {
             match next {
-                Some(Ok(message)) => encode(&message, &mut batch),
+                Some(Ok(message)) => spec = encode(message, &mut batch),
                 Some(Err(status)) => break Some(status),
                 None => break Some(Status::ok("")),
             }
-            let ready = (batch.len() < BATCH_BYTES).then(|| messages.next().now_or_never());
+            let ready =
+                (batch.len() + spec.len() < BATCH_BYTES).then(|| messages.next().now_or_never());
             match ready.flatten() {
                 Some(ready) => next = ready,
                 None => break None,
             }
         };
         let rest = end.is_none().then_some(messages);
-        let data = (!batch.is_empty()).then(|| Frame::data(Bytes::from(batch)));
-        Some((
-            stream::iter(data.into_iter().chain(end.map(trailers))),
-            rest,
-        ))
+        let data = [Bytes::from(batch), spec].into_iter();
+        let data = data.filter(|it| !it.is_empty()).map(Frame::data);
+        Some((stream::iter(data.chain(end.map(trailers))), rest))
     });
     let frames = batches.flatten().map(Ok::<_, Infallible>);
     let mut response = Response::new(Body::new(StreamBody::new(frames)));
@@ -132,12 +140,32 @@ pub fn respond(
     response
 }
 
-fn encode(message: &HubMessage, batch: &mut Vec<u8>) {
-    let length = message.encoded_len();
+/// Returns the message's large spec, if it has one, which must be sent right after the batch.
+///
+/// A decoder merges a field that appears twice, so the spec follows the rest as a second delivery
+/// with nothing else in it. That way it is not copied.
+fn encode(mut message: HubMessage, batch: &mut Vec<u8>) -> Bytes {
+    let (delivery, fields): (_, &[u32]) = match &mut message.message {
+        Some(Down::Delivery(delivery)) => (Some(delivery), &DELIVERY_SPEC_FIELDS),
+        Some(Down::Removal(removal)) => (removal.latest.as_mut(), &REMOVAL_SPEC_FIELDS),
+        _ => (None, &[]),
+    };
+    let large = delivery.filter(|it| it.spec_json.len() >= BATCH_BYTES);
+    let spec = large.map_or_else(Bytes::new, |it| std::mem::take(&mut it.spec_json));
+    let mut headers = Vec::new();
+    for field in fields.iter().rev().filter(|_| !spec.is_empty()) {
+        let mut outer = Vec::new();
+        encode_key(*field, WireType::LengthDelimited, &mut outer);
+        encode_varint((headers.len() + spec.len()) as u64, &mut outer);
+        headers = [outer, headers].concat();
+    }
+    let length = message.encoded_len() + headers.len();
     batch.reserve(PREFIX_BYTES + length);
     batch.put_u8(0);
-    batch.put_u32(u32::try_from(length).expect("a spec is far smaller than 4 GiB"));
+    batch.put_u32(u32::try_from(length + spec.len()).expect("a spec is far smaller than 4 GiB"));
     message.encode(batch).expect("a Vec has room for anything");
+    batch.extend(headers);
+    spec
 }
 
 fn trailers(status: Status) -> Frame<Bytes> {
@@ -149,7 +177,7 @@ fn trailers(status: Status) -> Frame<Bytes> {
 
 #[cfg(test)]
 mod tests {
-    use roadstead_proto::agent::{Capacity, agent_message::Message as Up};
+    use roadstead_proto::agent::{Capacity, Delivery, Removal, agent_message::Message as Up};
 
     use super::*;
 
@@ -185,6 +213,29 @@ mod tests {
                     .await
                     .is_err()
             );
+        }
+    }
+
+    #[test]
+    fn a_large_spec_is_shared_and_decodes_with_the_rest_of_its_message() {
+        let delivery = Delivery {
+            spec_json: vec![b'x'; BATCH_BYTES].into(),
+            traceparent: "trace".into(),
+            ..Delivery::default()
+        };
+        let removal = Removal {
+            name: "web".into(),
+            latest: Some(delivery.clone()),
+            ..Removal::default()
+        };
+        let address = delivery.spec_json.as_ptr();
+        for message in [Down::Delivery(delivery), Down::Removal(removal)].map(HubMessage::from) {
+            let mut bytes = Vec::new();
+            let spec = encode(message.clone(), &mut bytes);
+            assert_eq!(spec.as_ptr(), address);
+            bytes.extend(spec);
+            assert_eq!(framed_length(&bytes).unwrap().unwrap(), bytes.len());
+            assert!(HubMessage::decode(&bytes[PREFIX_BYTES..]).unwrap() == message);
         }
     }
 

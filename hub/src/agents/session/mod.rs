@@ -35,6 +35,7 @@ use crate::{
 
 /// Low, because one message can hold 16 MiB and the agent may never read it.
 const MAX_QUEUED_MESSAGES: usize = 2;
+const LARGE_MESSAGE_BYTES: usize = 1 << 20;
 
 /// What has changed on the hub since the session last looked.
 ///
@@ -158,10 +159,17 @@ impl Session {
         std::mem::take(&mut self.dirty.lock())
     }
 
-    /// Waits for as long as the queue is full, which it is while the agent does not read.
+    /// Waits for as long as the queue is full, which it is while the agent does not read. After a
+    /// large message it waits for the queue to empty, so that the caller loads no other meanwhile.
     pub async fn send(&self, message: Down) -> Result<(), Status> {
+        let is_large = message.encoded_len() > LARGE_MESSAGE_BYTES;
         let sent = self.queue.send(Box::new(message.into())).await;
-        sent.map_err(|_| stream_closed())
+        sent.map_err(|_| stream_closed())?;
+        if is_large {
+            let emptied = self.queue.reserve_many(MAX_QUEUED_MESSAGES).await;
+            drop(emptied.map_err(|_| stream_closed())?);
+        }
+        Ok(())
     }
 
     /// The work as the agent's ledger has it. The agent handles messages in order, so a response also

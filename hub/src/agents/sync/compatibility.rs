@@ -73,8 +73,8 @@ pub async fn data_loss_risk(
         spec_json,
         is_deletion,
     } = change;
-    let parse = |json: &str| {
-        canonical::from_slice::<WorkSpec>(json.as_bytes())
+    let parse = |json: &[u8]| {
+        canonical::from_slice::<WorkSpec>(json)
             .map_err(|_| Status::internal(format!("cannot read the spec of work {work}")))
     };
     let mut before = None;
@@ -89,7 +89,7 @@ pub async fn data_loss_risk(
             None => {}
         }
     }
-    let after = spec_json.map(parse).transpose()?;
+    let after = spec_json.map(str::as_bytes).map(parse).transpose()?;
     let Some(after) = after.as_ref().or(before.as_ref()) else {
         return Ok(None);
     };

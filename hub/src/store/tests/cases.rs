@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use futures::future::join_all;
 
 use super::*;
-use crate::store::database::{BodyKey, compression};
+use crate::store::database::{BodyKey, MAX_READ_BYTES, compression};
 
 fn history(store: &Store, after: Revision) -> Vec<(Option<Revision>, Revision, bool)> {
     let view = store.view();
@@ -287,6 +287,51 @@ pub async fn bodies_come_in_the_order_asked(backend: impl Backend) {
     };
     let texts: Vec<_> = bodies.into_iter().map(text).collect();
     assert_eq!(texts, ["status", "", "spec", "status"]);
+}
+
+pub async fn a_read_is_bounded_in_bytes(backend: impl Backend) {
+    let store = backend.open(uncached()).await;
+    // Compressed or not, one is less than a read may take, and two are more.
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut text = || String::from_iter((0..MAX_READ_BYTES / 4 * 3).map(|_| random.alphanumeric()));
+    let (mut records, mut keys) = (Vec::new(), Vec::new());
+    for name in ["a", "b", "c", "d"] {
+        let mut state = desired(name, &text());
+        state.cached_spec = text().into();
+        let write = Write::create(key(name), state);
+        let record = commit(
+            &store,
+            write.with_status_json(Summary::Other(text().into()), text()),
+        )
+        .await;
+        keys.extend([
+            BodyKey::Content(record.spec_digest().into()),
+            BodyKey::Status(record.revision),
+        ]);
+        records.push(record);
+    }
+    let database = backend.connect().await;
+    let all = records.len() as u32;
+    let mut snapshot = database.snapshot().await.unwrap();
+    assert_eq!(snapshot.versions_after(0, all).await.unwrap().len(), 2);
+    assert_eq!(
+        snapshot.desired_states_after(0, all).await.unwrap().len(),
+        2
+    );
+    assert_eq!(database.versions_after(0, all).await.unwrap().len(), 1);
+    assert!(
+        database
+            .bodies(&keys)
+            .await
+            .unwrap()
+            .iter()
+            .all(Option::is_none)
+    );
+    for key in &keys {
+        assert!(database.bodies(std::slice::from_ref(key)).await.unwrap()[0].is_some());
+    }
+    let restarted = backend.open(uncached()).await;
+    assert_eq!(restarted.view().all("things").count(), records.len());
 }
 
 pub async fn churn_leaves_only_the_rows_of_what_exists(backend: impl Backend) {

@@ -52,6 +52,7 @@ macro_rules! suite {
             a_second_writer_is_seen_before_preconditions_are_checked,
             a_snapshot_ignores_later_writes_and_compaction,
             bodies_come_in_the_order_asked,
+            a_read_is_bounded_in_bytes,
             churn_leaves_only_the_rows_of_what_exists,
             content_lives_as_long_as_something_uses_it,
             a_reader_that_falls_out_of_the_history_is_told,
