@@ -119,8 +119,9 @@ impl Agent {
         }
     }
 
-    pub async fn run(mut self, hub: SocketAddr, tls: Arc<ClientConfig>) {
-        loop {
+    /// After each failure it tries the next replica, as if behind a balancer.
+    pub async fn run(mut self, replicas: Arc<[SocketAddr]>, tls: Arc<ClientConfig>) {
+        for hub in replicas.iter().copied().cycle() {
             // The error is dropped: the benchmark sees for itself that the hub is down.
             let Err(_) = self.stream(hub, tls.clone()).await;
             sleep(self.retry_delay.mul_f64(0.75 + fastrand::f64() / 4.0)).await;

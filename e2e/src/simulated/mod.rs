@@ -40,7 +40,10 @@ pub struct Fleet {
 
 impl Fleet {
     /// Joins this many clusters and starts their agents, which connect again whenever they must.
-    pub fn join(hub: &Hub, clusters: usize) -> Self {
+    /// They start on `hub`, and move to `spare` when that fails.
+    pub fn join(hub: &Hub, spare: Option<&Hub>, clusters: usize) -> Self {
+        let replicas = [hub].into_iter().chain(spare);
+        let replicas: Arc<[_]> = replicas.map(|it| it.agent_port.address()).collect();
         allow_files(clusters as u64 + SPARE_FILES);
         // The other half of the machine is the hub's.
         let threads = thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
@@ -56,7 +59,7 @@ impl Fleet {
             let tls = grpc::tls(&hub.ca, identity).or_fail("set up TLS");
             let (sender, events) = mpsc::channel(MAX_QUEUED_EVENTS);
             let agent = Agent::new(scripted.hello, events, totals.clone());
-            runtime.spawn(agent.run(hub.agent_port.address(), tls));
+            runtime.spawn(agent.run(replicas.clone(), tls));
             sender
         };
         let agents = join_all(hub, clusters).into_iter().map(start).collect();

@@ -36,6 +36,8 @@ enum Database {
     Sqlite,
     /// A PostgreSQL that is started on this machine for the run
     Postgres,
+    /// Two replicas on such a PostgreSQL. The one with all the agents is killed, and not restarted
+    Replicas,
 }
 
 #[derive(clap::Args)]
@@ -80,12 +82,16 @@ pub fn run(options: &Options) {
         workload::manifest_bytes(&workload::set(0, 1, options.content)) as f64 / 1024.0,
         Meter::HEADINGS
     );
-    let postgres = (options.database == Database::Postgres).then(Postgres::start);
+    let postgres = (options.database != Database::Sqlite).then(Postgres::start);
     let meter = Meter::start(None, postgres.as_ref());
     let hub = postgres
         .as_ref()
         .map_or_else(|| Hub::start(""), |postgres| Hub::on(postgres, ""));
-    let fleet = Fleet::join(&hub, clusters);
+    let spare = postgres
+        .as_ref()
+        .filter(|_| options.database == Database::Replicas);
+    let spare = spare.map(|postgres| Hub::on(postgres, ""));
+    let fleet = Fleet::join(&hub, spare.as_ref(), clusters);
     let mut run = Run {
         options,
         clusters,
@@ -103,7 +109,7 @@ pub fn run(options: &Options) {
     run.part("releases", Run::release);
     run.part("status load", Run::load);
     run.part("dashboard", Run::browse);
-    run.restart();
+    run.restart(spare);
 }
 
 impl Run<'_> {
@@ -302,12 +308,15 @@ impl Run<'_> {
     }
 
     /// The clock starts when the hub is killed.
-    fn restart(&mut self) {
+    fn restart(&mut self, spare: Option<Hub>) {
         let reachable_since = self.reachable_since();
         let (meter, started) = (Meter::start(None, self.postgres.as_ref()), Instant::now());
         self.hub.process.kill();
         self.fleet.mark_every_cluster();
-        self.hub.restart();
+        match spare {
+            Some(spare) => self.hub = spare,
+            None => self.hub.restart(),
+        }
         let (ready, operator) = (started.elapsed().as_secs_f64(), Operator::of(&self.hub));
         await_count("agents synced", self.clusters, || {
             operator.works_in(HealthState::Progressing)
