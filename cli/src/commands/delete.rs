@@ -1,7 +1,6 @@
 //! `roadstead delete`, which deletes objects on the hub and waits until they are gone.
 
-use std::path::PathBuf;
-use std::time::Duration;
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use anyhow::bail;
 use http::{Method, StatusCode};
@@ -84,6 +83,12 @@ pub struct Args {
     yes: bool,
 }
 
+enum Deleted {
+    AsAsked,
+    /// The hub does not let a tenant's `--force` drop a job whose pods may still run.
+    KeepsQuota,
+}
+
 impl Args {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         let hub = Hub::connect(global).await?;
@@ -108,15 +113,22 @@ impl Args {
             }
         }
         self.confirm(&hub, &found).await?;
+        let mut keeps_quota = BTreeSet::new();
         for (target, object) in &found {
             match self.delete(&hub, target, object).await {
+                Ok(Deleted::KeepsQuota) => {
+                    output::note(&format!(
+                        "{target} keeps its quota until its pods are gone."
+                    ));
+                    keeps_quota.insert(target.path());
+                }
                 Err(error) if !error.has_code(StatusCode::NOT_FOUND) => return Err(error.into()),
                 _ => {}
             }
         }
         let deadline = Deadline::after(self.timeout);
         for (target, object) in &found {
-            if self.wait {
+            if self.wait && !keeps_quota.contains(&target.path()) {
                 waiting::until_gone(&hub, target, object, deadline).await?;
                 output::line(&format!("{target} deleted"))?;
             } else {
@@ -271,7 +283,7 @@ impl Args {
         hub: &Hub,
         target: &CommandTarget<'_>,
         object: &Value,
-    ) -> Result<(), hub::Error> {
+    ) -> Result<Deleted, hub::Error> {
         let (path, uid) = (
             target.path(),
             typed::metadata(object).map_err(hub::Error::Unreadable)?.uid,
@@ -302,11 +314,17 @@ impl Args {
             .await?
             .print_warnings();
         if self.force {
-            edit(remove_cleanup_finalizer)
-                .await?
-                .map(ApiResponse::print_warnings);
+            match edit(remove_cleanup_finalizer).await {
+                Err(error)
+                    if target.resource.kind == batch::KIND
+                        && error.has_code(StatusCode::UNPROCESSABLE_ENTITY) =>
+                {
+                    return Ok(Deleted::KeepsQuota);
+                }
+                edited => _ = edited?.map(ApiResponse::print_warnings),
+            }
         }
-        Ok(())
+        Ok(Deleted::AsAsked)
     }
 }
 

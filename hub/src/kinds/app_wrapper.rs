@@ -24,7 +24,7 @@ use roadstead_model::{
 use serde_json::Value;
 
 use super::{
-    AccessRule, Admission, BelongsTo, Column, Conversion, Deletion, Field, Kind, Names, Object,
+    AccessRule, Admission, BelongsTo, Column, Conversion, Deletion, Field, Kind, Names,
     Propagation, Queues, ServedVersion, Subresource, job_priority, row::or_empty, schema_of,
 };
 use crate::store::{Cache, Error, HistoryVerdict, Record, Revision, Store, Summary, WORKS, Write};
@@ -236,9 +236,22 @@ impl Kind for Wrappers {
         })
     }
 
-    fn finalizer_removal_warning(_: &Object<Self>, removed: &[&str]) -> Option<String> {
-        let warning = "the job's pods may still be running, though its quota is now free";
-        removed.contains(&FINALIZER).then(|| warning.into())
+    /// The wrapper holds the reservation, so a tenant who could drop it would get past the quota.
+    fn admit_finalizer_removal(admission: &mut Admission<Self>, removed: &[&str]) {
+        let (Some(job), Some(author)) = (admission.current, admission.author) else {
+            return;
+        };
+        if !removed.contains(&FINALIZER) {
+            return;
+        }
+        if author.submitter != Submitter::Everywhere && uses_quota(job, &admission.store.view()) {
+            let detail =
+                "the job keeps its quota until its pods are gone, unless its cluster is lost";
+            (admission.findings).error(FieldErrorType::Forbidden, "metadata.finalizers", detail);
+        } else {
+            let warning = "the job's pods may still be running, though its quota is now free";
+            admission.findings.warnings.push(warning.into());
+        }
     }
 
     fn served_versions() -> Vec<ServedVersion> {
@@ -326,6 +339,16 @@ impl Wrappers {
     pub fn requirements_of(record: &Record) -> Option<JobRequirements> {
         record.read_spec::<Self>().ok()?
     }
+}
+
+/// Whether the job has a reservation on a cluster that is not lost. An unreadable status may have one.
+fn uses_quota(job: &Record, cache: &Cache) -> bool {
+    let Ok(status) = job.read_status::<Wrappers>() else {
+        return true;
+    };
+    let run = status.quota_reservation().and(status.run_with_work());
+    run.map(|run| cache.reachability(&run.cluster))
+        .is_some_and(|it| it.is_reachable() || it.is_unconfirmed())
 }
 
 /// The defaults for a queue that does not exist.

@@ -211,10 +211,7 @@ impl<K: Kind> AnyKind for K {
             let had = current.meta().finalizers.iter();
             let removed = had.filter(|name| !object.metadata.finalizers.contains(name));
             let removed: Vec<_> = removed.map(String::as_str).collect();
-            admission
-                .findings
-                .warnings
-                .extend(K::finalizer_removal_warning(&object, &removed));
+            K::admit_finalizer_removal(&mut admission, &removed);
         }
         if let Some(replacement) = &admission.spec {
             written.value["spec"] = canonical::to_value(replacement);

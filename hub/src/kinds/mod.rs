@@ -194,10 +194,8 @@ pub trait Kind: Send + Sync + Sized + 'static {
         String::new()
     }
 
-    /// The warning for a user who removes these finalizers from an object that is being deleted.
-    fn finalizer_removal_warning(_object: &Object<Self>, _removed: &[&str]) -> Option<String> {
-        None
-    }
+    /// Checks a write that removes these finalizers from an object that is being deleted.
+    fn admit_finalizer_removal(_admission: &mut Admission<Self>, _removed: &[&str]) {}
 
     /// The groups and versions in which the kind is served. Earlier ones are preferred.
     fn served_versions() -> Vec<ServedVersion> {

@@ -210,10 +210,11 @@ impl Kind for Works {
         Ok(deletion)
     }
 
-    fn finalizer_removal_warning(work: &ManifestWork, removed: &[&str]) -> Option<String> {
+    fn admit_finalizer_removal(admission: &mut Admission<Self>, removed: &[&str]) {
         if !removed.contains(&CLEANUP_FINALIZER) {
-            return None;
+            return;
         }
+        let work = admission.object;
         let manifests = &work.spec.workload.manifests;
         let named = manifests.iter().take(MAX_OBJECTS_IN_WARNING);
         let mut objects: Vec<_> = named
@@ -222,11 +223,11 @@ impl Kind for Works {
         if manifests.len() > objects.len() {
             objects.push(format!("and {} more", manifests.len() - objects.len()));
         }
-        Some(format!(
+        admission.findings.warnings.push(format!(
             "the agent has not confirmed the removal, so these may remain on cluster {}: {}",
             work.metadata.namespace,
             objects.join(", ")
-        ))
+        ));
     }
 }
 

@@ -42,6 +42,13 @@ pub struct JobRun {
     pub gate: Option<PodGate>,
 }
 
+/// On a pod with a topology, or of a TrainJob: `NAME/COUNT` of its pod set. Each set gets a domain of
+/// its own.
+pub const POD_SET_ANNOTATION: &str = "roadstead.dev/pod-set";
+/// On a TrainJob's pod: how many must start together. Only the cluster's runtime tells, so
+/// [`PodGate::gang`] does not count them.
+pub const GANG_SIZE_ANNOTATION: &str = "roadstead.dev/gang-size";
+
 /// When a job's pods may be scheduled.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]

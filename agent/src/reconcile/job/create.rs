@@ -7,7 +7,7 @@ use roadstead_model::api::{
 };
 use serde_json::Value;
 
-use super::{job_of, preflight};
+use super::{demand, job_of, preflight};
 use crate::{
     kubernetes::{ApiError, Verb},
     ledger::{ObjectOwner, RunOutcome},
@@ -166,7 +166,8 @@ pub async fn get_or_create(
         let why = "the cluster's Kubeflow Trainer has no runtimePatches, so the pods cannot be sent to their flavor's nodes; upgrade it";
         (reason::REFUSED, why.into())
     } else {
-        match create(ctx, target, dry_run).await {
+        let body = Box::pin(body_with_gate(ctx, target)).await?;
+        match create(ctx, target, &body, dry_run).await {
             Ok(_) if dry_run => return Ok(None),
             Ok(object) => return keep(object),
             Err(error) if error.is_conflict() => (
@@ -231,14 +232,34 @@ pub async fn get_or_create(
     Ok(None)
 }
 
+/// The hub has put the scheduling gate in every pod template. A TrainJob's are in its runtime.
+async fn body_with_gate(
+    ctx: &ReconcileContext<'_>,
+    target: &Target,
+) -> Result<Value, ReconcileError> {
+    let mut body = ctx.desired.body(target, ctx.agent());
+    let may_read_runtime = !ctx.shared.settings.is_namespace_scoped()
+        || body["spec"]["runtimeRef"]["kind"] == "TrainingRuntime";
+    if let Some(job) = job_of(ctx.desired).filter(|job| job.gate.is_some())
+        && train_job::is_train_job(&body)
+        && may_read_runtime
+    {
+        let runtime = demand::runtime_of(ctx, job, &body).await;
+        train_job::add_gate(&mut body, &runtime.map_err(ReconcileError::new)?, &job.id);
+    }
+    Ok(body)
+}
+
 /// Whether the cluster would prune the patch that sends a TrainJob to its flavors' nodes.
 async fn drops_flavors(ctx: &ReconcileContext<'_>, target: &Target) -> Result<bool, WriteError> {
-    if target.id.group != train_job::GROUP
-        || !train_job::has_flavors(&ctx.desired.body(target, ctx.agent()))
-    {
+    if target.id.group != train_job::GROUP {
         return Ok(false);
     }
-    match create(ctx, target, true).await {
+    let body = ctx.desired.body(target, ctx.agent());
+    if !train_job::has_flavors(&body) {
+        return Ok(false);
+    }
+    match create(ctx, target, &body, true).await {
         Ok(object) => Ok(!train_job::has_flavors(&object)),
         // The real call gets the same refusal, and reports it.
         Err(error) if is_refusal(&error) => Ok(false),
@@ -278,11 +299,11 @@ pub fn is_refusal(error: &ApiError) -> bool {
 async fn create(
     ctx: &ReconcileContext<'_>,
     target: &Target,
+    body: &Value,
     dry_run: bool,
 ) -> Result<Value, ApiError> {
-    let body = ctx.desired.body(target, ctx.agent());
     let verb = Verb::Create {
-        body: &body,
+        body,
         manager: &target.manager,
         dry_run,
     };

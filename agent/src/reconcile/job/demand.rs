@@ -68,8 +68,7 @@ impl Devices {
     }
 }
 
-/// What the job's TrainJobs will request. Their pods have no scheduling gate, since their templates
-/// are in the runtime.
+/// What the job's TrainJobs will request. Their initializers' pods have no scheduling gate.
 pub async fn of_train_jobs(ctx: &ReconcileContext<'_>, job: &JobRun) -> Result<Resources, String> {
     let mut total = Resources::default();
     for (ordinal, manifest) in ctx.desired.summaries().iter().enumerate() {
@@ -77,18 +76,7 @@ pub async fn of_train_jobs(ctx: &ReconcileContext<'_>, job: &JobRun) -> Result<R
             continue;
         }
         let object = ctx.desired.manifests.parse(ordinal);
-        let reference = &object["spec"]["runtimeRef"];
-        let kind = reference["kind"]
-            .as_str()
-            .unwrap_or("ClusterTrainingRuntime");
-        let runtime = read(
-            ctx,
-            train_job::GROUP,
-            kind,
-            &job.namespace,
-            text(&reference["name"]),
-        )
-        .await?;
+        let runtime = runtime_of(ctx, job, &object).await?;
         let query = Query::core("limitranges", "LimitRange", &job.namespace);
         let limit_ranges = kubernetes::list_all(&*ctx.shared.cluster, &query)
             .try_collect::<Vec<_>>()
@@ -98,6 +86,25 @@ pub async fn of_train_jobs(ctx: &ReconcileContext<'_>, job: &JobRun) -> Result<R
         total.add(&train_job::demand(&object, &runtime, &limit_ranges)?, 1);
     }
     Ok(total)
+}
+
+pub async fn runtime_of(
+    ctx: &ReconcileContext<'_>,
+    job: &JobRun,
+    train_job: &Value,
+) -> Result<Value, String> {
+    let reference = &train_job["spec"]["runtimeRef"];
+    let kind = reference["kind"]
+        .as_str()
+        .unwrap_or("ClusterTrainingRuntime");
+    read(
+        ctx,
+        train_job::GROUP,
+        kind,
+        &job.namespace,
+        text(&reference["name"]),
+    )
+    .await
 }
 
 async fn read(

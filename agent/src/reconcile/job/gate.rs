@@ -123,7 +123,13 @@ impl Gate {
                 ctx.requeue_at(Instant::now().checked_add(left));
             }
         }
-        let decision = release::decide(gate, &pods, &terminating, self.has_started);
+        let mut gate = gate.clone();
+        let mut has_started = self.has_started;
+        if let Some(size) = release::unstarted_gang(&pods, all) {
+            gate.gang = size.saturating_add(if has_started { 0 } else { gate.gang });
+            has_started = false;
+        }
+        let decision = release::decide(&gate, &pods, &terminating, has_started);
         self.cause = decision.demand.as_ref().map(|demand| {
             Cause::new(
                 reason::QUOTA,
@@ -153,7 +159,7 @@ impl Gate {
         let of_flavors = |pod: &JobPod| Destination::of_flavors(&gate.flavors, &pod.demand);
         let destinations: Vec<_> = if is_gang {
             let objects = Vec::from_iter(next.iter().map(|it| of_flavors(it).apply_to(it.object)));
-            let places = self.place_gang(&Vec::from_iter(&objects), gate, &recent);
+            let places = self.place_gang(&Vec::from_iter(&objects), &gate, &recent);
             places.into_iter().map(Some).collect()
         } else {
             let released = pods.iter().map(|it| it.object);

@@ -1,6 +1,6 @@
 //! Watches a job's pods, and waits for them to go.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use roadstead_model::{
     api::{
@@ -79,7 +79,10 @@ impl Pods {
         });
         let listings = unlabelled.iter().map(read).chain([labelled]);
         let lists: Result<Vec<_>, _> = listings.collect::<Option<_>>()?;
-        Some(lists.map(|lists| lists.concat()))
+        // A TrainJob's gated pods are in two lists.
+        let mut seen = HashSet::new();
+        let is_first = |pod: &Value| seen.insert(uid_of(pod).to_owned());
+        Some(lists.map(|lists| lists.into_iter().flatten().filter(is_first).collect()))
     }
 
     /// Whether the pods' grace period has ended. It starts with the first call.

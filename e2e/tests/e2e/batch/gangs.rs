@@ -136,6 +136,40 @@ fn a_train_job_counts_with_its_runtime() {
     assert_eq!(created(&t.agent, "trainjobs"), ["small"]);
 }
 
+/// No Trainer runs, so the test makes the pods from the agent's patch, as Trainer would.
+#[test]
+fn a_train_jobs_pods_start_together() {
+    let t = World::builder().private().start();
+    let group = "trainer.kubeflow.org";
+    install_stub_crd(&t.cluster, group, "TrainJob");
+    install_stub_crd(&t.cluster, group, "TrainingRuntime");
+    let api = format!("{group}/v1");
+    let runtime = object(&api, "TrainingRuntime", &t.ns, "torch");
+    t.cluster.create(&runtime.with(
+        "/spec/template/spec/replicatedJobs",
+        json!([{"name": "node"}]),
+    ));
+    let spec = json!({"runtimeRef": {"kind": "TrainingRuntime", "name": "torch"}, "trainer": {"numNodes": 2}});
+    let train_job = object(&api, "TrainJob", &t.ns, "llm").with("/spec", spec);
+    let submitted = t.hub.create(&wrapper(&train_job));
+    let live = t.cluster.wait_exists(&train_job);
+    let jobs = &live["spec"]["runtimePatches"][0]["trainingRuntimeSpec"]["template"]["spec"];
+    let patch = &jobs["replicatedJobs"][0]["template"]["spec"]["template"];
+    let create_pod = |name| {
+        let mut pod = pod(&t.ns, name, image::RUNS);
+        json_patch::merge(&mut pod, patch);
+        t.cluster.create(&pod);
+    };
+    create_pod("first");
+    t.hub
+        .wait(&submitted, |live| live["status"]["pending"] == 1);
+    t.agent.wait_quiet();
+    assert_eq!(bound_pods(&t), 0);
+    create_pod("second");
+    t.hub
+        .wait(&submitted, |live| live["status"]["running"] == 2);
+}
+
 #[test]
 fn a_train_job_with_a_flavor_waits_for_a_trainer_that_takes_patches() {
     let t = World::builder().private().start();

@@ -148,3 +148,29 @@ fn a_failed_job_keeps_its_last_lines_and_can_run_again() {
     }
     assert_eq!(created(&t.agent, "jobs"), ["train", "train"]);
 }
+
+#[test]
+fn a_tenant_cannot_free_the_quota_of_pods_that_may_run_unless_their_cluster_is_lost() {
+    let t = World::builder().hub_flags("--unreachable-after 3s").start();
+    let team = queue_for(&t, json!({"quota": {"cpu": 1}}));
+    let tenant = tenant(&t, &t.ns);
+    let submitted = tenant.create(&wrapped_job(&t.ns, "a", image::RUNS));
+    t.hub.wait_health(&submitted, "Progressing/Running");
+    t.cluster.patch(
+        &job(&t.ns, "a", image::RUNS),
+        json!({"metadata": {"finalizers": ["example.com/hold"]}}),
+    );
+
+    let force = || {
+        tenant
+            .roadstead(&format!("delete appwrapper/a --force -n {}", t.ns))
+            .ok()
+    };
+    assert!(force().contains("is being deleted"));
+    assert_eq!(t.hub.get(&team)["status"]["used"]["cpu"], "1");
+
+    t.agent.process().kill();
+    t.hub.wait_health(&managed_cluster("c1"), "Unknown");
+    assert!(force().ends_with(" deleted\n"));
+    wait_nothing_reserved(&t.hub, "team");
+}

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use super::node_fit::FreeCapacity;
 use crate::{
     api::batch::{
-        AssignedFlavor, Capacity, Constraints, PodCounts, PodGate, PodSet, Resources,
-        SCHEDULING_GATE, pod_request,
+        AssignedFlavor, Capacity, Constraints, GANG_SIZE_ANNOTATION, POD_SET_ANNOTATION, PodCounts,
+        PodGate, PodSet, Resources, SCHEDULING_GATE, pod_request,
     },
     kubernetes::{
         manifest::{items, slot, text},
@@ -21,8 +21,6 @@ use crate::{
     },
 };
 
-/// On a pod with a topology: `NAME/COUNT` of its pod set. Each set gets a domain of its own.
-const POD_SET_ANNOTATION: &str = "roadstead.dev/pod-set";
 const REQUIRED_NODE_TERMS: [&str; 5] = [
     "spec",
     "affinity",
@@ -140,6 +138,22 @@ pub fn terminates_at(pod: &Value) -> Option<Timestamp> {
         PodCounts::of([pod]).active() > 0 && !text(&pod["spec"]["nodeName"]).is_empty();
     let time = pod["metadata"]["deletionTimestamp"].as_str()?;
     time.parse().ok().filter(|_| is_on_node)
+}
+
+/// The size of the gang that gated pods name for themselves, if none of it has started. `all` has the
+/// finished pods too, since a pod that is retried after the others have succeeded must not wait.
+pub fn unstarted_gang(pods: &[JobPod], all: &[Value]) -> Option<u32> {
+    let size = |pod: &Value| -> Option<u32> {
+        text(&pod["metadata"]["annotations"][GANG_SIZE_ANNOTATION])
+            .parse()
+            .ok()
+    };
+    let released = pods.iter().filter(|it| !it.is_gated).map(|it| it.object);
+    let succeeded = all.iter().filter(|it| it["status"]["phase"] == "Succeeded");
+    let started: HashSet<_> = released.chain(succeeded).map(pod_set_of).collect();
+    let waiting = pods.iter().map(|it| it.object);
+    let waiting = waiting.filter(|it| !started.contains(pod_set_of(it)));
+    waiting.filter_map(size).max()
 }
 
 /// `pods` are the live ones, and `terminating` is what those that are being deleted still have.
