@@ -7,6 +7,11 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 
+use crate::system::allocator;
+
+/// From this size, what a request frees is worth returning to the system at once.
+const LARGE_BYTES: usize = 16 << 20;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("the hub is busy with other large requests; try again")]
 pub struct OverBudget;
@@ -72,6 +77,9 @@ impl Reservation {
     pub fn grow_to(&mut self, bytes: usize) -> Result<(), OverBudget> {
         if bytes < self.min_bytes {
             return Ok(());
+        }
+        if bytes >= LARGE_BYTES {
+            allocator::release_promptly();
         }
         let charged = bytes.min(self.budget.max_charge()).max(self.charge.total);
         self.change(Charge {

@@ -2,6 +2,7 @@
 //! sockets. Any module may use these, and they use no other module.
 
 pub mod addresses;
+pub mod allocator;
 pub mod clock;
 pub mod data_dir;
 pub mod flags;
