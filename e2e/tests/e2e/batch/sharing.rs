@@ -156,6 +156,8 @@ fn a_tenant_cannot_free_the_quota_of_pods_that_may_run_unless_their_cluster_is_l
     let tenant = tenant(&t, &t.ns);
     let submitted = tenant.create(&wrapped_job(&t.ns, "a", image::RUNS));
     t.hub.wait_health(&submitted, "Progressing/Running");
+    t.hub
+        .wait(&team, |live| live["status"]["used"]["cpu"] == "1");
     t.cluster.patch(
         &job(&t.ns, "a", image::RUNS),
         json!({"metadata": {"finalizers": ["example.com/hold"]}}),
@@ -167,7 +169,8 @@ fn a_tenant_cannot_free_the_quota_of_pods_that_may_run_unless_their_cluster_is_l
             .ok()
     };
     assert!(force().contains("is being deleted"));
-    assert_eq!(t.hub.get(&team)["status"]["used"]["cpu"], "1");
+    let used = || t.hub.get(&team)["status"]["used"]["cpu"].clone();
+    stays("the reservation", used, |cpu| cpu == "1");
 
     t.agent.process().kill();
     t.hub.wait_health(&managed_cluster("c1"), "Unknown");
