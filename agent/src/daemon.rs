@@ -1,11 +1,14 @@
 //! Starts the agent's parts in order, and stops them. `main` calls it.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use kube::Client;
 use roadstead_model::api::join_token::Token;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::Notify,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -53,7 +56,13 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let Some(mut election) = election else {
         return agent.work(hub, token).await;
     };
-    let campaign = election.win(|| agent.readiness.set());
+    let standing_by = Notify::new();
+    let campaign = async {
+        tokio::select! {
+            won = election.win(|| standing_by.notify_one()) => won,
+            never = agent.stand_by(&standing_by, &hub, token.as_ref()) => match never {},
+        }
+    };
     let Some(won) = agent.shutdown.run_until_cancelled(campaign).await else {
         return Ok(());
     };
@@ -95,6 +104,35 @@ impl Agent {
         let namespace = &self.options.namespace;
         let ensured = self.housekeeping_client().ensure_namespace(namespace).await;
         ensured.with_context(|| format!("cannot create the namespace {namespace}"))
+    }
+
+    /// A rolling update stops the leader once its replacement is ready. So a replica that stands by is ready only
+    /// when it has reached the hub, or a cluster could be left with an agent that nothing can take back.
+    async fn stand_by(&self, standing_by: &Notify, hub: &Hub, token: Option<&Token>) -> Infallible {
+        standing_by.notified().await;
+        let client = Arc::new(self.housekeeping_client());
+        let (mut backoff, mut warning) = (
+            Backoff::up_to(kubernetes::MAX_RETRY_DELAY),
+            DedupedWarning::default(),
+        );
+        let Options {
+            cluster, namespace, ..
+        } = &self.options;
+        let reach = async || {
+            Registration::load(client.clone(), namespace, cluster, token.cloned())
+                .await?
+                .reach(hub)
+                .await
+        };
+        while let Err(error) = reach().await {
+            warning.warn_with_detail(
+                format!("not ready to take over, since the hub at {hub} cannot be reached"),
+                &format!("{error}; retrying"),
+            );
+            backoff.pause().await;
+        }
+        self.readiness.set();
+        std::future::pending().await
     }
 
     async fn work(&self, hub: Hub, token: Option<Token>) -> anyhow::Result<()> {

@@ -25,7 +25,8 @@ use tokio::{
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_CONNECTIONS: usize = 64;
 
-/// Set once the agent has joined, has works to look after, or stands by for the leader. A hub's
+/// Set once the agent has joined, has works to look after, or stands by for the leader and has
+/// reached the hub. A hub's
 /// outage does not clear it, since the agent goes on working.
 #[derive(Clone, Default)]
 pub struct Readiness(Arc<AtomicBool>);

@@ -5,7 +5,7 @@ use std::fmt;
 
 use anyhow::{anyhow, bail};
 use roadstead_model::{
-    api::batch,
+    api::{add_on, batch, replica_set},
     kubernetes::manifest::{Identity, text},
 };
 use serde_json::Value;
@@ -48,6 +48,31 @@ impl<'a> CommandTarget<'a> {
                 .unwrap_or(hub.default_namespace())
                 .into(),
             name,
+        })
+    }
+
+    /// The replica set through which the hub rolls an add-on out.
+    pub fn add_on_set(hub: &'a Hub, add_on: &str) -> anyhow::Result<Self> {
+        Ok(Self {
+            resource: hub.resource(replica_set::KIND)?,
+            namespace: add_on::NAMESPACE.into(),
+            name: add_on.into(),
+        })
+    }
+
+    pub fn cluster(hub: &'a Hub, name: &str) -> anyhow::Result<Self> {
+        Ok(Self {
+            resource: hub.resource(kinds::CLUSTER)?,
+            namespace: String::new(),
+            name: name.into(),
+        })
+    }
+
+    pub fn add_on(hub: &'a Hub, name: &str) -> anyhow::Result<Self> {
+        Ok(Self {
+            resource: hub.resource(add_on::kind::ADD_ON)?,
+            namespace: String::new(),
+            name: name.into(),
         })
     }
 
@@ -121,7 +146,8 @@ pub fn label(kind: &str, namespace: &str, name: &str) -> String {
     let label = format!("{}/{name}", kind.to_lowercase());
     match namespace {
         "" => label,
-        cluster if kind == kinds::WORK => format!("{label} on {cluster}"),
+        add_on::NAMESPACE if kind == replica_set::KIND => format!("addon/{name}"),
+        cluster if kinds::is_on_cluster(kind) => format!("{label} on {cluster}"),
         namespace => format!("{label} in {namespace}"),
     }
 }
@@ -131,7 +157,7 @@ pub fn label(kind: &str, namespace: &str, name: &str) -> String {
 /// The kubeconfig context's namespace is never taken as a work's cluster, because it is usually set
 /// for other reasons.
 pub fn namespace(hub: &Hub, resource: &Resource, scope: Scope) -> Result<String, Usage> {
-    let namespace = if resource.is_work() {
+    let namespace = if resource.is_on_cluster() {
         scope.work_cluster()?.unwrap_or_default()
     } else if scope.cluster.is_some() {
         return Err(Usage(format!(

@@ -81,7 +81,7 @@ pub async fn run(options: Options, shutdown: CancellationToken) -> anyhow::Resul
         options.agents,
         shutdown.clone(),
     );
-    let context = ControllerContext::new(registry.clone(), agents.clone());
+    let context = ControllerContext::new(registry.clone(), agents.clone(), access_tokens.clone());
     let handlers = subresources::handlers(
         store.clone(),
         agents.clone(),

@@ -14,6 +14,7 @@
 //! | [`confinement`] | What a tenant may deliver |
 //! | [`planners`] | Placement, rollouts and batch queues |
 
+pub mod add_on_validation;
 pub mod api;
 pub mod canonical;
 pub mod confinement;

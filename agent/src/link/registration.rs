@@ -52,6 +52,26 @@ impl Registration {
         saved.filter(|credentials| credentials.cluster == self.cluster)
     }
 
+    /// Connects with the credentials, or else to the hub that the token names, and asks for nothing.
+    pub async fn reach(&self, hub: &Hub) -> Result<(), Error> {
+        let with_credentials = self
+            .credentials()
+            .map(|it| (&it.ca_fingerprints[..], Some(it)));
+        let with_token = self
+            .token
+            .as_ref()
+            .map(|it| (std::slice::from_ref(&it.ca_fingerprint), None));
+        let mut failure = None;
+        for (authorities, credentials) in with_credentials.into_iter().chain(with_token) {
+            match timeout(HANDSHAKE_TIMEOUT, hub.connect(authorities, credentials)).await {
+                Ok(Ok(_)) => return Ok(()),
+                Ok(Err(error)) => _ = failure.get_or_insert(error),
+                Err(_) => _ = failure.get_or_insert(Error::timed_out()),
+            }
+        }
+        Err(failure.unwrap_or_else(|| Error::Refused(self.why_a_token_is_needed())))
+    }
+
     pub async fn join(&mut self, hub: &Hub) -> Result<(), Error> {
         let Some(token) = self.token.clone() else {
             return Err(Error::Refused(self.why_a_token_is_needed()));

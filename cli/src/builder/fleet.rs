@@ -19,7 +19,7 @@ use crate::kinds::{BINDING, CLUSTER_SET, PLACEMENT};
 use crate::target::CommandTarget;
 use crate::{output, typed};
 
-const CANARY_GROUP: &str = "canary";
+pub const CANARY_GROUP: &str = "canary";
 const MAX_CONCURRENCY: &str = "maxConcurrency";
 
 #[derive(Debug, clap::Args)]
@@ -62,7 +62,7 @@ enum Flag {
     Rollback,
 }
 
-fn selector(text: &str) -> Result<LabelQuery, String> {
+pub fn selector(text: &str) -> Result<LabelQuery, String> {
     // An unset shell variable must not deploy to the whole fleet.
     if text.trim().is_empty() {
         return Err("the selector is empty".into());
@@ -71,11 +71,18 @@ fn selector(text: &str) -> Result<LabelQuery, String> {
     Ok(parsed.try_into()?)
 }
 
-fn concurrency(text: &str) -> Result<Amount, &'static str> {
+pub fn concurrency(text: &str) -> Result<Amount, &'static str> {
     let amount: Amount = text.parse()?;
     (!amount.is_zero())
         .then_some(amount)
         .ok_or("it must be more than zero")
+}
+
+/// A Placement's `decisionStrategy`.
+pub fn canary_strategy(canary: &LabelQuery) -> Value {
+    let group =
+        json!({"groupName": CANARY_GROUP, "groupClusterSelector": {"labelSelector": canary}});
+    json!({"groupStrategy": {"decisionGroups": [group]}})
 }
 
 impl FleetArgs {
@@ -102,10 +109,7 @@ impl FleetArgs {
             "spec": {"predicates": [{"requiredClusterSelector": {"labelSelector": self.cluster_selector}}]},
         });
         placement["metadata"]["labels"][replica_set::label::OWNER] = name.clone();
-        let groups = self.canary.as_ref().map(|canary| {
-            let group = json!({"groupName": CANARY_GROUP, "groupClusterSelector": {"labelSelector": canary}});
-            json!({"groupStrategy": {"decisionGroups": [group]}})
-        });
+        let groups = self.canary.as_ref().map(canary_strategy);
         if let Some(groups) = self.setting(Flag::Canary, groups)? {
             placement["spec"]["decisionStrategy"] = groups;
         }

@@ -3,7 +3,7 @@
 
 mod bundle;
 mod exported;
-mod fleet;
+pub mod fleet;
 mod merge;
 mod submit;
 
@@ -49,14 +49,14 @@ impl DesiredObject {
         }
         exported::strip(&mut value);
         let identity = Identity::of(&value);
-        let is_work = identity.kind == kinds::WORK;
-        let given = if is_work {
+        let is_on_cluster = kinds::is_on_cluster(identity.kind);
+        let given = if is_on_cluster {
             scope.work_cluster()?
         } else {
             scope.namespace
         };
         match (identity.namespace, given) {
-            ("", None) if is_work => {
+            ("", None) if is_on_cluster => {
                 bail!(
                     "{origin}: {identity} names no cluster; pass --cluster or set metadata.namespace"
                 )
@@ -66,7 +66,7 @@ impl DesiredObject {
                 "{}: the file says {written:?} and the command says {given:?}; \
                  change metadata.namespace, or leave out {}",
                 origin.field("metadata.namespace"),
-                if is_work && scope.cluster.is_some() {
+                if is_on_cluster && scope.cluster.is_some() {
                     "--cluster"
                 } else {
                     "-n"

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use anyhow::bail;
-use roadstead_model::{api::replica_set, kubernetes::manifest::Identity};
+use roadstead_model::{
+    api::{add_on, replica_set},
+    kubernetes::manifest::Identity,
+};
 
 use super::wait;
 use crate::{
@@ -13,7 +16,8 @@ use crate::{
     input::{self, Object},
     kinds,
     output::{self, Format, Screen, Text},
-    review::Review,
+    review::{Review, affected_add_ons},
+    target::CommandTarget,
     waiting::{self, Deadline, Generation},
 };
 
@@ -103,8 +107,12 @@ impl Args {
         };
         let mut applied = options.write(&hub, desired_objects).await?;
         if self.wait {
-            let has_rollout =
-                (applied.iter()).any(|one| one.target.resource.kind == replica_set::KIND);
+            let add_ons = add_ons_using(&hub, &applied).await?;
+            let has_rollout = !add_ons.is_empty()
+                || applied.iter().any(|one| {
+                    [replica_set::KIND, add_on::kind::ADD_ON]
+                        .contains(&one.target.resource.kind.as_str())
+                });
             let default = if has_rollout {
                 ROLLOUT_TIMEOUT
             } else {
@@ -119,9 +127,43 @@ impl Args {
                     wait::announce(target, object)?;
                 }
             }
+            for name in add_ons {
+                let target = CommandTarget::add_on(&hub, &name)?;
+                let object = target.fetch(&hub).await?;
+                let object =
+                    waiting::until_healthy(&hub, &target, &object, Generation::Applied, deadline)
+                        .await?;
+                if self.output.is_none() {
+                    wait::announce(&target, &object)?;
+                }
+            }
         }
         print(applied, self.output)
     }
+}
+
+/// The add-ons that are not among `applied`, and whose templates, configs or Placements are.
+async fn add_ons_using(hub: &Hub, applied: &[Submitted<'_>]) -> anyhow::Result<Vec<String>> {
+    let kinds = [
+        add_on::kind::TEMPLATE,
+        add_on::kind::CONFIG,
+        kinds::PLACEMENT,
+    ];
+    let inputs = Vec::from_iter(
+        applied
+            .iter()
+            .filter(|one| kinds.contains(&one.target.resource.kind.as_str())),
+    );
+    let is_applied = |name: &String| {
+        applied
+            .iter()
+            .any(|one| one.target.resource.kind == add_on::kind::ADD_ON && one.target.name == *name)
+    };
+    Ok(affected_add_ons(hub, &inputs)
+        .await?
+        .into_keys()
+        .filter(|it| !is_applied(it))
+        .collect())
 }
 
 impl Input {

@@ -6,6 +6,7 @@ use anyhow::bail;
 use http::{Method, StatusCode};
 use roadstead_model::{
     api::{
+        add_on::kind::{ADD_ON, CLUSTER_ADD_ON},
         batch, data,
         replica_set::{self, ReplicaSetSpec},
         work::{CLEANUP_FINALIZER, DeleteOption, PropagationPolicy, WorkSpec},
@@ -27,11 +28,13 @@ use crate::{
     waiting::{self, Deadline},
 };
 
+const ROLLED_OUT_KINDS: [&str; 2] = [replica_set::KIND, ADD_ON];
+
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 A work stays on the hub until its agent confirms that its objects are gone. Deleting a cluster
 revokes its agent and forgets its works, but removes nothing from the cluster. On a terminal,
-deleting a replica set asks first. Claims and other data stay unless you pass --delete-data.
+deleting a replica set or an add-on asks first. Claims and other data stay unless you pass --delete-data.
 
 Examples:
   roadstead delete shop --cluster edge-1
@@ -59,7 +62,7 @@ pub struct Args {
     selection: Selection,
     #[command(flatten)]
     cluster: Cluster,
-    /// Leave the work's objects running, or the replica set's works
+    /// Leave the work's objects running, or the works of the replica set or add-on
     #[arg(long)]
     orphan: bool,
     /// Delete its claims, volumes and snapshots too, and its Namespaces with everything in them
@@ -78,7 +81,7 @@ pub struct Args {
     /// Succeed if it is gone already
     #[arg(long)]
     ignore_not_found: bool,
-    /// Do not ask before deleting a replica set
+    /// Do not ask before deleting a replica set or an add-on
     #[arg(long, short)]
     yes: bool,
 }
@@ -226,8 +229,9 @@ impl Args {
     /// Deleting a replica set removes it from the whole fleet, so on a terminal this lists its
     /// clusters and asks first.
     async fn confirm(&self, hub: &Hub, found: &[(CommandTarget<'_>, Value)]) -> anyhow::Result<()> {
-        let is_set =
-            |(target, _): &&(CommandTarget, Value)| target.resource.kind == replica_set::KIND;
+        let is_set = |(target, _): &&(CommandTarget, Value)| {
+            ROLLED_OUT_KINDS.contains(&target.resource.kind.as_str())
+        };
         let sets: Vec<_> = found.iter().filter(is_set).collect();
         if self.yes || self.orphan || sets.is_empty() {
             return Ok(());
@@ -236,7 +240,11 @@ impl Args {
             return Ok(());
         };
         for (target, _) in sets {
-            let path = format!("{}/preview", target.path());
+            let set = match target.resource.kind.as_str() {
+                ADD_ON => &CommandTarget::add_on_set(hub, &target.name)?,
+                _ => target,
+            };
+            let path = format!("{}/preview", set.path());
             let clusters = match hub.send(Method::POST, &path, &json!({})).await {
                 Ok(answer) => match typed::read::<Preview>(&answer.object)?.present {
                     clusters if clusters.is_empty() => "no cluster".to_owned(),
@@ -255,15 +263,24 @@ impl Args {
     }
 
     async fn check(&self, hub: &Hub, target: &CommandTarget<'_>) -> anyhow::Result<()> {
-        if self.orphan && !target.resource.is_work() && target.resource.kind != replica_set::KIND {
+        if self.orphan
+            && !target.resource.is_work()
+            && !ROLLED_OUT_KINDS.contains(&target.resource.kind.as_str())
+        {
             bail!(Usage(format!(
-                "--orphan is for works and replica sets, not for {target}"
+                "--orphan is for works, replica sets and add-ons, not for {target}"
             )));
         }
-        let kinds_with_data = [kinds::WORK, replica_set::KIND, batch::KIND];
+        let kinds_with_data = [
+            kinds::WORK,
+            replica_set::KIND,
+            batch::KIND,
+            ADD_ON,
+            CLUSTER_ADD_ON,
+        ];
         if self.delete_data && !kinds_with_data.contains(&target.resource.kind.as_str()) {
             bail!(Usage(format!(
-                "--delete-data is for works, replica sets and jobs, not for {target}"
+                "--delete-data is for works, replica sets, jobs and add-ons, not for {target}"
             )));
         }
         // Other commands find a work's cluster by themselves. This one does not guess.
@@ -365,7 +382,7 @@ fn orphan_objects(work: &mut Value) {
 }
 
 /// Other controllers' finalizers stay.
-fn remove_cleanup_finalizer(object: &mut Value) {
+pub(super) fn remove_cleanup_finalizer(object: &mut Value) {
     if let Some(Value::Array(finalizers)) = object["metadata"].get_mut("finalizers") {
         finalizers
             .retain(|finalizer| finalizer != CLEANUP_FINALIZER && finalizer != batch::FINALIZER);

@@ -3,6 +3,7 @@
 use anyhow::anyhow;
 use roadstead_model::{
     api::{
+        add_on,
         replica_set::{self, Clusters},
         work::WorkSpec,
     },
@@ -92,7 +93,7 @@ impl Args {
     }
 }
 
-/// How the object itself changes. A set's manifests are shown with the clusters that get them.
+/// How the object itself changes. A set's or a template's manifests are shown with the clusters that get them.
 /// Labels and settings are compared as JSON, so that a field that only a newer hub knows shows too.
 fn own_differences(
     target: &CommandTarget,
@@ -104,7 +105,9 @@ fn own_differences(
         let mut own = json!({"labels": object["metadata"]["labels"], "spec": null});
         if kind == replica_set::KIND {
             own["spec"] = kinds::set_settings(&object["spec"]);
-        } else if PLACEMENT_INPUT_KINDS.contains(&kind) {
+        } else if kind == add_on::kind::TEMPLATE {
+            own["spec"] = kinds::template_settings(&object["spec"]);
+        } else if PLACEMENT_INPUT_KINDS.contains(&kind) || add_on::kind::ALL.contains(&kind) {
             own["spec"] = object["spec"].clone();
         }
         let filled = own

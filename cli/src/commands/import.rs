@@ -3,7 +3,11 @@
 
 use anyhow::bail;
 use roadstead_model::{
-    api::{replica_set, work::Outcome},
+    api::{
+        add_on::kind::{ADD_ON, CLUSTER_ADD_ON, CONFIG, TEMPLATE},
+        replica_set,
+        work::Outcome,
+    },
     kubernetes::manifest::{Identity, slot},
 };
 
@@ -13,7 +17,7 @@ use crate::{
     builder::DesiredObject,
     hub::Hub,
     input, kinds, kueue,
-    ocm::{self, Conversion, ImportNote, ImportPolicy},
+    ocm::{self, Conversion, ExportedAddOns, ImportNote, ImportPolicy},
     output::{self, Format},
     target::{self, CommandTarget},
 };
@@ -21,8 +25,8 @@ use crate::{
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Reads ManifestWorks and ManagedClusters as `kubectl get -o yaml` prints them, status included. A Job
-that the status shows to have finished is not run again. Add-ons' works are skipped. Replica sets,
-with their Placements, cluster sets and bindings, take over their works as they are.
+that the status shows to have finished is not run again. Replica sets and add-ons, with their
+Placements, cluster sets, bindings, templates and configs, take over their works as they are.
 
 Kueue's ClusterQueues, LocalQueues, Cohorts, ResourceFlavors and WorkloadPriorityClasses become
 Roadstead's. Each field that has no equivalent earns a warning.
@@ -106,48 +110,13 @@ impl Args {
         if objects.is_empty() && !desired_objects.is_empty() {
             return Ok(desired_objects);
         }
-        // Replica sets are written last, so that each adopts its imported works and creates no
+        // Replica sets and add-ons are written last, so that each adopts its imported works and creates no
         // duplicates.
-        objects.sort_by_key(|object| object.value["kind"] == replica_set::KIND);
+        objects
+            .sort_by_key(|it| [replica_set::KIND, ADD_ON].contains(&Identity::of(&it.value).kind));
+        let add_ons = ExportedAddOns::of(objects.iter().map(|it| &it.value));
         if let Some(cluster) = cluster {
-            let fleet_wide: Vec<_> = objects
-                .extract_if(.., |object| ocm::is_fleet_wide(&object.value))
-                .collect();
-            objects.retain(|object| {
-                let Identity {
-                    kind,
-                    namespace,
-                    name,
-                    ..
-                } = Identity::of(&object.value);
-                cluster
-                    == if kind == kinds::CLUSTER {
-                        name
-                    } else {
-                        namespace
-                    }
-            });
-            if objects.is_empty() {
-                bail!("the export holds nothing for cluster {cluster:?}");
-            }
-            let sets = objects
-                .iter()
-                .filter_map(|object| ocm::set_of(&object.value));
-            let sets: Vec<_> = sets
-                .map(|(namespace, name)| (namespace.to_owned(), name.to_owned()))
-                .collect();
-            objects.extend(fleet_wide.into_iter().filter(|object| {
-                let Identity {
-                    kind,
-                    namespace,
-                    name,
-                    ..
-                } = Identity::of(&object.value);
-                sets.iter().any(|set| {
-                    ["", &set.0].contains(&namespace)
-                        && (kind != replica_set::KIND || name == set.1)
-                })
-            }));
+            objects = only_for(cluster, objects, &add_ons)?;
         }
         for mut object in objects {
             let Identity {
@@ -157,7 +126,7 @@ impl Args {
                 ..
             } = Identity::of(&object.value);
             let label = target::label(kind, namespace, name);
-            match ocm::convert(&mut object.value, policy) {
+            match ocm::convert(&mut object.value, policy, &add_ons) {
                 Conversion::Skipped(reason) => output::note(&format!("{label} skipped: {reason}")),
                 Conversion::Converted(notes) => {
                     for note in notes {
@@ -174,6 +143,52 @@ impl Args {
         }
         Ok(desired_objects)
     }
+}
+
+/// One cluster's objects, followed by the replica sets and add-ons that it has, and by what those may name.
+fn only_for(
+    cluster: &str,
+    mut objects: Vec<input::Object>,
+    add_ons: &ExportedAddOns,
+) -> anyhow::Result<Vec<input::Object>> {
+    let mut fleet_wide = Vec::from_iter(objects.extract_if(.., |it| ocm::is_fleet_wide(&it.value)));
+    objects.retain(|object| match Identity::of(&object.value) {
+        it if it.kind == kinds::CLUSTER => it.name == cluster,
+        it => it.namespace == cluster,
+    });
+    if objects.is_empty() {
+        bail!("the export holds nothing for cluster {cluster:?}");
+    }
+    let sets = Vec::from_iter(objects.iter().filter_map(|it| ocm::set_of(&it.value)));
+    let enabled = objects
+        .iter()
+        .map(|it| Identity::of(&it.value))
+        .filter(|it| it.kind == CLUSTER_ADD_ON);
+    let enabled = Vec::from_iter(enabled.map(|it| it.name));
+    let of_add_ons = enabled
+        .iter()
+        .flat_map(|it| add_ons.placement_namespaces(it));
+    let namespaces = Vec::from_iter(
+        sets.iter()
+            .map(|(namespace, _)| *namespace)
+            .chain(of_add_ons),
+    );
+    fleet_wide.retain(|object| {
+        let Identity {
+            kind,
+            namespace,
+            name,
+            ..
+        } = Identity::of(&object.value);
+        match kind {
+            replica_set::KIND => sets.contains(&(namespace, name)),
+            ADD_ON => enabled.contains(&name),
+            TEMPLATE | CONFIG => !enabled.is_empty(),
+            _ => namespaces.iter().any(|it| ["", it].contains(&namespace)),
+        }
+    });
+    objects.extend(fleet_wide);
+    Ok(objects)
 }
 
 /// Takes Kueue's objects out of an export, with the Namespaces that its selectors read.

@@ -51,7 +51,7 @@ impl Args {
         let target = self.target(&hub, global)?.locate(&hub).await?;
         let log = hub.log(&self.url(&target)).await?;
         let names_cluster =
-            target.resource.is_work() || self.cluster.cluster.is_some() || self.failure;
+            target.resource.is_on_cluster() || self.cluster.cluster.is_some() || self.failure;
         let mut lines = LogLines::default();
         let outcome = print(log, &mut lines, !names_cluster, self.failure).await;
         lines.end_line();
@@ -74,10 +74,10 @@ impl Args {
         })?;
         if !target.resource.has_pods() {
             bail!(Usage(format!(
-                "{target} has no pods; name a work, a rollout or a job"
+                "{target} has no pods; name a work, a rollout, a job or an add-on"
             )));
         }
-        if target.resource.is_work() {
+        if target.resource.is_on_cluster() {
             one(scope)
         } else {
             Ok(target)

@@ -1,6 +1,7 @@
 //! The subcommands, one to a module. Each has an `Args` or a `Command` with a `run`, which
 //! [`Cli::run`] calls.
 
+mod add_on;
 mod agent;
 mod apply;
 mod completion;
@@ -68,6 +69,9 @@ enum Command {
     /// Follow, pause, resume or undo a rollout to many clusters
     #[command(subcommand)]
     Rollout(rollout::Command),
+    /// List, enable and disable add-ons
+    #[command(subcommand, name = "addon")]
+    AddOn(add_on::Command),
     /// Queue a batch job, to run on a cluster where it fits
     Submit(submit::Args),
     /// Show each queue's use of its quota, and why jobs wait
@@ -122,12 +126,12 @@ enum Command {
     Rotate(rotate::Command),
     /// Put the hub's present CAs into your kubeconfig
     Trust(trust::Args),
-    /// Install agents
+    /// Install and upgrade agents
     #[command(subcommand)]
     Agent(agent::Command),
     /// Settle works on which the hub and a cluster disagree
     Reclaim(reclaim::Args),
-    /// Take over works from an Open Cluster Management hub, or queues from Kueue
+    /// Take over works and add-ons from an Open Cluster Management hub, or queues from Kueue
     Import(import::Args),
     /// Judge the health of saved objects, with no hub
     Probe(probe::Args),
@@ -142,6 +146,7 @@ impl Cli {
             Command::Apply(args) => args.run(global).await,
             Command::Diff(args) => args.run(global).await,
             Command::Rollout(command) => command.run(global).await,
+            Command::AddOn(command) => command.run(global).await,
             Command::Submit(args) => args.run(global).await,
             Command::Queue(args) => args.run(global).await,
             Command::Usage(args) => args.run(global).await,

@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use http::StatusCode;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use roadstead_model::{
-    api::{HUB_GROUPS, batch, replica_set, work},
+    api::{HUB_GROUPS, add_on, batch, replica_set, work},
     kubernetes::manifest::{Identity, items, text},
 };
 use serde_json::Value;
@@ -43,14 +43,19 @@ impl Resource {
         self.group == work::GROUP && self.kind == kinds::WORK
     }
 
+    pub fn is_on_cluster(&self) -> bool {
+        kinds::is_on_cluster(&self.kind)
+    }
+
     /// Whether the kind has the subresources `log` and `warnings`.
     pub fn has_pods(&self) -> bool {
-        self.is_work() || [replica_set::KIND, batch::KIND].contains(&self.kind.as_str())
+        self.is_on_cluster()
+            || [replica_set::KIND, batch::KIND, add_on::kind::ADD_ON].contains(&self.kind.as_str())
     }
 
     /// What a namespace means for this kind.
     pub fn namespace_word(&self) -> &'static str {
-        if self.is_work() {
+        if self.is_on_cluster() {
             "cluster"
         } else {
             "namespace"

@@ -3,6 +3,7 @@
 //!
 //! A kind that is not listed here still works with every command, through the defaults of [`KindHandler`].
 
+mod add_on;
 mod batch;
 mod cluster;
 mod placement;
@@ -12,6 +13,7 @@ mod work;
 use roadstead_model::{
     api::{
         HUB_GROUPS,
+        add_on::{GROUP as ADD_ON_GROUP, kind as add_on_kind},
         batch::{CODEFLARE_GROUP, MCAD_GROUP},
         health::{Health, HealthState},
         health_probe,
@@ -27,6 +29,7 @@ use roadstead_model::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
+pub use add_on::{stored_add_on, template_settings};
 pub use batch::job_status;
 pub use cluster::cluster_health;
 pub use replica_set::{
@@ -54,11 +57,20 @@ pub fn of(group: &str, kind: &str) -> &'static dyn KindHandler {
         (roadstead_model::api::work::GROUP, roadstead_model::api::replica_set::KIND) => {
             &replica_set::ReplicaSet
         }
+        (ADD_ON_GROUP, add_on_kind::ADD_ON) => &add_on::AddOn,
+        (ADD_ON_GROUP, add_on_kind::CLUSTER_ADD_ON) => &add_on::ClusterAddOn,
+        (ADD_ON_GROUP, add_on_kind::TEMPLATE) => &add_on::Template,
+        (ADD_ON_GROUP, add_on_kind::CONFIG) => &add_on::Config,
         (meta::GROUP, "HealthProbe") => &HealthProbe,
         (meta::GROUP, "Queue") => &batch::Queue,
         (MCAD_GROUP | CODEFLARE_GROUP, roadstead_model::api::batch::KIND) => &batch::Wrapper,
         _ => &Other,
     }
+}
+
+/// Whether the namespace of such an object names a cluster, so that `--cluster` gives it.
+pub fn is_on_cluster(kind: &str) -> bool {
+    [WORK, add_on_kind::CLUSTER_ADD_ON].contains(&kind)
 }
 
 /// Whether an object in a file is for the hub itself, rather than for a managed cluster.

@@ -126,6 +126,9 @@ impl KindHandler for ReplicaSet {
 /// A set's spec without the manifests and patches, which may hold Secrets.
 pub fn set_settings(spec: &Value) -> Value {
     let mut settings = super::without(spec, &["manifestWorkTemplate"]);
+    if let Some(Value::Object(extensions)) = settings.get_mut("roadstead") {
+        extensions.remove("addOn");
+    }
     if let Some(overrides) = settings
         .pointer_mut("/roadstead/overrides")
         .and_then(Value::as_array_mut)

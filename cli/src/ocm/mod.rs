@@ -1,13 +1,14 @@
 //! Converts objects that were exported from an Open Cluster Management (OCM) hub, for `import`.
 //! They are OCM's objects and are written back whole, so they stay JSON.
 
+mod add_ons;
 mod runs;
 #[cfg(test)]
 mod tests;
 
 use roadstead_model::{
     api::{
-        cluster, replica_set,
+        add_on, cluster, replica_set,
         work::{self, Finished, Outcome, ResourceIdentifier, WorkSpec},
     },
     kubernetes::{
@@ -18,9 +19,9 @@ use roadstead_model::{
 use serde_json::{Value, json};
 
 use crate::{kinds, target};
+pub use add_ons::ExportedAddOns;
 use runs::{ExportedManifest, RunState};
 
-const ADD_ON_LABEL: &str = "open-cluster-management.io/addon-name";
 const KLUSTERLET_LABEL: &str = "import.open-cluster-management.io/klusterlet-works";
 /// OCM sets these from what its own agents report, so they would never change again.
 const STALE_LABEL_PREFIX: &str = "feature.open-cluster-management.io/";
@@ -49,20 +50,24 @@ pub enum ImportNote {
     Warning(String),
 }
 
-pub fn convert(object: &mut Value, policy: ImportPolicy) -> Conversion {
+pub fn convert(object: &mut Value, policy: ImportPolicy, add_ons: &ExportedAddOns) -> Conversion {
     if let Some(reason) = reason_to_skip(object) {
         return Conversion::Skipped(reason);
     }
+    let of_add_on = match add_ons.prepare(object) {
+        Ok(notes) => notes,
+        Err(reason) => return Conversion::Skipped(reason),
+    };
     let hooks = remove_hook_annotations(object);
     let mut notes = if object["kind"] == kinds::WORK {
         convert_work(object, policy)
-    } else if is_fleet_wide(object) {
-        Vec::new()
     } else {
-        convert_cluster(object);
         Vec::new()
     };
-    notes.extend(hooks);
+    if object["kind"] == kinds::CLUSTER {
+        convert_cluster(object);
+    }
+    notes.extend(hooks.into_iter().chain(of_add_on));
     // The builder removes these only from an object with server-written fields, which the user may
     // have deleted from the export.
     if let Some(object) = object.as_object_mut() {
@@ -77,20 +82,14 @@ pub fn convert(object: &mut Value, policy: ImportPolicy) -> Conversion {
 
 fn reason_to_skip(object: &Value) -> Option<&'static str> {
     let identity = Identity::of(object);
-    let is_work = identity.is(work::GROUP, kinds::WORK);
-    let owners = items(&object["metadata"]["ownerReferences"]);
-    if !is_work && !identity.is(cluster::GROUP, kinds::CLUSTER) && !is_fleet_wide(object) {
+    let is_on_cluster = identity.is(work::GROUP, kinds::WORK)
+        || identity.is(add_on::GROUP, add_on::kind::CLUSTER_ADD_ON);
+    if !is_on_cluster && !identity.is(cluster::GROUP, kinds::CLUSTER) && !is_fleet_wide(object) {
         Some(
-            "only works, clusters, replica sets, Placements, cluster sets and bindings are imported",
+            "only works, clusters, replica sets, add-ons, Placements, cluster sets and bindings are imported",
         )
     } else if kinds::is_deleting(object) {
         Some("it was being deleted")
-    } else if has_label(object, ADD_ON_LABEL)
-        || owners
-            .iter()
-            .any(|owner| owner["kind"] == "ManagedClusterAddOn")
-    {
-        Some("it belongs to an add-on")
     } else if has_label(object, KLUSTERLET_LABEL) {
         Some("it installs OCM's own agent")
     } else {
@@ -103,11 +102,18 @@ pub fn set_of(work: &Value) -> Option<(&str, &str)> {
     replica_set::parse_set_label(work["metadata"]["labels"][replica_set::label::SET].as_str()?)
 }
 
-/// Whether an object is a replica set, or chooses clusters for one.
+/// Whether an object is a replica set or an add-on, or something that one names.
 pub fn is_fleet_wide(object: &Value) -> bool {
     let identity = Identity::of(object);
     let choosers = [kinds::PLACEMENT, kinds::CLUSTER_SET, kinds::BINDING];
     identity.is(work::GROUP, replica_set::KIND)
+        || [
+            add_on::kind::ADD_ON,
+            add_on::kind::TEMPLATE,
+            add_on::kind::CONFIG,
+        ]
+        .iter()
+        .any(|kind| identity.is(add_on::GROUP, kind))
         || choosers
             .iter()
             .any(|kind| identity.is(cluster::GROUP, kind))
@@ -124,6 +130,7 @@ fn remove_hook_annotations(object: &mut Value) -> Vec<ImportNote> {
     for pointer in [
         "/spec/workload/manifests",
         "/spec/manifestWorkTemplate/workload/manifests",
+        "/spec/agentSpec/workload/manifests",
     ] {
         for manifest in object
             .pointer_mut(pointer)
@@ -161,7 +168,7 @@ fn convert_work(work: &mut Value, policy: ImportPolicy) -> Vec<ImportNote> {
     if let Some((namespace, name)) = set_of(work) {
         let set = target::label(replica_set::KIND, namespace, name);
         notes.push(ImportNote::Info(format!(
-            "{set} takes it over as it is, once that set is here"
+            "{set} takes it over as it is, once that is here"
         )));
     }
     // A spec that cannot be read has no manifests here, and validation then says what is wrong.

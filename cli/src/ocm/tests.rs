@@ -48,7 +48,8 @@ fn export(manifest: &Value, conditions: &str, feedback: Option<(&str, Value)>) -
 
 /// The recorded outcome, with a question mark if the user was warned.
 fn recorded(mut work: Value, policy: ImportPolicy) -> String {
-    let Conversion::Converted(notes) = convert(&mut work, policy) else {
+    let Conversion::Converted(notes) = convert(&mut work, policy, &ExportedAddOns::default())
+    else {
         panic!("skipped");
     };
     assert!(work["status"].is_null() && work["metadata"]["finalizers"].is_null());
@@ -179,15 +180,17 @@ fn conditions_alone_stop_a_rerun_but_leave_the_outcome_in_doubt() {
 #[test]
 fn what_belongs_to_ocm_is_left_behind() {
     for metadata in [
-        json!({"labels": {ADD_ON_LABEL: "metrics"}}),
+        json!({"labels": {add_on::label::ADD_ON: "metrics"}}),
         json!({"labels": {KLUSTERLET_LABEL: "true"}}),
-        json!({"ownerReferences": [{"kind": "ManagedClusterAddOn"}]}),
         json!({"deletionTimestamp": "2026-01-01T00:00:00Z"}),
     ] {
         let mut work = export(&job(), "", None);
         work["metadata"] = metadata;
         assert!(
-            matches!(convert(&mut work, POLICY), Conversion::Skipped(_)),
+            matches!(
+                convert(&mut work, POLICY, &ExportedAddOns::default()),
+                Conversion::Skipped(_)
+            ),
             "{work}"
         );
     }
@@ -196,7 +199,7 @@ fn what_belongs_to_ocm_is_left_behind() {
         "metadata": {"labels": {"env": "prod", "feature.open-cluster-management.io/addon-x": "available"}},
         "spec": {"taints": [{"key": STALE_TAINTS[1]}, {"key": "gpu"}]},
     });
-    convert(&mut cluster, POLICY);
+    convert(&mut cluster, POLICY, &ExportedAddOns::default());
     assert_eq!(cluster["metadata"]["labels"], json!({"env": "prod"}));
     assert_eq!(cluster["spec"]["taints"], json!([{"key": "gpu"}]));
 }

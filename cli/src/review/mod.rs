@@ -1,6 +1,7 @@
 //! Works out which objects a write will remove, keep and adopt on the clusters, and whether that
 //! looks like a mistake. `apply`, `import`, `diff` and `rollout undo` call it before they write.
 
+mod add_ons;
 mod sets;
 mod show;
 
@@ -16,6 +17,7 @@ use roadstead_model::{
     planners::work_changes::{self, Effects},
 };
 
+pub use add_ons::affected_add_ons;
 pub use sets::{PLACEMENT_INPUT_KINDS, SetPreview, preview_sets};
 
 use crate::{

@@ -6,6 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use http::{Method, StatusCode};
 use roadstead_model::{
     api::{
+        add_on,
         adoption::Adoptions,
         replica_set::{self, ReplicaSetSpec},
     },
@@ -17,7 +18,7 @@ use roadstead_model::{
 };
 use serde_json::{Value, json};
 
-use super::{Group, MAX_ADOPTION_LOOKUPS, Review, Subject, show};
+use super::{Group, MAX_ADOPTION_LOOKUPS, Review, Subject, affected_add_ons, show};
 use crate::{
     builder::{Submitted, WriteOutcome},
     hub::{self, Hub, Query},
@@ -120,8 +121,23 @@ async fn affected<'a>(
         sets.insert(key, set);
     }
 
+    let changed = Vec::from_iter(
+        proposed
+            .iter()
+            .filter(|one| one.outcome != WriteOutcome::Unchanged),
+    );
     let mut affected = Vec::new();
+    for (name, inputs) in affected_add_ons(hub, &changed).await? {
+        affected.push(Affected {
+            target: CommandTarget::add_on_set(hub, &name)?,
+            proposed: None,
+            inputs,
+        });
+    }
     for ((namespace, name), (references, proposed)) in sets {
+        if namespace == add_on::NAMESPACE && proposed.is_none() {
+            continue;
+        }
         let is_input = |one: &&Submitted| {
             ["", &namespace].contains(&one.target.namespace.as_str())
                 && (one.target.resource.kind != PLACEMENT || references.contains(&one.target.name))

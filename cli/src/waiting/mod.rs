@@ -1,15 +1,17 @@
 //! Watches one object until it is healthy, planned or gone, for every command that waits.
 
+mod add_on;
 mod failure_log;
 mod placements;
 
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
-use roadstead_model::api::{health::Health, replica_set};
+use roadstead_model::api::{add_on::kind::ADD_ON, health::Health, replica_set};
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
+pub use add_on::until_synced;
 pub use failure_log::with_failure_log;
 use placements::PlacementGenerations;
 
@@ -49,6 +51,19 @@ pub enum Generation {
 
 /// Waits until `object` is healthy, and returns it as it is then.
 pub async fn until_healthy(
+    hub: &Hub,
+    target: &CommandTarget<'_>,
+    object: &Value,
+    generation: Generation,
+    deadline: Deadline,
+) -> anyhow::Result<Value> {
+    match target.resource.kind.as_str() {
+        ADD_ON => add_on::until_healthy(hub, target, object, generation, deadline).await,
+        _ => until_own_health(hub, target, object, generation, deadline).await,
+    }
+}
+
+async fn until_own_health(
     hub: &Hub,
     target: &CommandTarget<'_>,
     object: &Value,

@@ -26,13 +26,17 @@ impl PlacementGenerations {
         if target.resource.kind != replica_set::KIND {
             return Ok(generations);
         }
-        for reference in typed::spec::<ReplicaSetSpec>(object)?.placement_refs {
-            let path = hub
-                .resource(PLACEMENT)?
-                .path(&target.namespace, &reference.name);
+        let spec = typed::spec::<ReplicaSetSpec>(object)?;
+        for reference in &spec.placement_refs {
+            let Some((namespace, name)) =
+                spec.roadstead.placement(&target.namespace, &reference.name)
+            else {
+                continue;
+            };
+            let path = hub.resource(PLACEMENT)?.path(namespace, name);
             if let Some(placement) = hub.get(&path).await? {
                 let generation = typed::metadata(&placement)?.generation;
-                generations.0.insert(reference.name, generation);
+                generations.0.insert(reference.name.clone(), generation);
             }
         }
         Ok(generations)

@@ -51,6 +51,12 @@ fn pages_show_only_what_the_token_reaches() {
     for cluster in ["ours", "theirs"] {
         hub.create(&managed_cluster(cluster));
         hub.create(&work(cluster, "app", [&config_map("shop", "app", "1")]));
+        hub.create(&object(
+            "addon.open-cluster-management.io/v1beta1",
+            "ManagedClusterAddOn",
+            cluster,
+            "metrics",
+        ));
     }
     rollout(&hub);
     hub.create(&queue("research"));
@@ -64,6 +70,7 @@ fn pages_show_only_what_the_token_reaches() {
         ("/ui/clusters/theirs", [403, 403]),
         ("/ui/clusters/theirs/works/app", [403, 403]),
         ("/ui/clusters/theirs/works/app/log", [403, 403]),
+        ("/ui/add-ons", [200, 403]),
         ("/ui/rollouts", [403, 200]),
         ("/ui/rollouts/shop/web", [403, 200]),
         ("/ui/queues", [403, 200]),
@@ -80,6 +87,7 @@ fn pages_show_only_what_the_token_reaches() {
         }
     }
     assert!(page(&hub, "/ui/").1.contains("theirs"));
+    assert!(page(&scoped, "/ui/add-ons").1.contains("metrics"));
     assert!(page(&scoped, "/ui/").1.contains("1 work on 1 cluster"));
     let (_, filtered) = page(&hub, "/ui/?name=%22%3E%3Cb%3E&label=%3Cb%3E");
     assert!(filtered.contains("role=\"alert\">") && !filtered.contains("\"><b>\""));

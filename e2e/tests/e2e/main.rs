@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod add_ons;
 mod agent_flags;
 mod api;
 mod batch;

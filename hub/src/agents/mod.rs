@@ -58,7 +58,7 @@ use self::{
 pub use self::{
     connection::stream_owner::stream_owner_of,
     options::Options,
-    registration::{ClusterRegistration, carry_over_registration},
+    registration::{ClusterRegistration, agent_identity, carry_over_registration},
     sync::report::was_delivered,
 };
 use crate::{

@@ -11,6 +11,7 @@ use http::request::Parts;
 use jiff::Timestamp;
 use roadstead_model::api::{
     access_token,
+    add_on::Subject,
     sign_in::{IssuedTokens, TokenRequest},
 };
 
@@ -19,6 +20,7 @@ use super::{
     aggregation::Aggregation,
     audit::{AuditLog, Entry, Outcome},
     authentication::{
+        add_on::AddOnToken,
         oidc::{self, Provider},
         session::BrowserSession,
         throttle::Throttle,
@@ -29,7 +31,7 @@ use super::{
     memory_budget::MemoryBudget,
 };
 use crate::{
-    kinds::{AccessTokens, Kind},
+    kinds::{AccessTokens, Kind, add_on_token},
     store::{self, Store, retry_on_conflict},
     system::{addresses::network_of, flags, listener::Peer},
 };
@@ -123,6 +125,10 @@ impl Authenticator {
     async fn bearer_credential(&self, request: &Parts) -> Result<Credential, Unauthenticated> {
         let bearer = bearer_in(&request.headers)?;
         Ok(match &self.provider {
+            _ if add_on_token::owner(bearer).is_some() => Credential::AddOn(
+                AddOnToken::from_bearer(bearer, &self.shared.store.view(), Timestamp::now())?
+                    .into(),
+            ),
             Some(provider) if access_token::name_in(bearer).is_none() => {
                 Credential::Person(provider.verify(bearer, None).await?.into())
             }
@@ -161,7 +167,7 @@ impl Authenticator {
     }
 
     /// Stores a session for the dashboard, and returns the secret for its cookie. `None` for a
-    /// management cluster's user.
+    /// management cluster's user, and for an add-on.
     pub async fn begin_session(&self, caller: &Caller) -> Result<Option<String>, store::Error> {
         let store = &self.shared.store;
         retry_on_conflict(store::Error::is_conflict, || async {
@@ -207,6 +213,10 @@ impl Authenticator {
                 (token.record.key().name.to_string(), groups.collect())
             }
             Credential::Person(person) => (person.name.clone(), person.groups.clone()),
+            Credential::AddOn(token) => {
+                let subject = Subject::of(token.cluster(), token.add_on());
+                (subject.user, subject.groups)
+            }
             Credential::Proxied(_, user) => (user.name.clone(), user.groups.clone()),
         };
         Caller {

@@ -10,9 +10,10 @@ use super::{
     aggregation::Aggregation,
     audit::{AuditLog, Entry, Outcome},
     authentication::{
-        front_proxy::User, oidc::Person, session::BrowserSession, throttle::Throttle, token::Token,
+        add_on::AddOnToken, front_proxy::User, oidc::Person, session::BrowserSession,
+        throttle::Throttle, token::Token,
     },
-    authorization::{Decision, RoleGrantIndex, decide},
+    authorization::{Decision, RoleGrantIndex, add_on, decide},
     management_cluster::ManagementClusterError,
     memory_budget::{MemoryBudget, Reservation},
 };
@@ -34,6 +35,8 @@ pub(super) enum Credential {
     Token(Arc<Token>),
     /// Someone who has signed in through the OIDC provider.
     Person(Arc<Person>),
+    /// One cluster's copy of an add-on.
+    AddOn(Arc<AddOnToken>),
     /// A user whom the management cluster's API server has authenticated.
     Proxied(Arc<Aggregation>, Arc<User>),
 }
@@ -69,6 +72,13 @@ impl Caller {
             credential @ (Credential::Token(_) | Credential::Person(_)) => {
                 let view = self.shared.store.view();
                 decide(self.shared.grants.held_by(credential, &view), access, &view)
+            }
+            credential @ Credential::AddOn(token) => {
+                let view = self.shared.store.view();
+                match decide(self.shared.grants.held_by(credential, &view), access, &view) {
+                    Decision::Deny(_) => add_on::decide(token.cluster(), token.add_on(), access),
+                    granted => granted,
+                }
             }
             Credential::Proxied(aggregation, user) => {
                 aggregation.reviewer.decide(user, access).await?
@@ -122,6 +132,7 @@ impl Caller {
             via: match self.credential {
                 Credential::Token(_) => "token",
                 Credential::Person(_) => "oidc",
+                Credential::AddOn(_) => "addOn",
                 Credential::Proxied(..) => "aggregation",
             },
             verb: access.verb.as_str(),

@@ -65,6 +65,7 @@ impl WatchAuthorizer {
                 return Err(AccessRevoked::Expired);
             }
             Credential::Person(person) => Some(person.expires),
+            Credential::AddOn(token) => Some(token.check_valid(&view, now)?),
             Credential::Proxied(..) => None,
         };
         self.expires = session_end.into_iter().chain(credential_end).min();

@@ -6,21 +6,24 @@ use std::{collections::BTreeSet, sync::Arc};
 use roadstead_model::{health::work_status::Reachability, planners::placement::Fleet};
 
 use super::fleet::{FleetSnapshot, SharedSnapshot};
-use crate::{agents::Agents, registry::Registry, store::Store};
+use crate::{agents::Agents, kinds::AccessTokens, registry::Registry, store::Store};
 
 #[derive(Clone)]
 pub struct ControllerContext {
     pub registry: Registry,
     pub agents: Arc<Agents>,
+    /// Says how clients reach the API, for add-ons' kubeconfigs.
+    pub(super) tokens: AccessTokens,
     pub(super) fleet: SharedSnapshot,
 }
 
 impl ControllerContext {
-    pub fn new(registry: Registry, agents: Arc<Agents>) -> Self {
+    pub fn new(registry: Registry, agents: Arc<Agents>, tokens: AccessTokens) -> Self {
         Self {
             fleet: SharedSnapshot::new(registry.store()),
             registry,
             agents,
+            tokens,
         }
     }
 

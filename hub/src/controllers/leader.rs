@@ -21,7 +21,10 @@ pub async fn run(
         return supervise(&mut start(&context)).await;
     };
     let ControllerContext {
-        registry, agents, ..
+        registry,
+        agents,
+        tokens,
+        ..
     } = context;
     let mut changes = replicas.subscribe();
     loop {
@@ -36,7 +39,11 @@ pub async fn run(
         tracing::info!(replica = term.name(), "leading");
         // Each term starts from the store alone, and can write only through its fence.
         let fenced = registry.through(term.store.clone());
-        let mut tasks = start(&ControllerContext::new(fenced, agents.clone()));
+        let mut tasks = start(&ControllerContext::new(
+            fenced,
+            agents.clone(),
+            tokens.clone(),
+        ));
         tasks.spawn(agents.clone().collect_capacity(replicas.clone()));
         term.ended.run_until_cancelled(supervise(&mut tasks)).await;
         tasks.shutdown().await;

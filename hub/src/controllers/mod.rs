@@ -9,6 +9,7 @@
 //! server calls [`run`]. The `preview` and `explanation` subresources use the exported items to run
 //! the same planners without writing.
 
+mod add_on;
 mod cluster_set;
 mod context;
 mod events;
@@ -33,7 +34,10 @@ pub use self::{
     failure_log::FailureLog,
     fleet::FleetSnapshot,
     placement::{PlacementChoice, explain},
-    rollout::{DesiredSet, RolloutInput, SetWorks},
+    rollout::{
+        AddOnInputs, DesiredSet, ProposedAddOn, RolloutInput, SetWorks, cluster_add_ons,
+        set_metadata,
+    },
     runtime::NamespacedName,
 };
 use crate::replicas::Replicas;
@@ -49,13 +53,15 @@ enum RunsOn {
 fn workers(context: &ControllerContext, runs_on: RunsOn) -> Vec<Worker> {
     let store = context.store();
     let decider = placement::PlacementDecider::new(&context.registry);
+    let plans = rollout::AddOnPlans::default();
     match runs_on {
         RunsOn::Leader => vec![
             // These share a worker, so each plans from a snapshot that has the others' writes.
             Worker::on_own_thread(store)
                 .with(cluster_set::ClusterSetController::new(context))
                 .with(placement::PlacementController::new(context, &decider))
-                .with(rollout::RolloutController::new(context, &decider)),
+                .with(rollout::RolloutController::new(context, &decider, &plans)),
+            Worker::on_own_thread(store).with(add_on::AddOnController::new(context, &plans)),
             Worker::on_own_thread(store).with(queue::QueueController::new(context)),
             Worker::new(store).with(expiry::ExpiryController::new(&context.registry)),
             Worker::new(store).with(events::EventController::new(&context.registry)),

@@ -69,11 +69,13 @@ pub trait AnyKind: Send + Sync {
     /// Removes the fields that the kind does not have, and names them.
     fn prune(&self, object: &mut Value) -> Result<Vec<String>, FieldError>;
     fn admit_object(&self, proposal: ProposedObject) -> Result<AdmittedObject, FieldError>;
-    /// Validates a status from a user, and makes the write that stores it as it was written.
+    /// Validates a status from a user, and makes the write that stores it. `status` becomes what is
+    /// stored.
     fn admit_status(
         &self,
         record: &Record,
-        status: &Value,
+        stored: &Value,
+        status: &mut Value,
     ) -> Result<(Write, ValidationResult), FieldError>;
     fn published_json(&self, stored: Option<&str>, row: &Row) -> Result<String, store::Error>;
     /// Whether this release can read what the cache holds of the object.
@@ -183,6 +185,7 @@ impl<K: Kind> AnyKind for K {
         let mut object = decoded.typed;
         let mut findings = ValidationResult::default();
         complete_metadata(&mut object.metadata, &mut findings);
+        K::conceal(&mut object.metadata);
         // The spec is stored as it was written. If defaults were added or dropped, kubectl would
         // find a difference each time that it applied the same file.
         if !written.value["spec"].is_object() {
@@ -236,12 +239,20 @@ impl<K: Kind> AnyKind for K {
     fn admit_status(
         &self,
         record: &Record,
-        status: &Value,
+        stored: &Value,
+        status: &mut Value,
     ) -> Result<(Write, ValidationResult), FieldError> {
         // Decoded within an object, so that the paths in errors start with `status`.
-        let typed = decode::<Object<K>>(&mut json!({"status": status}))?
-            .typed
-            .status;
+        let read = |status: &Value| {
+            Ok(decode::<Object<K>>(&mut json!({"status": status}))?
+                .typed
+                .status)
+        };
+        let mut typed = read(status)?;
+        if let Some(merged) = K::merge_status(&typed, &read(stored)?) {
+            *status = canonical::to_value(&merged);
+            typed = merged;
+        }
         let mut findings = ValidationResult::default();
         K::validate_status(&typed, &mut findings);
         let write = Write::touch(record)

@@ -7,7 +7,7 @@ use roadstead_model::{
     kubernetes::{meta, validation::FieldErrorType},
 };
 
-use super::{AccessRule, Admission, BelongsTo, Column, Field, Kind, MinRole, Names};
+use super::{AccessRule, AddedField, Admission, BelongsTo, Column, Field, Kind, MinRole, Names};
 
 pub struct HealthProbes;
 
@@ -32,6 +32,8 @@ impl Kind for HealthProbes {
         read: MinRole::whole_hub(Role::Viewer),
         write: MinRole::whole_hub(Role::Editor),
     };
+
+    const ADDED_FIELDS: &[AddedField] = &[AddedField::new("spec.probe.renewedWithinSeconds", 2)];
 
     const COLUMNS: &[Column] = &[
         Column::new("Group", |row| row.show_spec::<Self>(|spec| spec.group)),

@@ -6,10 +6,16 @@
 
 mod access;
 mod access_token;
+mod add_on;
+mod add_on_config;
+mod add_on_set;
+pub mod add_on_token;
 mod app_wrapper;
 mod cluster;
+mod cluster_add_on;
 mod cluster_set;
 pub mod cluster_set_members;
+mod credential;
 mod erased;
 mod event;
 mod health_probe;
@@ -40,7 +46,7 @@ use roadstead_model::{
     api::batch::Submitter,
     canonical,
     kubernetes::{
-        meta::Resource,
+        meta::{ObjectMeta, Resource},
         validation::{FieldError, ValidationResult},
     },
 };
@@ -54,9 +60,13 @@ pub(crate) use self::typed::{
 pub use self::{
     access::{AccessRule, BelongsTo, CredentialRule, MinRole},
     access_token::{AccessTokens, BEARER_KEY},
+    add_on::AddOns,
+    add_on_config::{AddOnConfigs, AddOnTemplates},
     app_wrapper::Wrappers,
     cluster::Clusters,
+    cluster_add_on::ClusterAddOns,
     cluster_set::{Bindings, ClusterSets},
+    credential::Credentials,
     erased::{AdmittedObject, AnyKind, ProposedObject},
     event::{EventBody, Events, InvolvedObject},
     health_probe::HealthProbes,
@@ -140,6 +150,14 @@ pub trait Kind: Send + Sync + Sized + 'static {
 
     /// Validates a status that a user writes. See [`StatusWriter::Users`].
     fn validate_status(_status: &Self::Status, _findings: &mut ValidationResult) {}
+
+    /// For a status that both users and the hub write: what to store in place of a user's.
+    fn merge_status(_written: &Self::Status, _stored: &Self::Status) -> Option<Self::Status> {
+        None
+    }
+
+    /// Takes whatever must never be stored out of the metadata of each write.
+    fn conceal(_meta: &mut ObjectMeta) {}
 
     /// The part of the spec to keep in the cache, which must parse as [`Self::CachedSpec`]. A kind
     /// whose spec is large or secret must keep less than the whole.
@@ -373,6 +391,11 @@ impl Kinds {
             .with(UsageRecords)
             .with(AccessTokens::default())
             .with(RoleGrants)
+            .with(Credentials)
+            .with(AddOns)
+            .with(ClusterAddOns)
+            .with(AddOnTemplates)
+            .with(AddOnConfigs)
     }
 
     /// Adds a kind, or replaces the one with the same resource.

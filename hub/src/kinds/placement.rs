@@ -91,7 +91,7 @@ impl Kind for Placements {
                 }
             }
         }
-        Ok(None)
+        super::add_on_set::placement_protection(key, cache)
     }
 }
 

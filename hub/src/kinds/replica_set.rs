@@ -82,6 +82,13 @@ impl Kind for ReplicaSets {
         AddedField::new("spec.manifestWorkTemplate.roadstead.deleteData", 2),
         AddedField::new("spec.manifestWorkTemplate.roadstead.job.awaitsCapacity", 2),
         AddedField::new("spec.manifestWorkTemplate.roadstead.job.gate", 2),
+        AddedField::new(
+            "spec.manifestWorkTemplate.roadstead.objects[].probe.renewedWithinSeconds",
+            2,
+        ),
+        AddedField::new("spec.roadstead.addOn", 2),
+        AddedField::new("spec.roadstead.addOnPlacements", 2),
+        AddedField::new("spec.roadstead.overrides[].clusters", 2),
     ];
 
     const COLUMNS: &[Column] = &[
@@ -114,6 +121,11 @@ impl Kind for ReplicaSets {
             .findings
             .extend(rollout::validate(&set.metadata, &set.spec));
         super::replica_set_author::admit(admission);
+        super::add_on_set::admit(admission);
+    }
+
+    fn user_deletion_refusal(set: &Record, cache: &Cache) -> Result<Option<String>, Error> {
+        Ok(super::add_on_set::deletion_refusal(set, cache))
     }
 
     fn protection(key: &Key, cache: &Cache) -> Result<Option<Protection>, Error> {
@@ -122,7 +134,7 @@ impl Kind for ReplicaSets {
             .and_then(|set| super::replica_set_author::protection(set)))
     }
 
-    /// Everything except the manifests and the patches.
+    /// Everything except the content of a revision.
     fn cached_spec(spec: &ReplicaSetSpec) -> Value {
         canonical::to_value(&ReplicaSetSpec {
             manifest_work_template: Default::default(),
@@ -130,6 +142,7 @@ impl Kind for ReplicaSets {
             cascade_deletion_policy: spec.cascade_deletion_policy,
             roadstead: SetExtensions {
                 overrides: Vec::new(),
+                add_on: None,
                 ..spec.roadstead.clone()
             },
         })
@@ -205,14 +218,23 @@ impl Kind for ReplicaSets {
     }
 }
 
-/// Prefers a work on a reachable cluster, since only that cluster can answer.
 fn least_healthy_work(
     set: &Arc<Record>,
     cluster: &str,
     store: &Store,
 ) -> Result<Option<Arc<Record>>, DiagnosticError> {
-    let label = replica_set::set_label(&set.key().namespace, &set.key().name);
-    let usual_name = replica_set::work_name(&set.key().namespace, &set.key().name);
+    least_healthy_work_of(&set.key().namespace, &set.key().name, cluster, store)
+}
+
+/// Prefers a work on a reachable cluster, since only that cluster can answer.
+pub(super) fn least_healthy_work_of(
+    namespace: &str,
+    name: &str,
+    cluster: &str,
+    store: &Store,
+) -> Result<Option<Arc<Record>>, DiagnosticError> {
+    let label = replica_set::set_label(namespace, name);
+    let usual_name = replica_set::work_name(namespace, name);
     let is_member =
         |work: &&Arc<Record>| work.meta().labels.get(replica_set::label::SET) == Some(&label);
     let clusters: Vec<String> = match cluster {
@@ -269,6 +291,12 @@ impl Kind for Revisions {
         AddedField::new("spec.manifestWorkTemplate.roadstead.deleteData", 2),
         AddedField::new("spec.manifestWorkTemplate.roadstead.job.awaitsCapacity", 2),
         AddedField::new("spec.manifestWorkTemplate.roadstead.job.gate", 2),
+        AddedField::new(
+            "spec.manifestWorkTemplate.roadstead.objects[].probe.renewedWithinSeconds",
+            2,
+        ),
+        AddedField::new("spec.addOn", 2),
+        AddedField::new("spec.overrides[].clusters", 2),
     ];
 
     const READ_ONLY: bool = true;

@@ -17,7 +17,7 @@ use super::{
     AccessTokens, Admission, AuthorRights, Bindings, Kind, Protection, ReplicaSets, RoleGrants,
     parse_stored,
 };
-use crate::store::{Cache, Record};
+use crate::store::{Cache, Private, Record};
 
 /// A key of a set's private data, and its values. They are stored, so they must never change.
 const AUTHOR: &str = "author";
@@ -84,6 +84,13 @@ pub fn changes_content(stored: &ReplicaSetSpec, spec: &ReplicaSetSpec) -> bool {
     stored.manifest_work_template != spec.manifest_work_template
         || stored.roadstead.overrides != spec.roadstead.overrides
         || stored.roadstead.substitute != spec.roadstead.substitute
+        || stored.roadstead.add_on != spec.roadstead.add_on
+}
+
+/// For a set that the hub makes from objects that only editors of the whole hub may write.
+pub(super) fn record_hub_as_author(private: &mut Private) {
+    private.insert(AUTHOR.into(), WHOLE_HUB.into());
+    private.insert(PROTECTED.into(), "true".into());
 }
 
 /// Records the author of new content, and refuses a template that no binding allows.

@@ -3,9 +3,9 @@
 //!
 //! [`super::Works`] applies the rule to delete requests.
 
-use roadstead_model::api::{placement, replica_set};
+use roadstead_model::api::{add_on, placement, replica_set};
 
-use super::{Decisions, Kind, ReplicaSets};
+use super::{ClusterAddOns, Decisions, Kind, ReplicaSets};
 use crate::store::{Cache, Error, Record};
 
 /// Why the work cannot be deleted, if it cannot. A copy can be deleted once its set is gone or has
@@ -22,6 +22,15 @@ pub(super) fn deletion_refusal(work: &Record, cache: &Cache) -> Result<Option<St
         return Ok(None);
     };
     let (cluster, work) = (&work.key().namespace, &work.key().name);
+    if namespace == add_on::NAMESPACE {
+        let is_enabled = cache
+            .get(ClusterAddOns::RESOURCE, cluster, name)
+            .is_some_and(|it| is_live(it));
+        return Ok(is_enabled.then(|| format!(
+            "work {work} on cluster {cluster} belongs to an add-on, which would create it again. \
+             To remove it, run `roadstead addon disable {name} --cluster {cluster}`"
+        )));
+    }
     Ok(placement_selecting(cluster, set, cache)?.map(|placement| {
         format!(
             "work {work} on cluster {cluster} is a copy of the replica set {namespace}/{name}, which would create it again. \
@@ -38,16 +47,29 @@ fn placement_selecting(
     set: &Record,
     cache: &Cache,
 ) -> Result<Option<String>, Error> {
-    let references = set.read_spec::<ReplicaSets>()?.placement_refs;
-    for decision in cache.in_namespace(Decisions::RESOURCE, &set.key().namespace) {
-        let placement = decision.meta().labels.get(placement::label::PLACEMENT);
-        let Some(reference) = references.iter().find(|it| Some(&it.name) == placement) else {
-            continue;
-        };
-        let selected = decision.read_status::<Decisions>()?.decisions;
-        if selected.iter().any(|it| it.cluster_name == cluster) {
-            return Ok(Some(reference.name.clone()));
+    for reference in set.read_spec::<ReplicaSets>()?.placement_refs {
+        if selects(&set.key().namespace, &reference.name, cluster, cache)? {
+            return Ok(Some(reference.name));
         }
     }
     Ok(None)
+}
+
+/// Whether a Placement's decisions have the cluster.
+pub(super) fn selects(
+    namespace: &str,
+    name: &str,
+    cluster: &str,
+    cache: &Cache,
+) -> Result<bool, Error> {
+    for decision in cache.in_namespace(Decisions::RESOURCE, namespace) {
+        let placement = decision.meta().labels.get(placement::label::PLACEMENT);
+        if placement.is_some_and(|it| it == name) {
+            let selected = decision.read_status::<Decisions>()?.decisions;
+            if selected.iter().any(|it| it.cluster_name == cluster) {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
 }

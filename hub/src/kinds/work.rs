@@ -63,6 +63,7 @@ impl Kind for Works {
         AddedField::new("spec.roadstead.deleteData", 2),
         AddedField::new("spec.roadstead.job.awaitsCapacity", 2),
         AddedField::new("spec.roadstead.job.gate", 2),
+        AddedField::new("spec.roadstead.objects[].probe.renewedWithinSeconds", 2),
     ];
 
     const COLUMNS: &[Column] = &[

@@ -4,6 +4,7 @@
 
 mod authorities;
 pub mod ca_store;
+pub mod custom_signer;
 pub mod provided_certificate;
 pub mod tls;
 

@@ -6,7 +6,10 @@ use std::{collections::HashMap, sync::Arc};
 use crate::{
     agents::{ClusterRegistration, carry_over_registration},
     auth::describe_credential,
-    kinds::{AccessTokens, Bindings, Clusters, DECLARED, JoinTokens, Kind, RoleGrants},
+    kinds::{
+        AccessTokens, Bindings, ClusterAddOns, Clusters, DECLARED, JoinTokens, Kind, RoleGrants,
+        add_on_token::TOKENS,
+    },
     pki::ca_store,
     registry::{Error, Registry},
     store::{CLUSTERS, Key, Record, Write},
@@ -17,7 +20,12 @@ pub fn resources() -> Vec<&'static str> {
     let credentials = DECLARED.iter().filter(|kind| kind.credential().is_some());
     let mut resources = Vec::from_iter(credentials.map(|kind| kind.resource()));
     resources.sort_unstable();
-    resources.extend([ca_store::RESOURCE, Bindings::RESOURCE, CLUSTERS]);
+    resources.extend([
+        ca_store::RESOURCE,
+        Bindings::RESOURCE,
+        CLUSTERS,
+        ClusterAddOns::RESOURCE,
+    ]);
     resources
 }
 
@@ -64,6 +72,10 @@ pub async fn keep(registry: &Registry, replaced: &[Arc<Record>]) -> Result<Vec<S
             (AccessTokens::RESOURCE, Some(later)) => {
                 writes.push(AccessTokens::carry_over(record, later)?)
             }
+            (ClusterAddOns::RESOURCE, _) => writes.push(match same_name {
+                Some(later) => Write::touch(record).copy_private(later, &[TOKENS]),
+                None => Write::touch(record).clear_private(TOKENS),
+            }),
             (JoinTokens::RESOURCE, Some(later)) => {
                 writes.push(Write::status::<JoinTokens>(
                     record,

@@ -18,7 +18,10 @@ mod version_skew;
 
 use std::sync::Arc;
 
-use roadstead_model::{api::cluster, kubernetes::meta::ObjectMeta};
+use roadstead_model::{
+    api::{add_on, cluster},
+    kubernetes::meta::ObjectMeta,
+};
 
 pub use self::{
     error::{Error, OwnedField},
@@ -235,7 +238,7 @@ impl Registry {
         let mut finalizers = record.meta().finalizers.to_vec();
         finalizers.retain(|name| {
             name.split_once('/')
-                .is_none_or(|(owner, _)| owner != cluster::GROUP)
+                .is_none_or(|(owner, _)| ![cluster::GROUP, add_on::GROUP].contains(&owner))
                 && Some(name.as_str()) != deletion.finalizer
         });
         finalizers.extend(deletion.finalizer.map(str::to_owned));

@@ -202,7 +202,7 @@ impl Write {
     }
 
     /// As [`Self::check`], for its metadata and spec alone.
-    pub(super) fn check_desired(record: &Record) -> Self {
+    pub fn check_desired(record: &Record) -> Self {
         Self::on(record, Effect::Nothing).if_desired_unchanged(record)
     }
 

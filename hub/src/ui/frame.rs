@@ -13,10 +13,11 @@ use serde_json::Value;
 use super::{assets, links};
 use crate::{api::ApiError, auth::Denied};
 
-const SECTIONS: [(&str, &str); 4] = [
+const SECTIONS: [(&str, &str); 5] = [
     ("Fleet", links::FLEET),
     ("Works", links::WORKS),
     ("Rollouts", links::ROLLOUTS),
+    ("Add-ons", links::ADD_ONS),
     ("Queues", links::QUEUES),
 ];
 
@@ -42,7 +43,7 @@ struct Frame<'a> {
     account: Option<Account>,
     is_live: bool,
     /// Each with whether it is the current one.
-    sections: [(&'static str, &'static str, bool); 4],
+    sections: [(&'static str, &'static str, bool); SECTIONS.len()],
     states: [HealthState; 7],
     version: &'a str,
     now: Timestamp,

@@ -7,6 +7,7 @@ use crate::kinds::Kind;
 pub const FLEET: &str = "/ui/";
 pub const WORKS: &str = "/ui/works";
 pub const ROLLOUTS: &str = "/ui/rollouts";
+pub const ADD_ONS: &str = "/ui/add-ons";
 pub const QUEUES: &str = "/ui/queues";
 
 pub struct Link {

@@ -37,7 +37,7 @@ use tokio::sync::Semaphore;
 
 use self::{
     frame::PageError,
-    pages::{cluster, fleet, queue, rollout, work, works},
+    pages::{add_ons, cluster, fleet, queue, rollout, work, works},
 };
 use crate::{auth::Authenticator, store::Store};
 
@@ -81,6 +81,7 @@ pub fn add_routes(
             "/ui/rollouts/{namespace}/{name}",
             get(rollout::page).post(actions::on_rollout),
         )
+        .route(links::ADD_ONS, get(add_ons::page))
         .route("/ui/queues", get(queue::list))
         .route("/ui/queues/{name}", get(queue::page))
         .route("/ui/{*rest}", any(async || PageError::not_found("page")))

@@ -26,7 +26,7 @@ pub struct HealthProbeSpec {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct HealthProbeStatus {}
 
-/// Replaces the built-in probe. Set `existenceIsEnough`, or else `healthy` or `succeeded`.
+/// Replaces the built-in probe. Set `existenceIsEnough` or `renewedWithinSeconds`, or else `healthy` or `succeeded`.
 ///
 /// Each expression is CEL over `object`. The first that is true decides, in the order `failed`,
 /// `degraded`, `suspended`, `succeeded`, `healthy`; with none true the object is Progressing.
@@ -36,6 +36,9 @@ pub struct Probe {
     /// The object is Healthy as soon as it exists.
     #[serde(skip_serializing_if = "is_default")]
     pub existence_is_enough: bool,
+    /// For a Lease: it is Healthy while its `spec.renewTime` is at most this old, and Degraded after.
+    #[serde(skip_serializing_if = "is_default")]
+    pub renewed_within_seconds: Option<u32>,
     /// True when the object has ended badly and will not recover.
     #[serde(skip_serializing_if = "is_default")]
     pub failed: Option<String>,

@@ -4,12 +4,14 @@
 //! doc comments of types with a schema appear in `kubectl explain` and in the reference.
 
 pub mod access_token;
+pub mod add_on;
 pub mod adoption;
 pub mod agent;
 pub mod batch;
 pub mod ca_rotation;
 pub mod capability;
 pub mod cluster;
+pub mod credential;
 pub mod data;
 pub mod diagnostics;
 mod extension;
@@ -33,6 +35,7 @@ pub mod work;
 pub const HUB_GROUPS: &[&str] = &[
     work::GROUP,
     cluster::GROUP,
+    add_on::GROUP,
     crate::kubernetes::meta::GROUP,
     batch::MCAD_GROUP,
     batch::CODEFLARE_GROUP,

@@ -27,6 +27,10 @@ pub struct RoleGrantSpec {
     /// The names of AccessTokens.
     #[serde(skip_serializing_if = "is_default")]
     pub tokens: BTreeSet<String>,
+    /// The names of add-ons. Each cluster's copy gets the role over its own cluster and what the lists
+    /// name, and never over the whole hub.
+    #[serde(skip_serializing_if = "is_default")]
+    pub add_ons: BTreeSet<String>,
     /// viewer, editor or admin.
     pub role: Option<Role>,
     /// Rights over these clusters and their works.
@@ -54,11 +58,12 @@ impl RoleGrantSpec {
         })
     }
 
-    fn subject_lists(&self) -> [(&'static str, &BTreeSet<String>); 3] {
+    fn subject_lists(&self) -> [(&'static str, &BTreeSet<String>); 4] {
         [
             ("user", &self.users),
             ("group", &self.groups),
             ("token", &self.tokens),
+            ("addOn", &self.add_ons),
         ]
     }
 
@@ -92,7 +97,7 @@ impl RoleGrantSpec {
             }
         }
         if self.subjects().is_empty() {
-            validation.warn("spec", "names no user, group or token");
+            validation.warn("spec", "names no user, group, token or add-on");
         }
     }
 }

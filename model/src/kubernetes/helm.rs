@@ -5,7 +5,8 @@ use serde_json::Value;
 
 use super::manifest::annotation;
 
-const HELM_HOOK: &str = "helm.sh/hook";
+pub const HELM_HOOK: &str = "helm.sh/hook";
+pub const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 const ARGO_HOOK: &str = "argocd.argoproj.io/hook";
 /// Each of these makes a manifest a hook.
 pub const HOOK_ANNOTATIONS: [&str; 2] = [HELM_HOOK, ARGO_HOOK];
@@ -133,9 +134,14 @@ impl Hook {
     }
 }
 
+/// Whether it is a hook that runs on a deletion, and at no other time.
+pub fn is_delete_hook(manifest: &Value) -> bool {
+    Hook::of(manifest).is_some_and(|it| it.runs_on(Operation::Delete) && !it.runs_on_release())
+}
+
 /// Whether `helm.sh/resource-policy` says that the object outlives its work.
 pub fn is_kept(object: &Value) -> bool {
-    annotation(object, "helm.sh/resource-policy")
+    annotation(object, RESOURCE_POLICY)
         .is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep"))
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Placement and rollout are pure functions. The queue planner keeps indexes between calls.
 
+pub mod add_on;
 pub mod placement;
 pub mod queue;
 pub mod rollout;

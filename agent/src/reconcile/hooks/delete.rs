@@ -4,6 +4,7 @@
 use jiff::Timestamp;
 use roadstead_model::{
     api::health::{Health, HealthState},
+    health::probes::cause,
     kubernetes::helm::{HookPhase, Operation},
 };
 use tokio::time::Instant;
@@ -172,8 +173,13 @@ impl Hooks {
         phase: HookPhase,
         manifest_states: &mut [ManifestState],
     ) -> Health {
-        let running =
-            |message| Health::new(HealthState::Progressing, "RunningDeleteHooks", message);
+        let running = |message| {
+            Health::new(
+                HealthState::Progressing,
+                cause::RUNNING_DELETE_HOOKS,
+                message,
+            )
+        };
         for (ordinal, _) in self.due(Operation::Delete, phase) {
             let result = self.log.runs.get(&key(Operation::Delete, phase, ordinal));
             let (health, has_ended) = match result {
@@ -188,7 +194,7 @@ impl Hooks {
             return match health {
                 Some(health) if has_ended || health.state == HealthState::Degraded => {
                     let message = format!("the delete hook {hook} has failed: {}", health.message);
-                    Health::new(HealthState::Degraded, "DeleteHookFailed", message)
+                    Health::new(HealthState::Degraded, cause::DELETE_HOOK_FAILED, message)
                 }
                 _ => running(format!("waiting for the delete hook {hook}")),
             };

@@ -1,7 +1,8 @@
-//! `roadstead agent manifest`, which prints the objects that install an agent.
+//! `roadstead agent manifest`, which prints the objects that install an agent, and `agent upgrade`.
 
 mod objects;
 mod reinstall;
+mod upgrade;
 
 use anyhow::Context;
 use roadstead_model::{api::join_token::JoinTokenSpec, kubernetes::names};
@@ -16,6 +17,8 @@ const IMAGE: &str = concat!("localhost/roadstead-agent:", env!("CARGO_PKG_VERSIO
 pub enum Command {
     /// Print what installs an agent without Helm, with a new join token in it
     Manifest(Manifest),
+    /// Replace the image of many agents, a canary first, and take it back if it fails
+    Upgrade(upgrade::Args),
 }
 
 #[derive(Debug, clap::Args)]
@@ -60,7 +63,10 @@ pub struct Manifest {
 
 impl Command {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
-        let Self::Manifest(manifest) = self;
+        let manifest = match self {
+            Self::Manifest(manifest) => manifest,
+            Self::Upgrade(args) => return args.run(global).await,
+        };
         let earlier = reinstall::find_earlier(&manifest, global).await?;
         let (token, advertised) = if manifest.no_token {
             (None, None)

@@ -5,7 +5,10 @@ mod status;
 use anyhow::{anyhow, bail};
 use http::Method;
 use jiff::Timestamp;
-use roadstead_model::api::replica_set::{self, Rollout, annotation};
+use roadstead_model::api::{
+    add_on::{self, AddOnStatus},
+    replica_set::{self, Rollout, annotation},
+};
 use serde_json::Value;
 
 use crate::args::{self, Global, Scope, Usage};
@@ -15,6 +18,7 @@ use crate::kinds::{is_paused, rollout_of};
 use crate::output::{self, Cell, Format, Table};
 use crate::review::Review;
 use crate::target::CommandTarget;
+use crate::typed;
 use crate::waiting::{self, Deadline};
 
 #[derive(Debug, clap::Subcommand)]
@@ -67,7 +71,7 @@ pub enum Command {
 
 #[derive(Debug, clap::Args)]
 pub struct SetArgs {
-    /// The ManifestWorkReplicaSet
+    /// The ManifestWorkReplicaSet, or addon/NAME
     #[arg(value_name = "NAME", value_parser = args::name)]
     name: String,
 }
@@ -87,11 +91,25 @@ impl SetArgs {
             cluster: None,
             namespace: global.namespace.as_deref(),
         };
-        let target = CommandTarget::parse_all(hub, &[word], scope)?
-            .pop()
-            .filter(|t| t.resource.kind == replica_set::KIND);
-        let target =
-            target.ok_or_else(|| Usage(format!("{} is not a {}", self.name, replica_set::KIND)))?;
+        let target = match CommandTarget::parse_all(hub, &[word], scope)?.pop() {
+            Some(target) if target.resource.kind == replica_set::KIND => target,
+            Some(target) if target.resource.kind == add_on::kind::ADD_ON => {
+                let deadline = Deadline::after(global.request_timeout);
+                let add_on =
+                    waiting::until_synced(hub, &target, &target.fetch(hub).await?, deadline)
+                        .await?;
+                let status = typed::status::<AddOnStatus>(&add_on)?;
+                if status.roadstead.phase.is_empty() {
+                    bail!("{target} has no rollout: {}", status.health.message);
+                }
+                CommandTarget::add_on_set(hub, &target.name)?
+            }
+            _ => bail!(Usage(format!(
+                "{} is neither a {} nor an add-on",
+                self.name,
+                replica_set::KIND
+            ))),
+        };
         let set = target.fetch(hub).await?;
         let set = waiting::until_planned(
             hub,

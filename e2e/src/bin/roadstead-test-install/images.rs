@@ -10,15 +10,19 @@ use roadstead_e2e::{Invocation, OrFail, Tool, repository, scratch_dir, scratch_f
 /// Sleeps unless told otherwise, so it also serves as the pods' sandbox.
 pub const BUSYBOX: &str = "localhost/busybox:test";
 
+/// The same, with kubectl.
+pub const TOOLS: &str = "localhost/tools:test";
+
 const BUSYBOX_DOCKERFILE: &str = r#"
 FROM scratch
-COPY busybox /bin/
+COPY . /
 ENTRYPOINT ["/bin/busybox"]
 CMD ["sleep", "2147483647"]
 "#;
 
 pub struct Images {
     pub busybox: PathBuf,
+    pub tools: PathBuf,
     pub hub: PathBuf,
     pub agent: PathBuf,
 }
@@ -48,6 +52,7 @@ impl Images {
         });
         Self {
             busybox: busybox(),
+            tools: with_busybox(&[(Tool::Kubectl.path(), "kubectl")], TOOLS),
             hub,
             agent,
         }
@@ -55,11 +60,27 @@ impl Images {
 }
 
 pub fn busybox() -> PathBuf {
+    with_busybox(&[], BUSYBOX)
+}
+
+/// `programs` go into `/bin`, with the shared libraries that they need.
+fn with_busybox(programs: &[(PathBuf, &str)], image: &str) -> PathBuf {
     let context = scratch_dir("context");
-    let program = crate::find_program("busybox").expect("busybox was there at the start");
-    fs::copy(program, context.join("busybox")).or_fail("copy busybox");
+    let busybox = crate::find_program("busybox").expect("busybox was there at the start");
+    fs::create_dir(context.join("bin")).or_fail("make bin");
+    for (program, name) in programs.iter().chain([&(busybox, "busybox")]) {
+        fs::copy(program, context.join("bin").join(name)).or_fail(format_args!("copy {name}"));
+        // It fails for a static program.
+        let needed = Invocation::new("ldd").arg(program).output().stdout;
+        for library in needed.split_whitespace().filter(|it| it.starts_with('/')) {
+            Invocation::new("cp")
+                .args(["--parents", "--dereference", library])
+                .arg(&context)
+                .ok();
+        }
+    }
     let dockerfile = scratch_file("Dockerfile", BUSYBOX_DOCKERFILE);
-    build(&dockerfile, &context, "", BUSYBOX)
+    build(&dockerfile, &context, "", image)
 }
 
 pub fn default_name(program: &str) -> String {

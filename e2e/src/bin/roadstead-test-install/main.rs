@@ -2,6 +2,7 @@
 //! run. `cargo test-releases` makes good and bad releases on such clusters. They are a program of
 //! their own because they need root.
 
+mod add_ons;
 mod backup;
 mod cluster;
 mod images;

@@ -10,7 +10,7 @@ use roadstead_e2e::{
 };
 
 use crate::{
-    backup,
+    add_ons, backup,
     cluster::{self, Cluster},
     images::{self, BUSYBOX, Images},
     sharing,
@@ -37,8 +37,11 @@ pub fn run() {
     let images = Images::build();
     step("start a management cluster and a managed one");
     cluster::create_bridge();
-    let management = Cluster::start(2, &[&images.busybox, &images.hub]);
-    let managed = Cluster::start(3, &[&images.busybox, &images.agent]);
+    let management = Cluster::start(
+        2,
+        &[&images.busybox, &images.tools, &images.hub, &images.agent],
+    );
+    let managed = Cluster::start(3, &[&images.busybox, &images.tools, &images.agent]);
     let _diagnosis = Diagnosis([&management, &managed]);
 
     step("install the hub, and fetch its kubeconfig");
@@ -143,6 +146,27 @@ pub fn run() {
     let hub = sharing::rotate(&hub, &management);
     prove_delivery(&hub, "after-rotation");
     wait_for_answer(&management, &hub.path(&web));
+
+    step("join the management cluster too");
+    let token = hub.roadstead("join-token create --cluster home").ok();
+    AGENT.install(
+        &management,
+        &format!("hubUrl={agent_url},clusterName=home,token={}", token.trim()),
+    );
+    hub.wait_health(&managed_cluster("home"), "Healthy");
+    for words in ["edge env=prod ring=0", "home env=prod ring=1"] {
+        hub.kubectl("label --overwrite managedcluster")
+            .words(words)
+            .ok();
+    }
+    step("an add-on writes scores with its own credentials, and a Placement follows them");
+    add_ons::score_clusters(&hub);
+    step("a crashing version of it stops at the canary");
+    add_ons::release_a_crashing_version(&hub);
+    step("upgrade the agents to a broken image, and then to a good one");
+    add_ons::upgrade_agents(&hub, [&managed, &management]);
+    prove_delivery(&hub, "after-agent-upgrade");
+    assert_eq!(workload_uids(&managed), before);
     step("done");
 }
 

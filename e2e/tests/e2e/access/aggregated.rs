@@ -42,6 +42,19 @@ fn the_management_cluster_serves_the_hubs_kinds() {
         .kubectl("get mw -A")
         .ok();
 
+    t.cluster.create(&namespace("add-ons"));
+    t.cluster
+        .roadstead("apply --wait -f")
+        .arg(repository("deploy/examples/add-on.yaml"))
+        .ok();
+    let version = "v1beta1.addon.open-cluster-management.io";
+    t.cluster
+        .kubectl(&format!(
+            "wait managedclusteraddons.{version}/beacon -n c1 --for=condition=Available"
+        ))
+        .ok();
+    t.cluster.roadstead("delete addon/beacon").ok();
+
     the_clusters_rbac_decides(&t);
     only_an_administrators_job_runs_with_no_set_up(&t);
     headers_count_only_from_the_front_proxy(&t);

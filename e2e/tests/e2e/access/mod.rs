@@ -17,7 +17,7 @@ const WORKS: &str = "/apis/work.open-cluster-management.io/v1/manifestworks";
 const SET_LABEL: &str = "cluster.open-cluster-management.io/clusterset";
 
 /// A client with a new token. `words` follow `roadstead token create`.
-fn login(hub: &Client, words: &str) -> Client {
+pub fn login(hub: &Client, words: &str) -> Client {
     let created = hub.roadstead("token create -o kubeconfig").words(words);
     Client::from_kubeconfig(scratch_file("kubeconfig", created.ok())).unwrap()
 }

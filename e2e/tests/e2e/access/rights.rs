@@ -31,11 +31,11 @@ fn every_verb_on_every_kind_is_answered_as_can_i_says() {
 
     // Each token with the number of kinds that it may list, and that it may delete, under the name x.
     for (words, lists, deletes) in [
-        ("--role viewer", 18, 0),
-        ("--role editor", 18, 9),
-        ("--role admin", 21, 18),
-        ("--role viewer --cluster x", 3, 0),
-        ("--role admin --cluster x", 3, 2),
+        ("--role viewer", 26, 0),
+        ("--role editor", 26, 17),
+        ("--role admin", 30, 27),
+        ("--role viewer --cluster x", 5, 0),
+        ("--role admin --cluster x", 5, 2),
         ("--role editor --tenant x", 10, 5),
         ("--role editor --cluster y --tenant y", 2, 0),
     ] {

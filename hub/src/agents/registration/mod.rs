@@ -59,6 +59,15 @@ impl ClusterRegistration {
     }
 }
 
+/// Changes when another agent joins as the cluster, and when an administrator rotates its certificate.
+pub fn agent_identity(cluster: &Record) -> String {
+    let registration = cluster.private(REGISTRATION_KEY).unwrap_or_default();
+    format!(
+        "{registration}/{}",
+        CertificateGenerations::of(cluster).wanted
+    )
+}
+
 /// Each rotation of a cluster's certificate has a number, which its certificates carry.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct CertificateGenerations {

@@ -1,6 +1,7 @@
 //! The credentials that prove who is calling, and why one is refused. [`super::Authenticator`]
 //! tries them on each request.
 
+pub(super) mod add_on;
 pub(super) mod front_proxy;
 pub(super) mod oidc;
 pub(super) mod session;

@@ -48,7 +48,7 @@ pub struct BrowserSession {
 
 impl BrowserSession {
     /// The secret for the cookie, and the writes that store the session and remove ended ones. `None`
-    /// for a management cluster's user.
+    /// for a management cluster's user, and for an add-on.
     pub(in crate::auth) fn begin(
         credential: &Credential,
         cache: &Cache,
@@ -67,7 +67,7 @@ impl BrowserSession {
                     groups: person.groups.clone(),
                 },
             ),
-            Credential::Proxied(..) => return None,
+            Credential::Proxied(..) | Credential::AddOn(_) => return None,
         };
         let (mut ended, mut own) = (Vec::new(), Vec::new());
         for (record, stored) in cache.all(SESSIONS).filter_map(|it| Some((it, read(it)?))) {

@@ -12,7 +12,7 @@ use super::{Access, HeldRights, SETS, policy};
 use crate::{
     kinds::{BelongsTo, DECLARED, Events, Queues, cluster_set_members::ClusterSetMembers},
     registry::LAST_APPLIED,
-    store::{CLUSTERS, Cache, Change, FleetTotals, Record, Revision},
+    store::{CLUSTERS, Cache, Change, FleetTotals, Key, Record, Revision},
 };
 
 #[derive(Clone)]
@@ -20,7 +20,7 @@ pub struct Grant {
     pub(in crate::auth) coverage: Coverage,
     pub(in crate::auth) hides_secrets: bool,
     pub(in crate::auth) hides_owners: bool,
-    /// The rights that allowed the request. Empty if a management cluster did.
+    /// The rights that allowed the request. Empty if a management cluster did, or an add-on's own rights.
     pub(in crate::auth) sources: Vec<HeldRights>,
 }
 
@@ -29,12 +29,19 @@ pub(in crate::auth) enum Coverage {
     All,
     Nothing,
     Scope(Arc<Scope>),
+    /// The object at this key, or all in its namespace if it has no name.
+    Own(Key),
 }
 
 impl Grant {
     pub fn covers(&self, record: &Record) -> bool {
         match &self.coverage {
             Coverage::Scope(scope) => scope.covers(record),
+            Coverage::Own(own) => {
+                let key = record.key();
+                (&key.resource, &key.namespace) == (&own.resource, &own.namespace)
+                    && (own.name.is_empty() || key.name == own.name)
+            }
             _ => self.covers_all(),
         }
     }

@@ -6,6 +6,7 @@
 //! gets a [`Grant`], with which its handler filters and redacts objects.
 
 mod access;
+pub(super) mod add_on;
 pub(super) mod grant;
 mod policy;
 #[cfg(test)]

@@ -41,6 +41,12 @@ const TABLE: &str = "
     accesstokens                     aa -- -- -- -- --
     accesstokens/rotate              aa -- -- -- -- --
     rolegrants                       aa -- -- -- -- --
+    credentials                      aa -- -- -- -- --
+    clustermanagementaddons          ve -- -- -- -- --
+    addontemplates                   ve -- -- -- -- --
+    addondeploymentconfigs           ve -- -- -- -- --
+    managedclusteraddons             ve v- v- -- v- v-
+    managedclusteraddons/status      ve v- v- -- v- v-
     authorities                      aa -- -- -- -- --
     unheardof                        aa -- -- -- -- --
     managedclusters/reclaim          aa aa aa -- aa aa

@@ -86,6 +86,13 @@ fn given_to(credential: &Credential, grant: &RoleGrantSpec) -> Option<Rights> {
             grant.users.contains(&person.name)
                 || person.groups.iter().any(|it| grant.groups.contains(it))
         }
+        Credential::AddOn(token) => {
+            let mut rights = grant
+                .rights()
+                .filter(|_| grant.add_ons.contains(token.add_on()))?;
+            rights.clusters.insert(token.cluster().into());
+            return Some(rights);
+        }
         Credential::Proxied(..) => false,
     };
     is_named.then(|| grant.rights())?

@@ -7,7 +7,7 @@ use std::{
 };
 
 use roadstead_model::{
-    api::replica_set::{ReplicaSetSpec, ReplicaSetStatus},
+    api::replica_set::{ReplicaSetSpec, ReplicaSetStatus, Rollout},
     confinement::Tenant,
     kubernetes::meta::ObjectMeta,
     planners::{
@@ -44,6 +44,7 @@ pub struct DesiredSet<'a> {
 pub struct RolloutInput<'a> {
     desired: DesiredSet<'a>,
     pub stored_status: ReplicaSetStatus,
+    current: Arc<Renderer>,
     pub last_good: Option<Arc<Renderer>>,
     pub works: SetWorks,
     pub fleet: &'a Fleet,
@@ -77,16 +78,72 @@ impl<'a> RolloutInput<'a> {
         let placements = (desired.choices.iter())
             .map(|(name, choice)| (*name, (choice.generation, &*choice.selection)))
             .collect();
-        Ok(Self {
+        let mut input = Self {
             works: SetWorks::observe(store, &name, &owned, &snapshot.fleet)?,
             fleet: &snapshot.fleet,
             tenant: snapshot.fleet.tenant(&name.namespace, desired.is_confined),
+            current: desired.content.clone(),
             desired,
             stored_status,
             last_good,
             placements,
             unsynced,
-        })
+        };
+        if input.current.content().add_on.is_some() {
+            let works = input.works.observed.iter();
+            let mut placements = BTreeMap::from_iter(
+                works.map(|(cluster, it)| (cluster.clone(), it.placement().to_owned())),
+            );
+            placements.extend(input.chosen());
+            let placements = Arc::new(placements);
+            let bind = |it: &Renderer| Arc::new(it.with_placements(placements.clone()));
+            (input.current, input.last_good) =
+                (bind(&input.current), input.last_good.as_deref().map(bind));
+        }
+        Ok(input)
+    }
+
+    /// The selection of an entry of `placementRefs`, unless its Placement is missing or misconfigured.
+    fn selection(&self, reference: &str) -> Option<&Selection> {
+        let (_, selection) = self.placements.get(reference)?;
+        Some(*selection).filter(|it| it.fault.is_none())
+    }
+
+    pub fn has_faulty_placement(&self) -> bool {
+        let mut references = self.desired.spec.placement_refs.iter();
+        references.any(|it| self.selection(&it.name).is_none())
+    }
+
+    /// The entry of `placementRefs` that each cluster belongs to. As in the planner, that is the first to
+    /// choose it, and a faulty Placement keeps the clusters that it has.
+    pub fn chosen(&self) -> BTreeMap<String, String> {
+        let mut chosen = BTreeMap::new();
+        let references = self.desired.spec.placement_refs.iter().map(|it| &it.name);
+        for name in references.clone().rev() {
+            let clusters = self
+                .selection(name)
+                .into_iter()
+                .flat_map(Selection::clusters);
+            chosen.extend(clusters.map(|it| (it.cluster.clone(), name.clone())));
+        }
+        for name in references.filter(|it| self.selection(it).is_none()) {
+            let kept = self
+                .works
+                .observed
+                .iter()
+                .filter(|(_, it)| it.placement() == name);
+            chosen.extend(kept.map(|(cluster, _)| (cluster.clone(), name.clone())));
+        }
+        chosen
+    }
+
+    /// The content of [`Rollout::effective_revision`].
+    pub fn effective(&self, rollout: &Rollout) -> &Arc<Renderer> {
+        let is_rolled_back = rollout.effective_revision() != rollout.revision;
+        self.last_good
+            .as_ref()
+            .filter(|_| is_rolled_back)
+            .unwrap_or(&self.current)
     }
 
     pub fn plan(&self) -> RolloutPlan<'_> {
@@ -108,7 +165,7 @@ impl<'a> RolloutInput<'a> {
             meta: self.desired.meta,
             placement_refs: &self.desired.spec.placement_refs,
             settings: &self.desired.spec.roadstead,
-            current: self.desired.content,
+            current: &self.current,
             last_good: self.last_good.as_deref(),
             recovering: self.desired.recovering,
         }

@@ -5,6 +5,7 @@
 //! priority. A set whose rollout is complete has low priority for agents' reports and changes to the
 //! fleet, since those can change little but its status. Everything else has normal priority.
 
+mod add_ons;
 mod input;
 mod reconcile;
 mod revisions;
@@ -14,13 +15,14 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream::select_all};
-use roadstead_model::api::replica_set;
+use roadstead_model::api::{add_on, replica_set};
 use tokio::sync::watch;
 
-use self::reconcile::ParsedRevisions;
+use self::{add_ons::AddOnSets, reconcile::ParsedRevisions};
 pub use self::{
+    add_ons::{AddOnInputs, AddOnPlan, AddOnPlans, ProposedAddOn, cluster_add_ons, set_metadata},
     input::{DesiredSet, RolloutInput},
-    works::SetWorks,
+    works::{SetWorks, rendered_digest},
 };
 use super::{
     context::ControllerContext,
@@ -30,7 +32,10 @@ use super::{
     runtime::{Controller, Enqueuer, NamespacedName, Priority, Requeue, Triggers, trigger_on},
 };
 use crate::{
-    kinds::{Kind, Placements, ReplicaSets, Revisions, Works, unreadable},
+    kinds::{
+        AddOnConfigs, AddOnTemplates, AddOns, ClusterAddOns, Kind, Placements, ReplicaSets,
+        Revisions, Works, unreadable,
+    },
     registry::Error,
     store::{self, Change, Revision},
 };
@@ -38,6 +43,7 @@ use crate::{
 pub struct RolloutController {
     context: ControllerContext,
     decider: PlacementDecider,
+    add_ons: AddOnSets,
     parsed: BTreeMap<NamespacedName, ParsedRevisions>,
     logs: LogFetcher,
     /// The state of the fleet for which every set has been enqueued.
@@ -49,10 +55,18 @@ pub struct RolloutController {
 }
 
 impl RolloutController {
-    pub fn new(context: &ControllerContext, decider: &PlacementDecider) -> Self {
+    pub fn new(
+        context: &ControllerContext,
+        decider: &PlacementDecider,
+        plans: &AddOnPlans,
+    ) -> Self {
         Self {
             context: context.clone(),
             decider: decider.clone(),
+            add_ons: AddOnSets {
+                registry: context.registry.clone(),
+                plans: plans.clone(),
+            },
             parsed: BTreeMap::new(),
             logs: LogFetcher::new(&context.agents),
             fleet_revision: 0,
@@ -66,6 +80,16 @@ impl RolloutController {
         self.synced.mark_unchanged();
         let unsynced = self.context.unsynced_clusters(&snapshot.fleet);
         std::mem::replace(&mut self.unsynced, unsynced) != self.unsynced
+    }
+
+    /// Any of them may name a template, a config or a Placement that has changed, and they are few.
+    fn enqueue_add_ons(&self, queue: &mut Enqueuer) {
+        for add_on in self.context.store().view().all(AddOns::RESOURCE) {
+            queue.add(
+                NamespacedName::new(add_on::NAMESPACE, &add_on.key().name),
+                Priority::Normal,
+            );
+        }
     }
 
     fn fleet_changed(&mut self, snapshot: &FleetSnapshot, queue: &mut Enqueuer) {
@@ -83,6 +107,7 @@ impl Controller for RolloutController {
 
     fn resync(&mut self, queue: &mut Enqueuer) {
         self.fleet_changed(&self.context.snapshot(), queue);
+        self.enqueue_add_ons(queue);
     }
 
     fn watch(&mut self, changes: &[Change], queue: &mut Enqueuer) {
@@ -97,6 +122,17 @@ impl Controller for RolloutController {
         }
         for (set, priority) in sets {
             enqueue(&snapshot, set, priority, queue);
+        }
+        let named_by_add_ons = [
+            AddOnTemplates::RESOURCE,
+            AddOnConfigs::RESOURCE,
+            Placements::RESOURCE,
+        ];
+        if changes
+            .iter()
+            .any(|it| named_by_add_ons.contains(&it.record.key().resource.as_str()))
+        {
+            self.enqueue_add_ons(queue);
         }
         if snapshot.fleet_revision != self.fleet_revision {
             self.fleet_changed(&snapshot, queue);
@@ -127,7 +163,8 @@ impl Controller for RolloutController {
             enqueue_all(&snapshot, queue);
         }
         for (namespace, priority) in self.decider.take_changed_namespaces() {
-            for (set, _) in snapshot.replica_sets_in(&namespace) {
+            let of_add_ons = snapshot.replica_sets_in(add_on::NAMESPACE);
+            for (set, _) in snapshot.replica_sets_in(&namespace).chain(of_add_ons) {
                 enqueue(&snapshot, set.clone(), priority, queue);
             }
         }
@@ -186,7 +223,14 @@ fn for_each_affected_set(
             // A work of no set may have had the name that a set needs for its own work.
             if (change.before.as_ref()).is_some_and(|before| owning_set(before).is_none()) {
                 let names = replica_set::parse_set_label(&key.name).into_iter();
-                for (namespace, name) in names.chain([("default", key.name.as_str())]) {
+                let of_add_on = key
+                    .name
+                    .strip_prefix(add_on::WORK_PREFIX)
+                    .map(|it| (add_on::NAMESPACE, it));
+                for (namespace, name) in names
+                    .chain([("default", key.name.as_str())])
+                    .chain(of_add_on)
+                {
                     let set = NamespacedName::new(namespace, name);
                     if snapshot.replica_sets.contains_key(&set) {
                         affects(set, Priority::Normal);
@@ -196,6 +240,11 @@ fn for_each_affected_set(
         }
         (ReplicaSets::RESOURCE, None) => affects(NamespacedName::of(key), Priority::High),
         (ReplicaSets::RESOURCE, Some(_)) => affects(NamespacedName::of(key), Priority::Low),
+        (AddOns::RESOURCE, Some(_)) => {}
+        (AddOns::RESOURCE | ClusterAddOns::RESOURCE, _) => {
+            let priority = status_change.map_or(Priority::Normal, |_| Priority::Low);
+            affects(NamespacedName::new(add_on::NAMESPACE, &key.name), priority);
+        }
         (Placements::RESOURCE, _) => {
             for (set, _) in snapshot.replica_sets_in(&key.namespace) {
                 affects(set.clone(), Priority::Normal);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use roadstead_model::{
     api::{
+        add_on,
         replica_set::{self, ReplicaSetStatus, Rollout, RolloutFailure, label},
         work::CLEANUP_FINALIZER,
     },
@@ -13,6 +14,7 @@ use roadstead_model::{
 
 use super::{
     RolloutController,
+    add_ons::SetState,
     input::{DesiredSet, RolloutInput},
     revisions,
     works::SpecCache,
@@ -65,6 +67,14 @@ impl RolloutController {
         let (registry, store) = (&self.context.registry, self.context.store());
         let fetched_log = self.logs.take(name);
         let owned = snapshot.replica_set(name);
+        let mut add_on = None;
+        if name.namespace == add_on::NAMESPACE {
+            match self.add_ons.sync(&name.name, &owned).await? {
+                SetState::Outdated => return Ok(Requeue::on_change()),
+                SetState::Unmanaged => {}
+                SetState::Current(current) => add_on = Some(current),
+            }
+        }
         // The works of a set that is gone keep running. They are removed only by a deletion that
         // has one of our finalizers.
         let Some(set) = owned.owner.as_ref().filter(|set| !is_orphaning(set)) else {
@@ -79,9 +89,19 @@ impl RolloutController {
         let spec = set.read_spec::<ReplicaSets>()?;
         let mut choices = Vec::new();
         for reference in &spec.placement_refs {
-            let placement = NamespacedName::new(&name.namespace, &reference.name);
+            let Some((namespace, placement)) =
+                spec.roadstead.placement(&name.namespace, &reference.name)
+            else {
+                continue;
+            };
+            let placement = NamespacedName::new(namespace, placement);
             let choice = self.decider.decide(&placement, snapshot).await?;
             choices.extend(choice.map(|choice| (reference.name.as_str(), choice)));
+        }
+        if let Some(add_on) = &add_on {
+            add_on
+                .inputs
+                .complete_choices(&mut choices, &snapshot.fleet);
         }
         let parsed = self.parsed.entry(name.clone()).or_default();
         let in_memory = parsed.all();
@@ -118,6 +138,9 @@ impl RolloutController {
             }
         }
 
+        if let Some(add_on) = &add_on {
+            self.add_ons.report(add_on, &input, &plan.status).await?;
+        }
         let mut writes =
             revisions::writes(registry, &meta, &owned.children, rollout, &content).await?;
         let is_stored = plan.status == input.stored_status && rollout.recovering == recovering;
@@ -127,8 +150,7 @@ impl RolloutController {
         }
         // The status goes in the first commit. After it, any prefix of the actions is safe.
         let mut status = Some((&plan.status, log.as_ref()));
-        let desired = input.desired();
-        let mut specs = SpecCache::of(desired.effective(rollout), &input.tenant);
+        let mut specs = SpecCache::of(input.effective(rollout), &input.tenant);
         let mut actions = plan.actions.into_iter().peekable();
         let mut expected = set.clone();
         while status.is_some() || actions.peek().is_some() {

@@ -263,6 +263,15 @@ async fn spec_write(
     })))
 }
 
+/// The digest of the rendered spec that a work's own counts as.
+pub fn rendered_digest(work: &Record) -> &str {
+    let alias = work
+        .private(EQUIVALENT_DIGEST)
+        .and_then(|pair| pair.split_once('='));
+    let alias = alias.filter(|(stored, _)| *stored == work.spec_digest());
+    alias.map_or(work.spec_digest(), |(_, rendered)| rendered)
+}
+
 /// Whether the work came from an import, so that its stored spec may differ from the rendered one.
 fn is_imported(work: &Record) -> bool {
     work.cluster_progress() == Ok(None) || work.private(EQUIVALENT_DIGEST).is_some()
@@ -287,10 +296,6 @@ fn observe(
     let report = record
         .work_summary()
         .filter(|report| report.health.observed_generation == meta.generation);
-    let alias = record
-        .private(EQUIVALENT_DIGEST)
-        .and_then(|pair| pair.split_once('='));
-    let alias = alias.filter(|(stored, _)| *stored == record.spec_digest());
     // An error here would leave the set's last status standing, so the planner reports it.
     let progress = match previous {
         Some((other, work))
@@ -309,9 +314,7 @@ fn observe(
         labels: meta.labels.clone(),
         cluster_progress,
         unreadable_progress,
-        spec_digest: alias
-            .map_or(record.spec_digest(), |(_, rendered)| rendered)
-            .into(),
+        spec_digest: rendered_digest(record).into(),
         health: record.work_health(reachability),
         applied: report.is_some_and(|report| report.applied == ConditionStatus::True),
         available: report.is_some_and(|report| report.available == ConditionStatus::True),

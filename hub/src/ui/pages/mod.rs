@@ -1,5 +1,6 @@
 //! One file for each page. Its handler gathers the data for the template of the same name.
 
+pub mod add_ons;
 pub mod cluster;
 pub mod fleet;
 pub mod queue;

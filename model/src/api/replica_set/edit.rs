@@ -15,7 +15,7 @@ pub fn set_paused(set: &mut Value, paused: bool) {
 pub fn restore_content(set: &mut Value, undone: u64, revision: u64, content: &Value) {
     let before = set["spec"].clone();
     set["spec"]["manifestWorkTemplate"] = content["manifestWorkTemplate"].clone();
-    for key in ["overrides", "substitute"] {
+    for key in ["overrides", "substitute", "addOn"] {
         set_extension(set, key, content[key].clone());
     }
     if set["spec"] != before {

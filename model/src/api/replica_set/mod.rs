@@ -78,6 +78,7 @@ pub fn parse_set_label(value: &str) -> Option<(&str, &str)> {
 pub fn work_name(namespace: &str, name: &str) -> String {
     match namespace {
         "default" => name.to_owned(),
+        super::add_on::NAMESPACE => super::add_on::work_name(name),
         _ => set_label(namespace, name),
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{HistoryEntry, Override, Phase, ReplicaSetSpec, RevisionOutcome, Rollout};
 use crate::{
-    api::{placement::NoSpec, work::WorkSpec},
+    api::{add_on::AddOnContent, placement::NoSpec, work::WorkSpec},
     canonical,
     kubernetes::{
         meta::{Resource, is_default, null_as_default},
@@ -28,6 +28,10 @@ pub struct Content {
     pub overrides: Vec<Override>,
     #[serde(skip_serializing_if = "is_default")]
     pub substitute: bool,
+    /// For an add-on's set: its templates and configs.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<serde_json::Value>")]
+    pub add_on: Option<AddOnContent>,
 }
 
 impl Content {
@@ -45,6 +49,7 @@ impl ReplicaSetSpec {
             manifest_work_template: self.manifest_work_template.clone(),
             overrides: self.roadstead.overrides.clone(),
             substitute: self.roadstead.substitute,
+            add_on: self.roadstead.add_on.clone(),
         }
     }
 }

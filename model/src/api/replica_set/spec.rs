@@ -1,6 +1,8 @@
 //! A ManifestWorkReplicaSet's spec, as Open Cluster Management defines it, with Roadstead's
 //! additions under `spec.roadstead`.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -8,6 +10,7 @@ use serde_json::Value;
 use super::Period;
 use crate::{
     api::{
+        add_on::{AddOnContent, ObjectName},
         placement::{Amount, ClusterQuery},
         work::WorkSpec,
     },
@@ -178,9 +181,33 @@ pub struct SetExtensions {
     /// manifests' strings.
     #[serde(skip_serializing_if = "is_default")]
     pub substitute: bool,
+    /// Set by the hub on an add-on's set: its templates and configs.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<Value>")]
+    pub add_on: Option<AddOnContent>,
+    /// Set by the hub on an add-on's set: the Placement behind each of `placementRefs`.
+    #[serde(
+        skip_serializing_if = "is_default",
+        deserialize_with = "null_as_default"
+    )]
+    pub add_on_placements: BTreeMap<String, ObjectName>,
 }
 
 impl SetExtensions {
+    /// The namespace and name of the Placement that an entry of `placementRefs` means. `None` for the
+    /// entry of an add-on's set that has none.
+    pub fn placement<'a>(
+        &'a self,
+        set_namespace: &'a str,
+        reference: &'a str,
+    ) -> Option<(&'a str, &'a str)> {
+        if set_namespace != crate::api::add_on::NAMESPACE {
+            return Some((set_namespace, reference));
+        }
+        let placement = self.add_on_placements.get(reference)?;
+        Some((&placement.namespace, &placement.name))
+    }
+
     pub fn rolls_back(&self) -> bool {
         self.rollback.policy == Some(RollbackPolicy::Automatic)
     }
@@ -219,6 +246,12 @@ pub struct Override {
         deserialize_with = "null_as_default"
     )]
     pub cluster_selector: ClusterQuery,
+    /// If any are listed, only those of them that have these names.
+    #[serde(
+        skip_serializing_if = "is_default",
+        deserialize_with = "null_as_default"
+    )]
+    pub clusters: BTreeSet<String>,
     #[serde(
         skip_serializing_if = "is_default",
         deserialize_with = "null_as_default"

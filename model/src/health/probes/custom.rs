@@ -1,11 +1,14 @@
-//! Evaluates the probes that users write in CEL.
+//! Evaluates the probes that users write.
 
+use jiff::SignedDuration;
 use serde_json::Value;
 
 use super::{
+    Subject, cause,
+    clock::is_overdue,
     conventions::generation,
     exists,
-    read::{behind, verdict},
+    read::{behind, degraded, healthy, missing, time, verdict},
 };
 use crate::{
     api::{
@@ -59,4 +62,20 @@ pub fn evaluate(object: &Value, probe: &Probe) -> Health {
         _ => plain,
     };
     verdict(state, "CustomProbe", message)
+}
+
+pub fn lease(subject: &Subject, seconds: u32) -> Health {
+    let renewed = time(&subject.object["spec"]["renewTime"]);
+    let limit = SignedDuration::from_secs(seconds.into());
+    match renewed {
+        None => missing("spec.renewTime"),
+        Some(_) if is_overdue(subject.clock, limit, renewed) => degraded(
+            cause::NOT_RENEWED,
+            format!("it was not renewed in the last {seconds} s"),
+        ),
+        Some(_) => healthy(
+            "LeaseRenewed",
+            format!("it was renewed in the last {seconds} s"),
+        ),
+    }
 }

@@ -61,6 +61,9 @@ pub mod cause {
     pub const RESTARTED: &str = "ContainerRestarted";
     /// `Progressing`: under `OnDelete`, someone has to delete the old pods.
     pub const AWAITING_DELETION: &str = "AwaitingPodDeletion";
+    pub const NOT_RENEWED: &str = "LeaseNotRenewed";
+    pub const RUNNING_DELETE_HOOKS: &str = "RunningDeleteHooks";
+    pub const DELETE_HOOK_FAILED: &str = "DeleteHookFailed";
 }
 
 /// A live object, and what else is known about it.
@@ -92,7 +95,10 @@ impl<'a> Subject<'a> {
 
 pub fn evaluate(subject: &Subject) -> Health {
     let verdict = match subject.custom {
-        Some(probe) => custom::evaluate(subject.object, probe),
+        Some(probe) => match probe.renewed_within_seconds {
+            Some(seconds) => custom::lease(subject, seconds),
+            None => custom::evaluate(subject.object, probe),
+        },
         None => built_in(subject),
     };
     let deleting = !subject.object["metadata"]["deletionTimestamp"].is_null();

@@ -25,7 +25,15 @@ pub fn validate(spec: &HealthProbeSpec) -> ValidationResult {
 }
 
 pub(crate) fn check_probe(probe: &Probe, field: &str, validation: &mut ValidationResult) {
-    if probe.existence_is_enough && probe.sources().next().is_some() {
+    if probe.renewed_within_seconds.is_some() {
+        if probe.existence_is_enough || probe.sources().next().is_some() {
+            validation.error(
+                FieldErrorType::Invalid,
+                field,
+                "cannot have anything beside renewedWithinSeconds",
+            );
+        }
+    } else if probe.existence_is_enough && probe.sources().next().is_some() {
         validation.error(
             FieldErrorType::Invalid,
             field,

@@ -34,6 +34,7 @@ pub use preview::*;
 pub use render::*;
 pub use state::PendingChange;
 pub use validate::validate;
+pub(crate) use validate::{check_strategy, check_template_at};
 
 const MAX_MESSAGE_BYTES: usize = 512;
 

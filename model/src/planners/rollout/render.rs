@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     api::{
+        add_on::annotation::IMAGE_REGISTRIES,
         cluster::ManagedCluster,
         replica_set::{Content, Override, Patch, PatchTarget},
         work::WorkSpec,
@@ -25,6 +26,7 @@ use crate::{
     confinement::{Policy, Tenant},
     kubernetes::{manifest::Identity, meta::ObjectMeta, validation::ValidationResult},
     limits,
+    planners::add_on,
 };
 use roadstead_expr::text;
 
@@ -34,14 +36,16 @@ const MAX_VARIANTS: usize = 100_000;
 
 /// Makes the specs of one revision, and remembers the digest of each different one.
 pub struct Renderer {
-    content: Content,
+    content: Arc<Content>,
     digest: String,
     pub criteria: SuccessCriteria,
     /// The timing of the template, without overrides.
     pub timing: Timing,
     variables: BTreeSet<Variable>,
+    /// For an add-on, whose configs depend on it: the entry of `placementRefs` that each cluster belongs to.
+    placements: Arc<BTreeMap<String, String>>,
     /// The cache, by the hash of [`Self::variant`]. A set may have a different variant on every cluster.
-    known: Mutex<BTreeMap<Hash, Rendering>>,
+    known: Arc<Mutex<BTreeMap<Hash, Rendering>>>,
     /// The latest variant and its result. Most sets have only one, and a plan asks for every cluster.
     latest: Mutex<Option<(Vec<u8>, RenderedSpec)>>,
 }
@@ -65,10 +69,43 @@ impl Renderer {
             criteria: SuccessCriteria::of(&content.manifest_work_template),
             timing: Timing::of(&content.manifest_work_template.workload.manifests),
             variables: variables(&content),
-            known: Mutex::default(),
+            placements: Arc::default(),
+            known: Arc::default(),
             latest: Mutex::default(),
-            content,
+            content: content.into(),
         }
+    }
+
+    /// The same revision, with the same cache, for clusters that belong to these Placements.
+    pub fn with_placements(&self, placements: Arc<BTreeMap<String, String>>) -> Self {
+        Self {
+            content: self.content.clone(),
+            digest: self.digest.clone(),
+            variables: self.variables.clone(),
+            placements,
+            known: self.known.clone(),
+            latest: Mutex::default(),
+            ..*self
+        }
+    }
+
+    pub fn placement_of(&self, cluster: &str) -> &str {
+        self.placements.get(cluster).map_or("", String::as_str)
+    }
+
+    /// `None` unless the set is an add-on's.
+    pub fn add_on_target<'a>(
+        &'a self,
+        cluster: &'a ManagedCluster,
+    ) -> Option<Result<add_on::Target<'a>, String>> {
+        let manifests = &self.content.manifest_work_template.workload.manifests;
+        let placement = self.placement_of(&cluster.metadata.name);
+        Some(add_on::Target::new(
+            self.content.add_on.as_ref()?,
+            manifests,
+            cluster,
+            placement,
+        ))
     }
 
     pub fn content(&self) -> &Content {
@@ -148,7 +185,15 @@ impl Renderer {
     fn variant(&self, cluster: &ManagedCluster, policy: &Policy) -> Vec<u8> {
         let overrides = Vec::from_iter(self.overrides(cluster).map(|(index, _)| index));
         let values = Vec::from_iter(self.variables.iter().map(|it| it.value(cluster)));
-        serde_json::to_vec(&(overrides, values, policy)).expect("lists serialise")
+        let add_on = self.content.add_on.as_ref().map(|_| {
+            let meta = &cluster.metadata;
+            (
+                &meta.name,
+                self.placement_of(&meta.name),
+                meta.annotations.get(IMAGE_REGISTRIES),
+            )
+        });
+        serde_json::to_vec(&(overrides, values, policy, add_on)).expect("lists serialise")
     }
 
     /// The tenant's rules are checked last, since an override or a variable could break them.
@@ -166,6 +211,9 @@ impl Renderer {
         cluster: &ManagedCluster,
         policy: &Policy,
     ) -> Result<WorkSpec, String> {
+        if let Some(target) = self.add_on_target(cluster) {
+            return target?.render();
+        }
         let mut spec = self.content.manifest_work_template.clone();
         policy.set_executor(&mut spec);
         let mut bytes_left = limits::MAX_WORK_SPEC_BYTES;
@@ -215,7 +263,10 @@ impl Renderer {
 
     fn overrides(&self, cluster: &ManagedCluster) -> impl Iterator<Item = (usize, &Override)> {
         let all = self.content.overrides.iter().enumerate();
-        all.filter(|(_, entry)| entry.cluster_selector.matches(cluster))
+        all.filter(|(_, entry)| {
+            (entry.clusters.is_empty() || entry.clusters.contains(&cluster.metadata.name))
+                && entry.cluster_selector.matches(cluster)
+        })
     }
 }
 

@@ -121,16 +121,20 @@ impl<'a> RolloutState<'a> {
             unreadable_progress: works().find_map(|(_, work)| work.unreadable_progress.as_ref()),
             wake_times: Vec::new(),
         };
-        let bound = observed.fleet.bound_sets(&desired.meta.namespace);
+        let is_bound = |work: &Work, set: &str| {
+            let placement = desired
+                .settings
+                .placement(&desired.meta.namespace, work.placement());
+            placement
+                .is_none_or(|(namespace, _)| observed.fleet.bound_sets(namespace).contains_key(set))
+        };
         for (cluster, work) in
             works().filter(|(cluster, work)| frozen(work) || !assigned.contains(cluster))
         {
             let is_set_bound = work
                 .cluster_progress
                 .as_ref()
-                .is_some_and(|cluster_progress| {
-                    bound.contains_key(cluster_progress.cluster_set.as_str())
-                });
+                .is_some_and(|cluster_progress| is_bound(work, &cluster_progress.cluster_set));
             match work.deletion_time {
                 Some(_) if observed.connection(cluster).0 == Connection::Lost => {}
                 Some(time) => rollout_state.count_removal(work, time, observed.now),

@@ -6,7 +6,10 @@ use serde_json::Value;
 
 use super::{render, substitute};
 use crate::{
-    api::replica_set::{Pacing, ReplicaSetSpec, Strategy, StrategyType, set_label},
+    api::{
+        replica_set::{Pacing, ReplicaSetSpec, Strategy, StrategyType, set_label},
+        work::WorkSpec,
+    },
     kubernetes::{
         meta::ObjectMeta,
         names, secrets,
@@ -27,7 +30,10 @@ pub fn validate(meta: &ObjectMeta, spec: &ReplicaSetSpec) -> ValidationResult {
             "works carry NAMESPACE.NAME in a label, so together they must fit in 63 characters";
         validation.error(FieldErrorType::TooLong, "metadata.name", detail);
     }
-    check_template(spec, &mut validation);
+    // An add-on's templates were validated as AddOnTemplates.
+    if spec.roadstead.add_on.is_none() {
+        check_template(spec, &mut validation);
+    }
     check_overrides(spec, &mut validation);
     if spec.placement_refs.is_empty() {
         validation.error(
@@ -107,10 +113,15 @@ fn check_template(spec: &ReplicaSetSpec, validation: &mut ValidationResult) {
             );
         }
     }
-    let of_work = render::check(&template);
+    validation.extend(check_template_at(&template, TEMPLATE));
+}
+
+/// Validates the spec of a set's works, which an object has at `field`.
+pub(crate) fn check_template_at(template: &WorkSpec, field: &str) -> ValidationResult {
+    let (of_work, mut validation) = (render::check(template), ValidationResult::default());
     let moved = |text: &str| {
         text.strip_prefix("spec")
-            .map_or_else(|| text.to_owned(), |rest| format!("{TEMPLATE}{rest}"))
+            .map_or_else(|| text.to_owned(), |rest| format!("{field}{rest}"))
     };
     for error in of_work.errors {
         validation.error(error.fault, moved(&error.field), error.detail);
@@ -122,19 +133,21 @@ fn check_template(spec: &ReplicaSetSpec, validation: &mut ValidationResult) {
         let detail = "pause the set with spec.roadstead.paused, or suspend one cluster's work";
         validation.error(
             FieldErrorType::Forbidden,
-            format!("{TEMPLATE}.roadstead.suspend"),
+            format!("{field}.roadstead.suspend"),
             detail,
         );
     }
     if template
         .delete_option
+        .as_ref()
         .is_some_and(|option| option.ttl_seconds_after_finished.is_some())
     {
         validation.warn(
-            format!("{TEMPLATE}.deleteOption.ttlSecondsAfterFinished"),
+            format!("{field}.deleteOption.ttlSecondsAfterFinished"),
             "has no effect, since the set would make the work again",
         );
     }
+    validation
 }
 
 fn check_overrides(spec: &ReplicaSetSpec, validation: &mut ValidationResult) {
@@ -201,7 +214,7 @@ fn check_overrides(spec: &ReplicaSetSpec, validation: &mut ValidationResult) {
     }
 }
 
-fn check_strategy(strategy: &Strategy, field: &str, validation: &mut ValidationResult) {
+pub(crate) fn check_strategy(strategy: &Strategy, field: &str, validation: &mut ValidationResult) {
     let kind = strategy.kind();
     match strategy.rollout_type {
         Some(old) if old != kind => validation.error(FieldErrorType::Invalid, format!("{field}.rolloutType"), "differs from type; leave it out"),

@@ -1,23 +1,21 @@
 //! The `preview` and `explanation` subresources. They run the same planners as the controllers, on
 //! a snapshot of the fleet, and write nothing.
 
+mod proposed;
+
 use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use roadstead_model::{
     api::{
+        add_on,
         adoption::{Adoptions, Lookup, WorkPreview},
-        placement::{Explanation, PlacementSpec},
+        placement::Explanation,
         replica_set::Phase,
     },
     health::work_status::Reachability,
-    kubernetes::{
-        manifest::Identity,
-        outline::{ManifestsPath, Outline},
-        validation::ValidationResult,
-    },
+    kubernetes::outline::{ManifestsPath, Outline},
     planners::{
-        placement,
         rollout::{
             self, ChangeAction, PendingChange, Preview, PreviewChange, PreviewRequest, Renderer,
             RolloutAction, RolloutPlan,
@@ -26,19 +24,18 @@ use roadstead_model::{
     },
 };
 use serde::Deserialize;
-use serde_json::Value;
 
+use self::proposed::{add_on_set, apply_proposed, authorize, decode_valid};
 use crate::{
     agents::Agents,
     api::PostHandler,
-    auth::{Access, Caller, Grant, Verb},
+    auth::{Caller, Verb},
     controllers::{
         self, ControllerContext, DesiredSet, FleetSnapshot, NamespacedName, PlacementChoice,
         RolloutInput, SetWorks,
     },
     kinds::{
-        Bindings, ClusterSets, Clusters, Kind, Object, Placements, ReplicaSets, Works,
-        decode_outline,
+        AddOns, Clusters, Kind, ReplicaSets, Works,
         replica_set_author::{self, changes_content},
         to_json,
     },
@@ -52,18 +49,6 @@ use crate::{
 const MAX_DIFFERENT_CHANGES: usize = 20;
 /// Once the differences have reached this size, further changes are listed without theirs.
 const MAX_DIFFERENCES_BYTES: usize = 8 << 20;
-
-async fn authorize<K: Kind>(
-    caller: &Caller,
-    verb: Verb,
-    namespace: &str,
-    name: &str,
-) -> Result<Grant, Error> {
-    let grant = caller
-        .authorize(&Access::new(verb, K::RESOURCE, namespace, name))
-        .await;
-    grant.map_err(|denied| Error::Forbidden(denied.to_string()))
-}
 
 /// A Placement's `explanation`: why each cluster is or is not chosen.
 pub struct Explain(pub ControllerContext);
@@ -142,13 +127,31 @@ impl PostHandler for PreviewSet {
         let request = PreviewRequest::deserialize(body.value)
             .map_err(|_| Error::BadRequest("the body must have the fields set and with".into()))?;
         let (context, store) = (&self.0, self.0.store());
+        if key.namespace == add_on::NAMESPACE {
+            // It can show any template and config.
+            authorize::<AddOns>(caller, Verb::Update, "", &key.name).await?;
+        }
         let unsynced = context.unsynced_clusters(&context.snapshot().fleet);
         let mut snapshot = context.snapshot();
         let stored = snapshot
             .replica_set(&NamespacedName::of(&key))
             .owner
             .clone();
+        let mut proposed = apply_proposed(&mut snapshot, request.with, caller, &key).await?;
+        let (mut add_on, mut add_on_spec) = (None, None);
+        if key.namespace == add_on::NAMESPACE {
+            let objects = std::mem::take(&mut proposed.add_on);
+            (add_on, add_on_spec) =
+                Some(add_on_set(store, &key.name, stored.as_deref(), objects).await?).unzip();
+        }
         let (meta, spec) = match (set, &stored) {
+            (None, _) if let Some(spec) = add_on_spec => (
+                stored.as_ref().map_or_else(
+                    || controllers::set_metadata(&key.name),
+                    |it| it.meta().to_object_meta(),
+                ),
+                spec,
+            ),
             (Some(set), _) => {
                 let mut set = decode_valid::<ReplicaSets>(set, |set| {
                     rollout::validate(&set.metadata, &set.spec)
@@ -173,26 +176,28 @@ impl PostHandler for PreviewSet {
                 replica_set_author::is_confined_after(stored.as_deref(), &author, &store.view())
             }
         };
-        let mut proposed =
-            apply_proposed(&mut snapshot, request.with, caller, &key.namespace).await?;
-        let choices = spec.placement_refs.iter().filter_map(|reference| {
-            let name = NamespacedName::new(&key.namespace, &reference.name);
+        let mut choices = Vec::from_iter(spec.placement_refs.iter().filter_map(|reference| {
+            let (namespace, name) = spec.roadstead.placement(&key.namespace, &reference.name)?;
+            let name = NamespacedName::new(namespace, name);
             let choice =
-                PlacementChoice::preview(&snapshot, &name, proposed.remove(&reference.name))?;
+                PlacementChoice::preview(&snapshot, &name, proposed.placements.remove(&name))?;
             Some((reference.name.as_str(), choice))
-        });
+        }));
+        if let Some(inputs) = &add_on {
+            inputs.complete_choices(&mut choices, &snapshot.fleet);
+        }
         let desired = DesiredSet {
             meta: &meta,
             spec: &spec,
             content: &Arc::new(Renderer::new(spec.content())),
-            choices: &Vec::from_iter(choices),
+            choices: &choices,
             // The preview shows what an apply would do, and an apply ends the recovery.
             recovering: false,
             is_confined,
         };
         let input = RolloutInput::load(store, &snapshot, &unsynced, desired, &[]).await?;
-        let (desired, plan, works) = (input.desired(), input.plan(), &input.works);
-        let effective = desired.effective(&plan.status.health.rollout);
+        let (plan, works) = (input.plan(), &input.works);
+        let effective = input.effective(&plan.status.health.rollout);
         let (changes, lookups) =
             group_changes(store, &plan, &input, effective, request.brief).await?;
         let mut preview = summarize(plan, works, changes);
@@ -205,90 +210,6 @@ impl PostHandler for PreviewSet {
         }
         Ok(to_json(&preview))
     }
-}
-
-/// Decodes and validates an object of a request.
-fn decode_valid<K: Kind>(
-    object: impl Into<Outline>,
-    validate: impl Fn(&Object<K>) -> ValidationResult,
-) -> Result<Object<K>, Error> {
-    let mut outline = object.into();
-    let name = Identity::of(&outline.value).name.to_owned();
-    let invalid = |errors| Error::Invalid {
-        names: &K::NAMES,
-        name: name.clone(),
-        errors,
-    };
-    let object = decode_outline::<K>(&mut outline)
-        .map_err(|error| invalid(vec![error]))?
-        .typed;
-    match validate(&object).errors {
-        errors if errors.is_empty() => Ok(object),
-        errors => Err(invalid(errors)),
-    }
-}
-
-/// Adds the request's clusters, sets and bindings to the snapshot, and returns its Placements. The
-/// caller must have the right to write each, or a tenant could look into sets that are not bound to
-/// it.
-async fn apply_proposed(
-    snapshot: &mut FleetSnapshot,
-    objects: Vec<Value>,
-    caller: &Caller,
-    namespace: &str,
-) -> Result<BTreeMap<String, PlacementSpec>, Error> {
-    let mut placements = BTreeMap::new();
-    let fleet = Arc::make_mut(&mut snapshot.fleet);
-    for object in objects {
-        let Identity { kind, name, .. } = Identity::of(&object);
-        let name = name.to_owned();
-        if kind == Placements::NAMES.kind {
-            placements.insert(
-                name,
-                decode_valid::<Placements>(object, |p| placement::validate(&p.metadata, &p.spec))?
-                    .spec,
-            );
-        } else if kind == Bindings::NAMES.kind {
-            authorize::<Bindings>(caller, Verb::Create, namespace, &name).await?;
-            let binding = decode_valid::<Bindings>(object, |_| ValidationResult::default())?;
-            let author = caller.author_rights().await;
-            if author
-                .map_err(|error| Error::Unavailable(error.to_string()))?
-                .is_admin
-            {
-                let key = (namespace.to_owned(), name.clone());
-                fleet.binding_settings.insert(key, binding.spec.roadstead);
-            }
-            fleet
-                .bindings
-                .entry(namespace.into())
-                .or_default()
-                .insert(name);
-        } else if kind == ClusterSets::NAMES.kind {
-            authorize::<ClusterSets>(caller, Verb::Update, "", &name).await?;
-            fleet.sets.insert(
-                name,
-                decode_valid::<ClusterSets>(object, |set| {
-                    placement::validate_set(&set.metadata, &set.spec)
-                })?
-                .spec,
-            );
-        } else if kind == Clusters::NAMES.kind {
-            authorize::<Clusters>(caller, Verb::Update, "", &name).await?;
-            let mut cluster = decode_valid::<Clusters>(object, |_| ValidationResult::default())?;
-            cluster.status = fleet
-                .clusters
-                .get(&name)
-                .map(|known| known.status.clone())
-                .unwrap_or_default();
-            fleet.clusters.insert(name, Arc::new(cluster));
-        } else {
-            return Err(Error::BadRequest(
-                "`with` takes only Placements, clusters, their sets and bindings".into(),
-            ));
-        }
-    }
-    Ok(placements)
 }
 
 /// The objects that each change adds, by the change's index. A change whose differences were not

@@ -1,0 +1,138 @@
+//! The page of add-ons: each one's rollout, and each cluster's copies.
+
+use std::collections::BTreeMap;
+
+use askama::Template;
+use axum::Extension;
+use roadstead_model::api::{
+    add_on,
+    health::{Health, HealthState},
+};
+
+use crate::{
+    auth::Grant,
+    kinds::{AddOns, ClusterAddOns, Kind},
+    store::{CLUSTERS, Record, Store},
+    ui::{
+        filter::{Filter, Pager},
+        frame::{Page, PageError},
+        links::{self, Link},
+        parts::*,
+        user::DashboardUser,
+    },
+};
+
+const ROWS_PER_PAGE: usize = 50;
+
+#[derive(Template)]
+#[template(path = "add_ons.html")]
+struct AddOnsPage {
+    filter: Filter,
+    add_ons: Vec<AddOnRow>,
+    clusters: Vec<ClusterRow>,
+    pager: Pager,
+}
+
+struct AddOnRow {
+    name: String,
+    /// `None` while it has no rollout.
+    href: Option<String>,
+    health: Health,
+    phase: String,
+    succeeded: String,
+}
+
+struct ClusterRow {
+    cluster: Link,
+    /// The worst first.
+    add_ons: Vec<(Link, Health)>,
+}
+
+pub async fn page(
+    Extension(user): Extension<DashboardUser>,
+    filter: Filter,
+) -> Result<Page, PageError> {
+    let grant = user.require_list_grant::<ClusterAddOns>("").await?;
+    let mut add_ons = Vec::from_iter(
+        user.records::<AddOns>("")
+            .await?
+            .iter()
+            .map(|it| add_on_row(it)),
+    );
+    add_ons.sort_by_key(|it| it.health.state);
+    let render = move |store: &Store| {
+        let mut clusters = cluster_rows(store, &grant, &filter);
+        let pager = filter.pager(links::ADD_ONS, clusters.len(), ROWS_PER_PAGE);
+        let clusters = clusters.drain(pager.shown.clone()).collect();
+        Page::new(
+            links::ADD_ONS,
+            "Add-ons",
+            &AddOnsPage {
+                filter,
+                add_ons,
+                clusters,
+                pager,
+            },
+        )
+    };
+    user.scan(render).await
+}
+
+fn unreadable() -> Health {
+    Health::new(HealthState::Unknown, "Unreadable", UNREADABLE_MESSAGE)
+}
+
+fn add_on_row(record: &Record) -> AddOnRow {
+    let (name, status) = (&record.key().name, AddOns::published(record));
+    let (health, rollout) = status.map_or_else(
+        |_| (unreadable(), Default::default()),
+        |it| (it.health, it.roadstead),
+    );
+    AddOnRow {
+        name: name.to_string(),
+        href: (!rollout.phase.is_empty()).then(|| links::rollout(add_on::NAMESPACE, name)),
+        health,
+        phase: rollout.phase,
+        succeeded: rollout.succeeded,
+    }
+}
+
+/// The worst first.
+fn cluster_rows(store: &Store, grant: &Grant, filter: &Filter) -> Vec<ClusterRow> {
+    let records = Vec::from_iter(store.view().all(ClusterAddOns::RESOURCE).cloned());
+    let mut by_cluster = BTreeMap::<&str, Vec<_>>::new();
+    for record in records.iter().filter(|it| grant.covers(it)) {
+        let (cluster, name) = (&record.key().namespace, &record.key().name);
+        let (found, reachability) = {
+            let view = store.view();
+            (
+                view.get(CLUSTERS, "", cluster).cloned(),
+                view.reachability(cluster),
+            )
+        };
+        let health = ClusterAddOns::health(record, reachability).unwrap_or_else(|_| unreadable());
+        let labels = found.map(|it| it.meta().labels.clone()).unwrap_or_default();
+        if (cluster.contains(&filter.name) || name.contains(&filter.name))
+            && filter.matches_labels(&labels)
+            && filter.matches_state(health.state)
+        {
+            // An imported add-on's work keeps its own name, which this filter finds too.
+            let href = Filter::default().link(&links::cluster(cluster), |it| {
+                it.name = add_on::work_name(name)
+            });
+            by_cluster
+                .entry(cluster)
+                .or_default()
+                .push((Link::new(&**name, href), health));
+        }
+    }
+    let mut rows = Vec::from_iter(by_cluster.into_iter().map(|(cluster, mut add_ons)| {
+        add_ons.sort_by_key(|(_, health)| health.state);
+        ClusterRow {
+            cluster: Link::new(cluster, links::cluster(cluster)),
+            add_ons,
+        }
+    }));
+    rows.sort_by_key(|row| row.add_ons.first().map(|(_, health)| health.state));
+    rows
+}
