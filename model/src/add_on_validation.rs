@@ -8,8 +8,8 @@ use serde::Deserialize;
 use crate::{
     api::{
         add_on::{
-            AddOnSpec, ClusterAddOnSpec, ConfigRef, ConfigSpec, InstallType, NAMESPACE,
-            PermissionType, Registration, TemplateSpec,
+            AddOnSpec, CONFIGS, ClusterAddOnSpec, ConfigRef, ConfigSpec, GROUP, InstallType,
+            NAMESPACE, PermissionType, Registration, TEMPLATES, TemplateSpec,
         },
         replica_set::{Period, set_label},
         work::WorkSpec,
@@ -60,11 +60,7 @@ fn check_configs(configs: &[ConfigRef], list: &str, found: &mut ValidationResult
                 "must give the AddOnDeploymentConfig's namespace",
             );
         } else if config.group.is_empty() && config.resource.starts_with("addon") {
-            found.error(
-                Required,
-                field,
-                format!("must have the group {}", crate::api::add_on::GROUP),
-            );
+            found.error(Required, field, format!("must have the group {}", GROUP));
         }
     }
 }
@@ -75,6 +71,12 @@ pub fn validate_add_on(meta: &ObjectMeta, spec: &AddOnSpec) -> ValidationResult 
     check_name(meta, found);
     check_length(spec.supported_configs.len(), "spec.supportedConfigs", found);
     check_configs(&spec.default_configs(), "spec.supportedConfigs", found);
+    for (index, config) in spec.supported_configs.iter().enumerate() {
+        if config.group == GROUP && ![TEMPLATES, CONFIGS].contains(&config.resource.as_str()) {
+            let field = format!("spec.supportedConfigs[{index}].resource");
+            found.error(Invalid, field, format!("must be {TEMPLATES} or {CONFIGS}"));
+        }
+    }
     let (strategy, list) = (&spec.install_strategy, "spec.installStrategy.placements");
     if strategy.r#type == InstallType::Manual && !strategy.placements.is_empty() {
         found.warn(list, "has no effect unless the type is Placements");

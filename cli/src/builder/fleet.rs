@@ -6,7 +6,7 @@ use http::StatusCode;
 use roadstead_model::{
     api::{
         placement::{self, Amount, GLOBAL_SET, LabelQuery},
-        replica_set::{self, Period, ReplicaSetSpec, StrategyType},
+        replica_set::{self, ApprovalRule, Period, ReplicaSetSpec, StrategyType},
     },
     kubernetes::{manifest::Identity, selector::LabelSelector},
 };
@@ -43,6 +43,15 @@ pub struct FleetArgs {
     /// If the rollout fails, return to the last good revision
     #[arg(long, requires = "cluster_selector")]
     rollback: bool,
+    /// Change a cluster only once this replica set is rolled out and healthy there. Can be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = crate::args::name, requires = "cluster_selector")]
+    depends_on: Vec<String>,
+    /// Beyond the canary, each revision waits for `rollout approve`. Only an admin can take this back
+    #[arg(long, requires = "cluster_selector")]
+    require_approval: bool,
+    /// The author of a revision may not approve it
+    #[arg(long, requires = "require_approval")]
+    deny_self_approval: bool,
     /// Return these flags to their defaults. One that is only left out keeps its value
     #[arg(
         long,
@@ -60,6 +69,8 @@ enum Flag {
     Soak,
     ProgressDeadline,
     Rollback,
+    DependsOn,
+    RequireApproval,
 }
 
 pub fn selector(text: &str) -> Result<LabelQuery, String> {
@@ -121,8 +132,21 @@ impl FleetArgs {
         });
         set["spec"]["manifestWorkTemplate"] = work.object["spec"].take();
         let rollback = self.rollback.then(|| json!({"policy": "Automatic"}));
-        if let Some(rollback) = self.setting(Flag::Rollback, rollback)? {
-            set["spec"]["roadstead"]["rollback"] = rollback;
+        let depends_on = Some(json!(self.depends_on)).filter(|_| !self.depends_on.is_empty());
+        let approval = self.require_approval.then(|| {
+            json!(ApprovalRule {
+                exempt: self.canary.clone(),
+                deny_author: self.deny_self_approval
+            })
+        });
+        for (flag, field, given) in [
+            (Flag::Rollback, "rollback", rollback),
+            (Flag::DependsOn, "dependsOn", depends_on),
+            (Flag::RequireApproval, "approval", approval),
+        ] {
+            if let Some(value) = self.setting(flag, given)? {
+                set["spec"]["roadstead"][field] = value;
+            }
         }
         Ok([
             DesiredObject {

@@ -72,6 +72,12 @@ fn keep_set_settings(live: &Value, spec: &mut Value) {
     if let Some(policy) = live.get("cascadeDeletionPolicy") {
         spec["cascadeDeletionPolicy"] = policy.clone();
     }
+    if let Some(rule) = spec
+        .pointer_mut("/roadstead/approval")
+        .filter(|it| it.is_object())
+    {
+        keep_unstated(&live["roadstead"]["approval"], rule);
+    }
     if live["roadstead"].is_object() {
         keep_unstated(&live["roadstead"], &mut spec["roadstead"]);
     }

@@ -119,7 +119,10 @@ impl Args {
                 TIMEOUT
             };
             let deadline = Deadline::after(self.timeout.unwrap_or(default));
-            for Submitted { target, object, .. } in &mut applied {
+            // An add-on says more about a failure than one of its clusters does.
+            let mut in_order = Vec::from_iter(&mut applied);
+            in_order.sort_by_key(|one| one.target.resource.kind == add_on::kind::CLUSTER_ADD_ON);
+            for Submitted { target, object, .. } in in_order {
                 *object =
                     waiting::until_healthy(&hub, target, object, Generation::Applied, deadline)
                         .await?;

@@ -68,7 +68,8 @@ pub struct Args {
     /// Delete its claims, volumes and snapshots too, and its Namespaces with everything in them
     #[arg(long, conflicts_with = "orphan")]
     delete_data: bool,
-    /// Do not wait for the agent, as for a cluster that is gone for good. Objects may remain
+    /// Do not wait for the agent, as for a cluster that is gone for good. Objects may remain. A tenant's job
+    /// keeps its quota until its pods have ended
     #[arg(long)]
     force: bool,
     /// Wait until the deletion is complete

@@ -10,6 +10,7 @@ mod delete;
 mod describe;
 mod diff;
 mod doctor;
+mod freeze;
 mod get;
 mod health;
 mod history;
@@ -66,9 +67,13 @@ enum Command {
     Apply(apply::Args),
     /// Show what apply would change, and on which clusters
     Diff(diff::Args),
-    /// Follow, pause, resume or undo a rollout to many clusters
+    /// Follow, approve, pause, resume or undo a rollout to many clusters
     #[command(subcommand)]
     Rollout(rollout::Command),
+    /// Stop changes to the fleet, or to some of its clusters
+    Freeze(freeze::FreezeArgs),
+    /// Lift a freeze
+    Unfreeze(freeze::UnfreezeArgs),
     /// List, enable and disable add-ons
     #[command(subcommand, name = "addon")]
     AddOn(add_on::Command),
@@ -146,6 +151,8 @@ impl Cli {
             Command::Apply(args) => args.run(global).await,
             Command::Diff(args) => args.run(global).await,
             Command::Rollout(command) => command.run(global).await,
+            Command::Freeze(args) => args.run(global).await,
+            Command::Unfreeze(args) => args.run(global).await,
             Command::AddOn(command) => command.run(global).await,
             Command::Submit(args) => args.run(global).await,
             Command::Queue(args) => args.run(global).await,

@@ -69,7 +69,7 @@ pub struct Create {
     #[arg(long, value_parser = role(), required_unless_present = "no_role")]
     role: Option<Role>,
     /// The token has only the RoleGrants that name it
-    #[arg(long, conflicts_with_all = ["role", "clusters", "cluster_sets", "tenants", "logs"])]
+    #[arg(long, conflicts_with_all = ["role", "clusters", "cluster_sets", "tenants", "logs", "approve"])]
     no_role: bool,
     /// Rights over this cluster and its works. Can be repeated
     #[arg(long = "cluster", value_name = "NAME", value_parser = args::name)]
@@ -83,6 +83,9 @@ pub struct Create {
     /// Lets a viewer read pods' logs too, as an editor may
     #[arg(long)]
     logs: bool,
+    /// Lets a viewer or an editor approve revisions too, as an admin may
+    #[arg(long)]
+    approve: bool,
     /// How long the token is valid
     #[arg(long, value_name = "DURATION", default_value = "720h", value_parser = args::positive_duration)]
     ttl: Duration,
@@ -152,6 +155,7 @@ impl Create {
             cluster_sets: self.cluster_sets.into_iter().collect(),
             tenants: self.tenants.into_iter().collect(),
             logs: self.logs,
+            approve: self.approve,
             ttl_seconds: (!self.no_expiry).then(|| self.ttl.as_secs().max(1)),
         };
         let object = json!({"apiVersion": meta::API_VERSION, "kind": tokens.kind, "metadata": {"name": self.name}, "spec": spec});

@@ -64,12 +64,26 @@ impl KindHandler for ClusterAddOn {
 
     /// A cluster that waits for its turn is still healthy on its earlier configs.
     fn progress(&self, object: &Value) -> anyhow::Result<WaitState> {
-        let is_configured = find_condition(&conditions(object)?, condition::CONFIGURED)
-            .is_some_and(|it| it.is_true());
+        let (conditions, generation) = (conditions(object)?, typed::metadata(object)?.generation);
+        let current = |r#type| {
+            find_condition(&conditions, r#type).filter(|it| it.observed_generation == generation)
+        };
         Ok(match super::Other.progress(object)? {
-            WaitState::Done if !is_configured => WaitState::Waiting,
+            _ if current(condition::PROGRESSING).is_some_and(|it| it.reason == add_on::FAILED) => {
+                WaitState::Failed
+            }
+            WaitState::Done if !current(condition::CONFIGURED).is_some_and(|it| it.is_true()) => {
+                WaitState::Waiting
+            }
             state => state,
         })
+    }
+
+    fn summary_lines(&self, object: &Value) -> anyhow::Result<Vec<String>> {
+        let conditions = conditions(object)?;
+        let unfinished = find_condition(&conditions, condition::PROGRESSING)
+            .filter(|it| it.reason != "Completed");
+        Ok(Vec::from_iter(unfinished.map(|it| it.message.clone())))
     }
 }
 

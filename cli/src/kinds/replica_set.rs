@@ -178,6 +178,15 @@ pub fn rollout_fields(rollout: &Rollout) -> Table {
     fields.field("Revision", format!("{}{last_good}", rollout.revision));
     fields.field("Phase", rollout.phase.to_string());
     fields.field("Message", rollout.message.as_str());
+    // While it is moving, the message names the first few.
+    for wait in rollout
+        .waiting
+        .iter()
+        .map(ToString::to_string)
+        .filter(|it| !rollout.message.contains(it))
+    {
+        fields.field("Waiting", wait);
+    }
     for (label, clusters) in exceptions(rollout) {
         fields.field(label, clusters);
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use roadstead_model::{
     api::{
-        add_on::{self, AddOnSpec, GROUP, TEMPLATES, kind, label},
+        add_on::{self, AddOnSpec, GROUP, annotation, kind, label},
         replica_set,
     },
     kubernetes::manifest::{Identity, items, slot, text},
@@ -53,10 +53,7 @@ impl ExportedAddOns {
             .0
             .get(&name)
             .ok_or("its ClusterManagementAddOn is not in the export")?;
-        let has_template = spec
-            .supported_configs
-            .iter()
-            .any(|it| it.group == GROUP && it.resource == TEMPLATES);
+        let has_template = spec.takes_template();
         if !is_work {
             return Ok(prepare_cluster_add_on(object, spec, has_template));
         }
@@ -80,7 +77,10 @@ fn prepare_cluster_add_on(
     *object = kinds::stored_add_on(object);
     // Under OCM, Placements own every copy, also one that was made by hand.
     if !spec.placements().is_empty() {
-        *slot(object, &["metadata", "labels", label::BY_PLACEMENT]) = "true".into();
+        *slot(
+            object,
+            &["metadata", "annotations", annotation::FOLLOWS_PLACEMENTS],
+        ) = "true".into();
     }
     // OCM ignores it for a template, and here it would move the add-on.
     if let Some(Value::Object(fields)) = object.get_mut("spec").filter(|_| has_template) {

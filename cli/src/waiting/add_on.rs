@@ -73,14 +73,20 @@ pub(super) async fn until_healthy(
         };
     }
     let set_target = CommandTarget::add_on_set(hub, &target.name)?;
-    let set = until_own_health(
-        hub,
-        &set_target,
-        &set_target.fetch(hub).await?,
-        generation,
-        deadline,
-    )
-    .await?;
+    // Any cluster's ManagedClusterAddOn may change the set meanwhile, which is no conflict.
+    let mut set = set_target.fetch(hub).await?;
+    while let Err(error) = until_own_health(hub, &set_target, &set, generation, deadline)
+        .await
+        .map(|it| set = it)
+    {
+        let followed = std::mem::replace(&mut set, set_target.fetch(hub).await?);
+        let is_changed = |old: &Value, new: &Value| {
+            old["metadata"]["generation"] != new["metadata"]["generation"]
+        };
+        if !is_changed(&followed, &set) || is_changed(&add_on, &target.fetch(hub).await?) {
+            return Err(error);
+        }
+    }
     // A rollout is complete without its unreachable clusters. Otherwise a Lease or the add-on's own word is still to come.
     match set_target
         .resource

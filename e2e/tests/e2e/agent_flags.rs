@@ -103,7 +103,11 @@ fn only_the_leader_works_and_a_standby_takes_over() {
     wait_status(&first_port, "/readyz", "200");
 
     t.agent.flags = format!("--leader-elect --listen {second_port}");
+    t.link.cut();
     let second = t.agent.command().spawn();
+    second.wait_for_log("not ready to take over");
+    wait_status(&second_port, "/readyz", "503");
+    t.link.restore();
     wait_status(&second_port, "/readyz", "200");
     edit(&t, "a");
     assert!(second.logs().contains("standing by") && !second.logs().contains("connected"));

@@ -23,6 +23,7 @@ impl Caller {
             user: self.name.to_string(),
             submitter,
             is_admin,
+            is_add_on: matches!(self.credential, super::caller::Credential::AddOn(_)),
         })
     }
 

@@ -8,8 +8,8 @@ use roadstead_model::{
 };
 
 use super::{
-    AccessRule, Admission, Column, CredentialRule, Field, Handler, Kind, Names, Subresource,
-    SubresourceAccess, row::or_empty,
+    AccessRule, AddedField, Admission, Column, CredentialRule, Field, Handler, Kind, Names,
+    Subresource, SubresourceAccess, row::or_empty,
 };
 use crate::{
     pki::ClientTrust,
@@ -158,6 +158,8 @@ impl Kind for AccessTokens {
         Handler::RotateToken,
     )
     .audited(|_| String::new())];
+
+    const ADDED_FIELDS: &[AddedField] = &[AddedField::new("spec.approve", 2)];
 
     const COLUMNS: &[Column] = &[
         Column::new("Role", |row| {

@@ -10,6 +10,7 @@ use roadstead_model::{
     },
     canonical,
     kubernetes::meta::is_default,
+    kubernetes::validation::FieldErrorType,
 };
 use serde_json::Value;
 
@@ -80,6 +81,14 @@ impl Kind for AddOns {
         let object = admission.object;
         let found = add_on_validation::validate_add_on(&object.metadata, &object.spec);
         admission.findings.extend(found);
+        let before = admission.current.map(Record::read_spec::<Self>);
+        if matches!(before, Some(Ok(it)) if it.takes_template()) && !object.spec.takes_template() {
+            admission.findings.error(
+                FieldErrorType::Forbidden,
+                "spec.supportedConfigs",
+                "must keep addontemplates, or the add-on would leave its objects behind; to hand it to a manager of its own, delete it first",
+            );
+        }
     }
 
     fn summarize(status: &AddOnStatus) -> Summary {

@@ -19,9 +19,9 @@ use roadstead_model::{
 };
 
 use super::{
-    AccessRule, AddOns, AddedField, Admission, BelongsTo, Column, Conversion, Deletion, Field,
-    Kind, MinRole, Names, Object, Propagation, Row, STATE_FIELD, ServedVersion, StatusWriter,
-    Subresource,
+    AccessRule, AddOns, AddedField, Admission, AuthorRights, BelongsTo, Column, Conversion,
+    Deletion, Field, Freezes, Kind, MinRole, Names, Object, Propagation, Row, STATE_FIELD,
+    ServedVersion, StatusWriter, Subresource,
     add_on::{both_versions, current_health, verdict},
     replica_set::least_healthy_work_of,
     replica_set_copy,
@@ -78,6 +78,8 @@ impl Kind for ClusterAddOns {
 
     const STATUS_WRITER: StatusWriter = StatusWriter::Users;
 
+    const CHECKS_AUTHOR: bool = true;
+
     const ADDED_FIELDS: &[AddedField] = &[AddedField::new("spec", 2)];
 
     const COLUMNS: &[Column] = &[
@@ -107,8 +109,10 @@ impl Kind for ClusterAddOns {
     fn merge_status(
         written: &ClusterAddOnStatus,
         stored: &ClusterAddOnStatus,
+        author: Option<&AuthorRights>,
     ) -> Option<ClusterAddOnStatus> {
-        Some(written.clone().with_hubs_parts(stored))
+        let is_manager = author.is_some_and(|it| !it.is_add_on);
+        Some(written.clone().with_hubs_parts(stored, is_manager))
     }
 
     /// Only what the columns show, since a large fleet has many of these.
@@ -139,6 +143,11 @@ impl Kind for ClusterAddOns {
 
     fn user_deletion_refusal(record: &Record, cache: &Cache) -> Result<Option<String>, Error> {
         let (cluster, name) = (&record.key().namespace, &record.key().name);
+        if let Some(freeze) = Freezes::of_cluster(cluster, cache)
+            .filter(|_| record.meta().deletion_timestamp.is_none())
+        {
+            return Ok(Some(format!("cluster {cluster} is under {freeze}")));
+        }
         let is_live = |it: &Record| it.meta().deletion_timestamp.is_none();
         let add_on = cache.get(AddOns::RESOURCE, "", name);
         let Some(add_on) = add_on.filter(|it| is_live(it) && is_live(record)) else {

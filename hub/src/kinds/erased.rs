@@ -76,6 +76,7 @@ pub trait AnyKind: Send + Sync {
         record: &Record,
         stored: &Value,
         status: &mut Value,
+        author: Option<&AuthorRights>,
     ) -> Result<(Write, ValidationResult), FieldError>;
     fn published_json(&self, stored: Option<&str>, row: &Row) -> Result<String, store::Error>;
     /// Whether this release can read what the cache holds of the object.
@@ -241,6 +242,7 @@ impl<K: Kind> AnyKind for K {
         record: &Record,
         stored: &Value,
         status: &mut Value,
+        author: Option<&AuthorRights>,
     ) -> Result<(Write, ValidationResult), FieldError> {
         // Decoded within an object, so that the paths in errors start with `status`.
         let read = |status: &Value| {
@@ -249,7 +251,7 @@ impl<K: Kind> AnyKind for K {
                 .status)
         };
         let mut typed = read(status)?;
-        if let Some(merged) = K::merge_status(&typed, &read(stored)?) {
+        if let Some(merged) = K::merge_status(&typed, &read(stored)?, author) {
             *status = canonical::to_value(&merged);
             typed = merged;
         }

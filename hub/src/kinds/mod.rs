@@ -18,6 +18,7 @@ pub mod cluster_set_members;
 mod credential;
 mod erased;
 mod event;
+mod freeze;
 mod health_probe;
 pub mod job_priority;
 mod join_token;
@@ -26,6 +27,7 @@ mod queue;
 mod replica_set;
 pub mod replica_set_author;
 mod replica_set_copy;
+pub mod replica_set_order;
 pub mod replica_set_summary;
 pub mod restored;
 mod role_grant;
@@ -69,6 +71,7 @@ pub use self::{
     credential::Credentials,
     erased::{AdmittedObject, AnyKind, ProposedObject},
     event::{EventBody, Events, InvolvedObject},
+    freeze::{Freezes, MaintenanceWindows},
     health_probe::HealthProbes,
     join_token::JoinTokens,
     placement::{Decisions, Placements, Scores},
@@ -152,7 +155,11 @@ pub trait Kind: Send + Sync + Sized + 'static {
     fn validate_status(_status: &Self::Status, _findings: &mut ValidationResult) {}
 
     /// For a status that both users and the hub write: what to store in place of a user's.
-    fn merge_status(_written: &Self::Status, _stored: &Self::Status) -> Option<Self::Status> {
+    fn merge_status(
+        _written: &Self::Status,
+        _stored: &Self::Status,
+        _author: Option<&AuthorRights>,
+    ) -> Option<Self::Status> {
         None
     }
 
@@ -246,6 +253,8 @@ pub struct AuthorRights {
     pub submitter: Submitter,
     /// An admin of the whole hub.
     pub is_admin: bool,
+    /// One cluster's copy of an add-on.
+    pub is_add_on: bool,
 }
 
 /// Keeps an object from those who could use it to get past a tenant's rules.
@@ -378,6 +387,8 @@ impl Kinds {
             .with(Events)
             .with(ReplicaSets)
             .with(Revisions)
+            .with(Freezes)
+            .with(MaintenanceWindows)
             .with(Placements)
             .with(Decisions)
             .with(ClusterSets)

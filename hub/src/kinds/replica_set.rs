@@ -26,7 +26,7 @@ use serde_json::Value;
 
 use super::{
     AccessRule, AddedField, Admission, BelongsTo, Column, Deletion, Field, Handler, Kind, Names,
-    Propagation, Protection, Row, Subresource, UNREADABLE,
+    Propagation, Protection, Row, Subresource, SubresourceAccess, UNREADABLE,
     replica_set_summary::{NOT_PLANNED, SetSummary},
     row::or_empty,
 };
@@ -68,6 +68,12 @@ impl Kind for ReplicaSets {
 
     const SUBRESOURCES: &[Subresource] = &[
         Subresource::preview(Handler::PreviewReplicaSet),
+        Subresource::new(
+            replica_set::APPROVE_SUBRESOURCE,
+            SubresourceAccess::Approve,
+            Handler::Approve,
+        )
+        .audited(|approval| format!("revision {}", approval["revision"])),
         Subresource::log(least_healthy_work),
         Subresource::warnings(least_healthy_work),
         Subresource::HISTORY,
@@ -86,6 +92,8 @@ impl Kind for ReplicaSets {
             "spec.manifestWorkTemplate.roadstead.objects[].probe.renewedWithinSeconds",
             2,
         ),
+        AddedField::new("spec.roadstead.approval", 2),
+        AddedField::new("spec.roadstead.dependsOn", 2),
         AddedField::new("spec.roadstead.addOn", 2),
         AddedField::new("spec.roadstead.addOnPlacements", 2),
         AddedField::new("spec.roadstead.overrides[].clusters", 2),
@@ -122,10 +130,12 @@ impl Kind for ReplicaSets {
             .extend(rollout::validate(&set.metadata, &set.spec));
         super::replica_set_author::admit(admission);
         super::add_on_set::admit(admission);
+        super::replica_set_order::admit(admission);
     }
 
     fn user_deletion_refusal(set: &Record, cache: &Cache) -> Result<Option<String>, Error> {
-        Ok(super::add_on_set::deletion_refusal(set, cache))
+        Ok(super::add_on_set::deletion_refusal(set, cache)
+            .or(super::replica_set_order::deletion_refusal(set)?))
     }
 
     fn protection(key: &Key, cache: &Cache) -> Result<Option<Protection>, Error> {
@@ -204,8 +214,10 @@ impl Kind for ReplicaSets {
     }
 
     fn deletion(record: &Record, propagation: Propagation, _: &Cache) -> Result<Deletion, Error> {
-        let awaits =
-            record.read_spec::<Self>()?.cascade_deletion_policy == Some(CascadePolicy::Foreground);
+        let spec = record.read_spec::<Self>()?;
+        // What it depends on is kept only for as long as the set itself is there to say so.
+        let awaits = spec.cascade_deletion_policy == Some(CascadePolicy::Foreground)
+            || !spec.roadstead.depends_on.is_empty();
         let finalizer = match propagation {
             Propagation::Orphan => None,
             Propagation::Background if !awaits => Some(CLEANUP_FINALIZER),

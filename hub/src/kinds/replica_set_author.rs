@@ -26,6 +26,14 @@ const WHOLE_HUB: &str = "wholeHub";
 /// Another such key, which stays once it is set, since a rollback can bring earlier content back.
 const PROTECTED: &str = "protected";
 
+/// And the name of whoever last changed the content.
+const USER: &str = "contentUser";
+
+/// `None` for a set that an earlier release stored, until its content changes.
+pub fn user(set: &Record) -> Option<&str> {
+    set.private(USER)
+}
+
 /// A set that records no author may be a tenant's, so it is confined too.
 pub fn is_confined(set: &Record) -> bool {
     set.private(AUTHOR) != Some(WHOLE_HUB)
@@ -105,6 +113,7 @@ pub(super) fn admit(admission: &mut Admission<ReplicaSets>) {
     let is_confined = is_confined_after(admission.current, author, &admission.store.view());
     let recorded = if is_confined { TENANT } else { WHOLE_HUB };
     admission.private.insert(AUTHOR.into(), recorded.into());
+    admission.private.insert(USER.into(), author.user.clone());
 
     if !is_confined && !is_within_default_rules(&set.metadata.namespace, &set.spec) {
         admission.private.insert(PROTECTED.into(), "true".into());

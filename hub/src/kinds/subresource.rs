@@ -36,6 +36,8 @@ pub enum SubresourceAccess {
     /// The kind's role for writing, unless the token has been given `logs`. Programs print things
     /// that are otherwise hidden from a viewer, including the values of Secrets.
     Logs,
+    /// An admin, or anyone who has been given `approve`. Releasing does not include it.
+    Approve,
     Role(MinRole),
 }
 
@@ -49,6 +51,7 @@ pub enum Handler {
     RotateCertificate,
     RotateToken,
     ExplainPlacement,
+    Approve,
     PreviewWork,
     PreviewReplicaSet,
 }

@@ -20,7 +20,8 @@ use serde_json::Value;
 
 use super::{
     AccessRule, AddedField, Admission, BelongsTo, Column, Deletion, Field, Handler, Kind, Names,
-    Propagation, Row, STATE_FIELD, Subresource, replica_set_copy, row::or_empty, unreadable,
+    Propagation, Protection, Row, STATE_FIELD, Subresource, replica_set_copy, row::or_empty,
+    unreadable,
 };
 use crate::store::{
     CLUSTERS, Cache, Error, HELD, HistoryVerdict, Key, Record, Summary, WORKS, WorkSummary, Write,
@@ -180,6 +181,10 @@ impl Kind for Works {
         completed
             .checked_add(SignedDuration::from_secs(seconds.max(0)))
             .ok()
+    }
+
+    fn protection(key: &Key, cache: &Cache) -> Result<Option<Protection>, Error> {
+        Ok(super::freeze::protection(&key.namespace, cache))
     }
 
     fn user_deletion_refusal(work: &Record, cache: &Cache) -> Result<Option<String>, Error> {

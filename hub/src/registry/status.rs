@@ -44,7 +44,12 @@ pub fn prepare_status(mut submission: Submission, stored: Value) -> Result<Prepa
         after["status"] = json!({});
     }
 
-    let admitted = kind.admit_status(record, &live["status"], &mut after["status"]);
+    let admitted = kind.admit_status(
+        record,
+        &live["status"],
+        &mut after["status"],
+        submission.author,
+    );
     let (write, mut findings) = admitted.map_err(|error| invalid(kind, name, vec![error]))?;
     let status = to_json(&after["status"]);
     let managers = to_json(&after["metadata"]["managedFields"]);

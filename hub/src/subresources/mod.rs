@@ -2,6 +2,7 @@
 //!
 //! `server` gives [`handlers`] to the API, which authorises each request before it calls one.
 
+mod approval;
 pub mod diagnostics;
 mod history;
 mod kept_data;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 use self::{
+    approval::Approve,
     diagnostics::{Diagnostics, LogHandler, WarningsHandler},
     history::HistoryHandler,
     kept_data::KeptDataDeletion,
@@ -49,6 +51,7 @@ pub fn handlers(
         Handler::RotateCertificate => Post(Arc::new(RotateCertificate(agents.clone()))),
         Handler::RotateToken => Post(Arc::new(RotateToken(store.clone(), tokens.clone()))),
         Handler::ExplainPlacement => Post(Arc::new(Explain(controllers.clone()))),
+        Handler::Approve => Post(Arc::new(Approve(store.clone()))),
         Handler::PreviewWork => Post(Arc::new(PreviewWork(controllers.clone()))),
         Handler::PreviewReplicaSet => Post(Arc::new(PreviewSet(controllers.clone()))),
     }

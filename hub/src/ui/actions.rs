@@ -1,9 +1,9 @@
-//! Pause, resume, retry and undo: the edits of `roadstead rollout`, made through the API.
+//! Pause, resume, retry, undo and approve: the edits of `roadstead rollout`, made through the API.
 
 use axum::{Extension, body::Bytes, extract::Path, response::Redirect};
-use http::StatusCode;
+use http::{Method, StatusCode};
 use roadstead_model::{
-    api::replica_set::{self, annotation},
+    api::replica_set::{self, ApprovalRequest, annotation},
     kubernetes::meta::ObjectMeta,
 };
 use serde::Deserialize;
@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{filter::parameter, frame::PageError, links, user::DashboardUser};
 use crate::{
-    kinds::{ReplicaSets, Revisions},
+    kinds::{ReplicaSets, Revisions, to_json},
     store::retry_on_conflict,
 };
 
@@ -39,6 +39,16 @@ pub async fn on_rollout(
     let action = match (field("action").as_str(), field("revision").parse()) {
         ("pause", _) => Action::SetPaused(true),
         ("resume", _) => Action::SetPaused(false),
+        ("approve", Ok(revision)) => {
+            let path = format!(
+                "{}/{}",
+                links::object::<ReplicaSets>(&namespace, &name),
+                replica_set::APPROVE_SUBRESOURCE
+            );
+            user.send(Method::POST, &path, to_json(&ApprovalRequest { revision }))
+                .await?;
+            return Ok(Redirect::to(&links::rollout(&namespace, &name)));
+        }
         ("retry", _) => Action::Retry(field("failure")),
         ("undo", Ok(revision)) => {
             let stored = replica_set::revision_name(&name, revision);
@@ -47,7 +57,7 @@ pub async fn on_rollout(
             Action::Undo(revision, restored.value["spec"].take())
         }
         _ => {
-            let why = "the action must be pause, resume, retry, or undo with a revision";
+            let why = "the action must be pause, resume, retry, or undo or approve with a revision";
             return Err(PageError::new(StatusCode::BAD_REQUEST, why));
         }
     };

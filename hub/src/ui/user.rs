@@ -109,9 +109,13 @@ impl DashboardUser {
     }
 
     pub async fn put(&self, path: &str, object: Outline) -> Result<(), PageError> {
-        let body = object.to_json().into();
+        let json = object.to_json();
         drop(object);
-        let answer = self.call(Method::PUT, path, body).await?;
+        self.send(Method::PUT, path, json).await
+    }
+
+    pub async fn send(&self, method: Method, path: &str, json: String) -> Result<(), PageError> {
+        let answer = self.call(method, path, json.into()).await?;
         match answer.status().is_success() {
             true => Ok(()),
             false => self.read(answer, |_| Ok(())).await,

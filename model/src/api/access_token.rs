@@ -61,6 +61,7 @@ pub struct Rights {
     pub cluster_sets: BTreeSet<String>,
     pub tenants: BTreeSet<String>,
     pub logs: bool,
+    pub approve: bool,
 }
 
 /// A role, over the whole hub or over what the three lists name. It cannot be changed once made.
@@ -83,6 +84,9 @@ pub struct AccessTokenSpec {
     /// Lets a viewer read pods' logs too, as an editor may.
     #[serde(skip_serializing_if = "is_default")]
     pub logs: bool,
+    /// Lets a viewer or an editor approve revisions too, as an admin may.
+    #[serde(skip_serializing_if = "is_default")]
+    pub approve: bool,
     /// How long the token is valid. Without it, until it is deleted.
     #[serde(skip_serializing_if = "is_default")]
     pub ttl_seconds: Option<u64>,
@@ -109,6 +113,7 @@ impl AccessTokenSpec {
             cluster_sets: self.cluster_sets.clone(),
             tenants: self.tenants.clone(),
             logs: self.logs,
+            approve: self.approve,
         })
     }
 
@@ -161,6 +166,13 @@ impl Rights {
                 names::check(rule, name, field, validation);
             }
         }
+        if self.tenants.iter().any(|it| it == super::add_on::NAMESPACE) {
+            let detail = format!(
+                "may not have {}, which holds add-ons' Secrets",
+                super::add_on::NAMESPACE
+            );
+            validation.error(FieldErrorType::Forbidden, "spec.tenants", detail);
+        }
     }
 }
 
@@ -196,7 +208,7 @@ pub fn validate(spec: &AccessTokenSpec, validation: &mut ValidationResult) {
     let lists = [&spec.clusters, &spec.cluster_sets, &spec.tenants];
     match spec.rights() {
         Some(rights) => rights.validate(validation),
-        None if spec.logs || lists.iter().any(|list| !list.is_empty()) => {
+        None if spec.logs || spec.approve || lists.iter().any(|list| !list.is_empty()) => {
             validation.error(
                 FieldErrorType::Required,
                 "spec.role",

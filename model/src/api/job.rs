@@ -3,6 +3,8 @@
 //!
 //! `work` and `health` embed these types, so this module depends on neither. `batch` exports them.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -45,9 +47,23 @@ pub struct JobRun {
 /// On a pod with a topology, or of a TrainJob: `NAME/COUNT` of its pod set. Each set gets a domain of
 /// its own.
 pub const POD_SET_ANNOTATION: &str = "roadstead.dev/pod-set";
-/// On a TrainJob's pod: how many must start together. Only the cluster's runtime tells, so
-/// [`PodGate::gang`] does not count them.
-pub const GANG_SIZE_ANNOTATION: &str = "roadstead.dev/gang-size";
+/// On a TrainJob's pod: `NAME/COUNT` of the pods that must start together. Only the cluster's runtime
+/// tells, so [`PodGate::gang`] does not count them.
+pub const GANG_ANNOTATION: &str = "roadstead.dev/gang";
+
+/// The pods that name a gang for themselves, by its name and size.
+pub fn named_gangs<'a>(
+    pods: impl IntoIterator<Item = &'a Value>,
+) -> BTreeMap<(&'a str, u32), Vec<&'a Value>> {
+    let mut gangs = BTreeMap::<_, Vec<_>>::new();
+    for pod in pods {
+        let mark = text(&pod["metadata"]["annotations"][GANG_ANNOTATION]).rsplit_once('/');
+        if let Some(key) = mark.and_then(|(name, size)| Some((name, size.parse().ok()?))) {
+            gangs.entry(key).or_default().push(pod);
+        }
+    }
+    gangs
+}
 
 /// When a job's pods may be scheduled.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -193,6 +209,9 @@ pub struct JobReport {
     #[serde(skip_serializing_if = "is_default")]
     pub unanswered: bool,
     pub pods: PodCounts,
+    /// Some pods of a TrainJob's gang are pending, and too few run. The hub does not know its size.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lacks_gang_pods: bool,
     /// No pod is running, and nothing is left that would make one.
     #[serde(skip_serializing_if = "is_default")]
     pub idle: bool,

@@ -45,6 +45,9 @@ pub struct RoleGrantSpec {
     /// Lets a viewer read pods' logs too, as an editor may.
     #[serde(skip_serializing_if = "is_default")]
     pub logs: bool,
+    /// Lets a viewer or an editor approve revisions too, as an admin may.
+    #[serde(skip_serializing_if = "is_default")]
+    pub approve: bool,
 }
 
 impl RoleGrantSpec {
@@ -55,6 +58,7 @@ impl RoleGrantSpec {
             cluster_sets: self.cluster_sets.clone(),
             tenants: self.tenants.clone(),
             logs: self.logs,
+            approve: self.approve,
         })
     }
 

@@ -8,7 +8,8 @@ use super::probes::{self, Subject};
 use crate::{
     api::{
         batch::{
-            Cause, JobReport, JobRun, JobState, Part, PodCounts, Remains, RequestState, reason,
+            Cause, JobReport, JobRun, JobState, Part, PodCounts, Remains, RequestState,
+            named_gangs, reason,
         },
         health::{Health, HealthState, unknown},
         work::{FeedbackValue, FieldValue},
@@ -220,8 +221,10 @@ impl JobRun {
                 .get(part.manifest)
                 .is_none_or(|it| it.outcome.is_some())
         };
+        let short_gang = short_gang(pods);
         JobReport {
             state,
+            lacks_gang_pods: short_gang.is_some(),
             troubled: fault.is_some(),
             unanswered: self
                 .parts
@@ -234,6 +237,7 @@ impl JobRun {
                     .or(asking)
                     .map(|request| request.cause(&request.health)))
                 .or(fault)
+                .or(short_gang)
                 .unwrap_or(usual),
             pods: counts,
             idle: counts.active() == 0 && self.parts.iter().all(has_ended),
@@ -286,6 +290,21 @@ impl JobRun {
             (JobState::Creating, None)
         }
     }
+}
+
+fn short_gang(pods: &[Value]) -> Option<Cause> {
+    named_gangs(pods)
+        .into_iter()
+        .find_map(|((name, size), pods)| {
+            let counts = PodCounts::of(pods);
+            let (created, running) = (counts.pending + counts.available(), counts.available());
+            (counts.pending > 0 && running < size).then(|| {
+                let message = format!(
+                    "of the {size} pods of TrainJob {name}, {created} exist and {running} run"
+                );
+                Cause::new(reason::STARTING, message)
+            })
+        })
 }
 
 fn pod_problem(pod: &Value) -> Option<Cause> {

@@ -113,6 +113,9 @@ impl Args {
         if let Some(Value::Object(labels)) = object.pointer_mut("/metadata/labels") {
             labels.remove(label::BY_PLACEMENT);
         }
+        if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
+            annotations.remove(add_on::annotation::FOLLOWS_PLACEMENTS);
+        }
         if let Some(namespace) = &self.install_namespace {
             *slot(object, &["spec", "installNamespace"]) = namespace.as_str().into();
         }

@@ -13,7 +13,7 @@ use http::Method;
 use roadstead_model::{
     api::{
         placement::{self, Amount, GLOBAL_SET, LabelQuery},
-        replica_set::{self, Period, Phase, label},
+        replica_set::{self, Period, Phase, annotation, label},
         work::{FieldValue, ManifestWork},
     },
     kubernetes::manifest::Identity,
@@ -102,6 +102,19 @@ impl Args {
                 );
             }
         }
+        let clusters = Query::all(hub.resource(kinds::CLUSTER)?, "");
+        let clusters = hub.try_list(clusters, typed::metadata).await?;
+        for selector in [&self.cluster_selector].into_iter().chain(&self.canary) {
+            if !clusters
+                .iter()
+                .any(|it| selector.matches(&it.labels) && self.cluster_selector.matches(&it.labels))
+            {
+                bail!(
+                    "no chosen cluster matches {}, so no agent was changed",
+                    selector.describe()
+                );
+            }
+        }
         let until_complete = async |set: &Value, timeout| {
             waiting::until_healthy(
                 hub,
@@ -125,9 +138,12 @@ impl Args {
         )
         .await?;
         put(hub, self.placement()).await?;
-        until_complete(&set, PREPARATION_TIMEOUT)
-            .await
-            .context("not every agent's Deployment is there and healthy, so none was changed")?;
+        until_complete(
+            &confirm_removal(hub, &target, &set).await?,
+            PREPARATION_TIMEOUT,
+        )
+        .await
+        .context("not every agent's Deployment is there and healthy, so none was changed")?;
 
         let images = running_images(hub).await?;
         for (image, clusters) in &images {
@@ -235,6 +251,35 @@ fn applied_with_force() -> Value {
 
 fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": NAMESPACE, "name": name}, "spec": spec})
+}
+
+/// A set that leaves all of its clusters is held. This one leaves their agents as they are, so that is safe.
+/// Returns the set as it is then.
+async fn confirm_removal(
+    hub: &Hub,
+    target: &CommandTarget<'_>,
+    set: &Value,
+) -> anyhow::Result<Value> {
+    let deadline = Deadline::after(PREPARATION_TIMEOUT);
+    let held = |set: &Value| anyhow::Ok(kinds::rollout_of(set)?.removal.filter(|it| it.held));
+    let planned = waiting::until_planned(hub, target, set, |_| Ok(true), deadline).await?;
+    if let Some(removal) = held(&planned)? {
+        let confirm = |set: &mut Value| {
+            set["metadata"]["annotations"][annotation::CONFIRM_REMOVAL] =
+                removal.id.as_str().into();
+            Ok(())
+        };
+        hub.edit(&target.path(), confirm).await?;
+        return waiting::until_planned(
+            hub,
+            target,
+            &planned,
+            |it| Ok(held(it)?.is_none()),
+            deadline,
+        )
+        .await;
+    }
+    Ok(planned)
 }
 
 /// Creates the object, or replaces its spec.

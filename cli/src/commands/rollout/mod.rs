@@ -7,9 +7,9 @@ use http::Method;
 use jiff::Timestamp;
 use roadstead_model::api::{
     add_on::{self, AddOnStatus},
-    replica_set::{self, Rollout, annotation},
+    replica_set::{self, Approval, ApprovalRequest, Rollout, annotation},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::args::{self, Global, Scope, Usage};
 use crate::builder::{Submitted, WriteOutcome};
@@ -55,6 +55,17 @@ pub enum Command {
         /// Do not ask, even if most of the objects or all the workloads would be removed
         #[arg(long)]
         allow_removal: bool,
+    },
+    /// Let one revision go beyond its canary
+    #[command(
+        after_help = "Examples:\n  roadstead rollout approve web\n  roadstead rollout approve web --revision 7"
+    )]
+    Approve {
+        #[command(flatten)]
+        set: SetArgs,
+        /// Only if this is still the revision that is being rolled out
+        #[arg(long, value_name = "NUMBER")]
+        revision: Option<u64>,
     },
     /// Let a held removal go ahead. It deletes the workload from those clusters
     #[command(
@@ -131,6 +142,7 @@ impl Command {
         | Self::Pause(set)
         | Self::Resume(set)
         | Self::Undo { set, .. }
+        | Self::Approve { set, .. }
         | Self::Confirm { set, .. }) = &self;
         let (target, object) = set.find(hub, global).await?;
         let request = Request {
@@ -149,6 +161,7 @@ impl Command {
                 allow_removal,
                 ..
             } => request.undo(to_revision, allow_removal).await?,
+            Self::Approve { revision, .. } => request.approve(revision).await?,
             Self::Confirm { id, .. } => request.confirm(id).await?,
         };
         output::line(&format!("{target} {outcome}"))
@@ -160,19 +173,32 @@ fn history(set: &Value, format: Option<Format>) -> anyhow::Result<()> {
     if let Some(format) = format {
         return format.print(&rollout.history);
     }
-    let mut table = Table::new(["revision", "outcome", "standing", "age", "message"]);
+    let has_approvals = rollout.history.iter().any(|it| it.approval.is_some());
+    let approver = has_approvals.then_some("approved by");
+    let mut table = Table::new(
+        ["revision", "outcome", "standing", "age"]
+            .into_iter()
+            .chain(approver)
+            .chain(["message"]),
+    );
     for entry in &rollout.history {
-        table.row([
-            entry.revision.to_string().into(),
-            format!("{:?}", entry.outcome).into(),
-            Cell::or_dash(if entry.revision == rollout.effective_revision() {
-                "yes"
-            } else {
-                ""
-            }),
-            output::age(entry.created, Timestamp::now()).into(),
-            Cell::or_dash(&entry.message),
-        ]);
+        table.row(
+            [
+                entry.revision.to_string().into(),
+                format!("{:?}", entry.outcome).into(),
+                Cell::or_dash(if entry.revision == rollout.effective_revision() {
+                    "yes"
+                } else {
+                    ""
+                }),
+                output::age(entry.created, Timestamp::now()).into(),
+            ]
+            .into_iter()
+            .chain(
+                approver.map(|_| Cell::or_dash(entry.approval.as_ref().map_or("", |it| &it.user))),
+            )
+            .chain([Cell::or_dash(&entry.message)]),
+        );
     }
     table.flush()
 }
@@ -311,6 +337,23 @@ impl Request<'_> {
             true => format!("returns to the content of revision {revision}"),
             false => format!("has the content of revision {revision} already"),
         })
+    }
+
+    async fn approve(&self, revision: Option<u64>) -> anyhow::Result<String> {
+        let revision = revision.unwrap_or(rollout_of(self.set)?.effective_revision());
+        let path = format!(
+            "{}/{}",
+            self.target.path(),
+            replica_set::APPROVE_SUBRESOURCE
+        );
+        let answer = self
+            .hub
+            .send(Method::POST, &path, &json!(ApprovalRequest { revision }))
+            .await?;
+        Ok(format!(
+            "has revision {revision} approved by {}",
+            typed::read::<Approval>(&answer.object)?.user
+        ))
     }
 
     async fn confirm(&self, id: Option<String>) -> anyhow::Result<String> {

@@ -70,9 +70,16 @@ fn with_busybox(programs: &[(PathBuf, &str)], image: &str) -> PathBuf {
     fs::create_dir(context.join("bin")).or_fail("make bin");
     for (program, name) in programs.iter().chain([&(busybox, "busybox")]) {
         fs::copy(program, context.join("bin").join(name)).or_fail(format_args!("copy {name}"));
-        // It fails for a static program.
-        let needed = Invocation::new("ldd").arg(program).output().stdout;
-        for library in needed.split_whitespace().filter(|it| it.starts_with('/')) {
+        // It fails for a static program. kubectl needs only the loader, which ldd lists for the shell alone.
+        let needed = Invocation::new("ldd")
+            .arg(program)
+            .arg("/bin/sh")
+            .output()
+            .stdout;
+        for library in needed
+            .split_whitespace()
+            .filter(|it| it.starts_with('/') && !it.ends_with(':'))
+        {
             Invocation::new("cp")
                 .args(["--parents", "--dereference", library])
                 .arg(&context)

@@ -31,9 +31,9 @@ fn every_verb_on_every_kind_is_answered_as_can_i_says() {
 
     // Each token with the number of kinds that it may list, and that it may delete, under the name x.
     for (words, lists, deletes) in [
-        ("--role viewer", 26, 0),
-        ("--role editor", 26, 17),
-        ("--role admin", 30, 27),
+        ("--role viewer", 28, 0),
+        ("--role editor", 28, 17),
+        ("--role admin", 32, 29),
         ("--role viewer --cluster x", 5, 0),
         ("--role admin --cluster x", 5, 2),
         ("--role editor --tenant x", 10, 5),

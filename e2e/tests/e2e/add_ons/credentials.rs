@@ -8,7 +8,7 @@ use roadstead_e2e::{Invocation, scratch_dir};
 use super::*;
 use crate::access::login;
 
-fn decoded(secret: &Value, key: &str) -> String {
+pub(super) fn decoded(secret: &Value, key: &str) -> String {
     String::from_utf8(
         BASE64_STANDARD
             .decode(secret["data"][key].as_str().unwrap())
@@ -66,7 +66,13 @@ fn a_kubeconfig_reaches_only_its_own_objects_and_is_renewed_and_revoked() {
     assert_eq!(listed.lines().count(), 1, "{listed}");
 
     let own = t.hub.with_token(&decoded(&mounted, "token"));
-    own.create(&score("a"));
+    let scores = score("").with("/status/scores", json!([{"name": "free", "value": 1}]));
+    Tool::Kubectl
+        .run("apply -f - --kubeconfig")
+        .arg(dir.join("kubeconfig"))
+        .stdin(scores.to_string())
+        .ok();
+    t.hub.get(&score("a"));
     let degraded = json!({"type": "Degraded", "status": "True", "reason": "Slow"});
     let written = own.set_status(&enabled("a"), json!({"namespace": "kube-system", "conditions": [degraded, {"type": "Available", "status": "False"}]}));
     assert_eq!(

@@ -56,7 +56,8 @@ fn it_is_available_only_when_every_workload_has_reported_and_rolled_out() {
         t.hub.get(&enabled("a")).condition("Available")["status"],
         "Unknown"
     );
-    assert_eq!(t.hub.get(&add_on())["status"]["health"]["state"], "Unknown");
+    assert_ne!(t.hub.get(&add_on())["status"]["health"]["state"], "Healthy");
+    t.hub.wait_health(&add_on(), "Unknown");
 }
 
 #[test]
@@ -97,8 +98,36 @@ fn an_add_on_with_its_own_manager_is_judged_by_its_lease_or_its_own_word() {
     t.hub.wait_health(&enabled("a"), "Healthy/Checked");
     t.wait("a", "Configured", "True/ConfigurationsConfigured");
     t.hub.wait_gone(&work("a", "addon-demo.lease", []));
-    t.plane.wait_exists(&secret(&ns, "demo-hub-kubeconfig", ""));
+    let mounted = t.plane.wait_exists(&secret(&ns, "demo-hub-kubeconfig", ""));
+    let itself = t
+        .hub
+        .with_token(&super::credentials::decoded(&mounted, "token"));
+    let written = itself.set_status(&enabled("a"), json!({"namespace": "kube-system"}));
+    assert_eq!(written["status"]["namespace"], Value::Null);
     t.hub
         .set_status(&enabled("a"), json!({"conditions": [own("False")]}));
     t.wait_label("a", "unhealthy");
+}
+
+#[test]
+fn an_add_ons_own_word_counts_only_while_its_workloads_are_healthy() {
+    let t = Fleet::start(&["a"], Controllers::Absent, "");
+    let customized = placed(json!({})).with("/spec/roadstead/healthCheck", "Customized");
+    t.apply(&[&template(&[&t.app(image::RUNS)]), &customized], "")
+        .ok();
+    let app = t.app("").with("/metadata/namespace", t.ns("a"));
+    t.plane.wait_exists(&app);
+    t.wait("a", "Configured", "True/ConfigurationsConfigured");
+    let own = json!({"type": "Available", "status": "True", "reason": "Checked"});
+    t.hub
+        .set_status(&enabled("a"), json!({"conditions": [own]}));
+    for (ready, verdict, label) in [
+        (1, "True/Checked", "available"),
+        (0, "False/ProbeUnavailable", "unhealthy"),
+        (1, "True/Checked", "available"),
+    ] {
+        t.plane.set_status(&app, json!({"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "readyReplicas": ready, "availableReplicas": ready}));
+        t.wait("a", "Available", verdict);
+        t.wait_label("a", label);
+    }
 }

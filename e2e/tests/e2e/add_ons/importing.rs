@@ -42,6 +42,8 @@ fn an_imported_add_on_keeps_its_pods() {
         "/metadata/finalizers",
         [format!("{GROUP}/addon-pre-delete")],
     );
+    // It stays although the Placement does not choose its cluster yet.
+    label(&t.hub, "a", json!({"env": "test"}));
     t.hub
         .roadstead("import --cluster a -f -")
         .stdin(list(&[
@@ -61,6 +63,10 @@ fn an_imported_add_on_keeps_its_pods() {
     );
     assert_eq!(t.hub.find(&work.with("/metadata/name", "addon-demo")), None);
 
+    label(&t.hub, "a", json!({"env": "prod"}));
+    t.hub.wait(&enabled("a"), |it| {
+        it["metadata"]["labels"][roadstead_model::api::add_on::label::BY_PLACEMENT] == "true"
+    });
     t.hub.roadstead("delete addon/demo").ok();
     assert_eq!(t.plane.find(&running), None);
 }

@@ -50,6 +50,14 @@ fn a_new_template_goes_out_in_order_and_a_crashing_one_stops_at_the_first_cluste
         .map(|it| t.hub.get(&work(it, "addon-demo", []))["metadata"]["generation"].clone());
     assert_eq!(generations, [2, 2]);
 
+    t.wait("b", "Progressing", "False/Failed");
+    assert!(
+        t.hub
+            .roadstead("wait mca/demo --cluster b")
+            .fails()
+            .contains("rolled back")
+    );
+
     t.hub
         .roadstead("rollout undo addon/demo --to-revision 1")
         .ok();
@@ -113,10 +121,55 @@ fn agents_get_a_new_image_and_each_returns_to_its_own_after_a_bad_one() {
     assert_eq!(other_plane.get(&agent(""))["metadata"]["generation"], 1);
     upgrade("v2", "--cluster-selector name=c2").ok();
     assert_eq!(images(), ["v1", "v2"]);
+    upgrade("v2", "--cluster-selector name=c1").ok();
     upgrade("v3", "--cluster-selector env=prod --canary name=c1").ok();
     t.hub
         .roadstead("delete rollout/agent -n roadstead-system")
         .ok();
     assert_eq!(images(), ["v3", "v3"]);
     assert!(containers().iter().all(|it| it["args"] == json!(["--own"])));
+}
+
+#[test]
+fn a_cluster_keeps_its_objects_when_its_template_is_no_longer_named() {
+    let t = Fleet::start(&["a"], Controllers::Absent, "");
+    let (settings, add_on) = (config_map(&t.home(), "settings", "1"), placed(json!({})));
+    t.apply(&[&template(&[&settings]), &add_on], "--wait").ok();
+    for (supported, refusal) in [
+        (
+            json!([{"group": GROUP, "resource": "addontemplate"}]),
+            "must be addontemplates or",
+        ),
+        (json!([]), "must keep addontemplates"),
+    ] {
+        let changed = add_on.with("/spec/supportedConfigs", supported);
+        let failure = t.apply(&[&changed], "--allow-removal").fails();
+        assert!(failure.contains(refusal), "{failure}");
+    }
+    let supported = json!([{"group": GROUP, "resource": "addontemplates"}]);
+    t.hub
+        .patch(&add_on, json!({"spec": {"supportedConfigs": supported}}));
+    assert!(
+        t.wait("a", "Progressing", "False/Failed")
+            .contains("no AddOnTemplate is named")
+    );
+    assert_eq!(
+        t.hub.get(&work("a", "addon-demo", []))["metadata"]["generation"],
+        1
+    );
+}
+
+#[test]
+fn enabling_fails_when_the_clusters_own_template_is_rolled_back() {
+    let t = Fleet::start(&["a"], Controllers::Absent, "");
+    let good = template(&[&config_map(&t.home(), "settings", "1")]);
+    let refused = config_map(&t.home(), "settings", "2").with("/data/no spaces", "");
+    let bad = template(&[&refused]).with("/metadata/name", "bad");
+    let add_on = placed(json!({})).with("/spec/roadstead/degradedGracePeriod", "1s");
+    t.apply(&[&good, &bad, &add_on], "--wait").ok();
+    t.hub
+        .roadstead("addon enable demo --cluster a --template bad --wait")
+        .fails();
+    t.wait("a", "Configured", "False/ConfigurationsNotConfigured");
+    t.expect("1");
 }

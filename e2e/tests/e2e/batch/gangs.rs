@@ -165,6 +165,19 @@ fn a_train_jobs_pods_start_together() {
         .wait(&submitted, |live| live["status"]["pending"] == 1);
     t.agent.wait_quiet();
     assert_eq!(bound_pods(&t), 0);
+    t.cluster.patch(
+        &train_job,
+        json!({"status": {"jobsStatus": [{"name": "node", "active": 1}]}}),
+    );
+    wait_message(
+        &t.hub,
+        &submitted,
+        "of the 2 pods of TrainJob llm, 1 exist and 0 run",
+    );
+    assert_eq!(
+        t.hub.get(&submitted)["status"]["roadstead"]["stage"],
+        "Starting"
+    );
     create_pod("second");
     t.hub
         .wait(&submitted, |live| live["status"]["running"] == 2);

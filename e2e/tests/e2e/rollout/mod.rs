@@ -5,3 +5,4 @@ mod fleet;
 mod gating;
 mod membership;
 mod release;
+mod waiting;

@@ -74,6 +74,7 @@ fn union(one: &Rights, other: &Rights) -> Rights {
         cluster_sets: &one.cluster_sets | &other.cluster_sets,
         tenants: &one.tenants | &other.tenants,
         logs: one.logs && other.logs,
+        approve: one.approve && other.approve,
     }
 }
 

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use roadstead_model::api::access_token::Rights;
+use roadstead_model::api::access_token::{Rights, Role};
 
 use super::{Access, Verb};
 use crate::kinds::{
@@ -32,7 +32,8 @@ fn min_role(rights: &Rights, access: &Access) -> MinRole {
     match subresource.map(|it| it.access) {
         Some(SubresourceAccess::Role(role)) => role,
         Some(SubresourceAccess::Logs) if !rights.logs => write,
-        Some(SubresourceAccess::Read) => read,
+        Some(SubresourceAccess::Approve) if !rights.approve => MinRole::in_scope(Role::Admin),
+        Some(SubresourceAccess::Read | SubresourceAccess::Approve) => read,
         _ if access.verb.writes() => write,
         _ => read,
     }

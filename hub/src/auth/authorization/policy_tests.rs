@@ -47,6 +47,9 @@ const TABLE: &str = "
     addondeploymentconfigs           ve -- -- -- -- --
     managedclusteraddons             ve v- v- -- v- v-
     managedclusteraddons/status      ve v- v- -- v- v-
+    freezes                          va -- -- -- -- --
+    maintenancewindows               va -- -- -- -- --
+    manifestworkreplicasets/approve  aa -- -- aa aa aa
     authorities                      aa -- -- -- -- --
     unheardof                        aa -- -- -- -- --
     managedclusters/reclaim          aa aa aa -- aa aa

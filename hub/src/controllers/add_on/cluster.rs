@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 use roadstead_model::{
     api::{
-        add_on::{self, ClusterAddOn, MANUAL, WORK_PREFIX, label},
+        add_on::{self, ClusterAddOn, MANUAL, WORK_PREFIX, annotation, label},
         replica_set,
         work::CLEANUP_FINALIZER,
     },
@@ -97,7 +97,7 @@ pub async fn reconcile(
             labels.extend(stored.add_on.as_ref().map(|_| (add_on, None)));
             continue;
         };
-        if plan.is_some_and(|it| !it.follows(name, record.meta().generation)) {
+        if plan.is_some_and(|it| !it.follows(record)) {
             continue;
         }
         let installed = Installed {
@@ -109,10 +109,19 @@ pub async fn reconcile(
             reachability,
             works: &stored.works,
         };
-        let is_unwanted = stored.works.main.is_none()
+        let is_leaving =
+            (stored.works.main.as_ref()).is_none_or(|it| it.meta().deletion_timestamp.is_some());
+        let is_unwanted = is_leaving
             && record.meta().labels.contains_key(label::BY_PLACEMENT)
             && reachability != Reachability::NotJoined
             && plan.is_some_and(|it| it.is_complete && !it.chosen.contains_key(name));
+        let is_adopted = record
+            .meta()
+            .annotations
+            .contains_key(annotation::FOLLOWS_PLACEMENTS)
+            && plan
+                .and_then(|it| it.chosen.get(name))
+                .is_some_and(|it| it != MANUAL);
         let is_deleting = record.meta().deletion_timestamp.is_some();
         let outcome = match (is_deleting, is_unwanted) {
             (true, _) if stored.works.iter().next().is_none() => {
@@ -122,6 +131,19 @@ pub async fn reconcile(
                     .await
             }
             (false, true) => context.registry.delete(record).await,
+            (false, _) if is_adopted => {
+                let write = Write::metadata(record, |meta| {
+                    meta.annotations.remove(annotation::FOLLOWS_PLACEMENTS);
+                    meta.labels
+                        .insert(label::BY_PLACEMENT.into(), "true".into());
+                });
+                context
+                    .store()
+                    .commit(vec![write])
+                    .await
+                    .map(drop)
+                    .map_err(Error::from)
+            }
             _ => installed.reconcile().await.map(|outcome| {
                 renewals.extend(outcome.renew_at);
                 labels.extend(outcome.status.map(|it| (add_on, Some(feature_label(&it)))));
@@ -176,10 +198,11 @@ async fn without_object(
         registry.store().commit(writes.collect()).await?;
         return Ok(());
     }
-    for work in [&stored.works.credentials, &stored.works.lease]
-        .into_iter()
-        .flatten()
-    {
+    // Pods that still run, as after a restore, need the Secret in order to start again.
+    if stored.works.main.is_some() {
+        return Ok(());
+    }
+    for work in stored.works.iter() {
         registry.delete(work).await?;
     }
     Ok(())

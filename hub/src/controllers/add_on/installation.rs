@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use roadstead_model::{
     api::{
         add_on::{ClusterAddOnStatus, HealthCheck, kind, label},
+        cluster::ManagedCluster,
         work::{ManifestWork, WorkSpec},
     },
     canonical,
@@ -98,7 +99,8 @@ impl Installed<'_> {
             works: Vec::new(),
         };
 
-        let desired = self.desired()?;
+        let cluster = self.cluster.map(Record::read::<Clusters>).transpose()?;
+        let desired = self.desired(cluster.as_ref());
         let digest = self.works.main.as_deref().map(rendered_digest);
         let current = desired
             .as_ref()
@@ -128,6 +130,7 @@ impl Installed<'_> {
             reachability: self.reachability,
             desired: desired.as_ref().map(|(it, _)| it).map_err(String::as_str),
             is_current: current.is_some(),
+            failed: self.failed_revision(cluster.as_ref()),
             installed,
             work: self.observe_work().await?,
             lease: self
@@ -154,25 +157,34 @@ impl Installed<'_> {
     }
 
     /// What the revision that stands gives the cluster, with the digest of that work's spec, or why it gives nothing.
-    fn desired(&self) -> Result<Result<(Installation, Arc<str>), String>, Error> {
+    fn desired(
+        &self,
+        cluster: Option<&ManagedCluster>,
+    ) -> Result<(Installation, Arc<str>), String> {
         let key = self.record.key();
-        let cluster = self.cluster.map(Record::read::<Clusters>).transpose()?;
-        let find = || {
-            let plan = self
-                .plan
-                .ok_or_else(|| format!("There is no ClusterManagementAddOn {}", key.name))?;
-            let cluster =
-                cluster.ok_or_else(|| format!("There is no cluster {}", key.namespace))?;
-            let revision = plan.revision.as_ref()?;
-            let target = revision
-                .add_on_target(&cluster)
-                .ok_or("Its replica set has no templates")??;
-            Ok((
-                target.installation(),
-                revision.spec_digest(&cluster, &Tenant::default())?,
-            ))
+        let plan = self
+            .plan
+            .ok_or_else(|| format!("There is no ClusterManagementAddOn {}", key.name))?;
+        let cluster = cluster.ok_or_else(|| format!("There is no cluster {}", key.namespace))?;
+        let revision = plan.revision.as_ref()?;
+        let target = revision
+            .add_on_target(cluster)
+            .ok_or("Its replica set has no templates")??;
+        Ok((
+            target.installation(),
+            revision.spec_digest(cluster, &Tenant::default())?,
+        ))
+    }
+
+    /// The rollout's message, if it has failed and has left this cluster without the latest revision, or unhealthy.
+    fn failed_revision(&self, cluster: Option<&ManagedCluster>) -> Option<&str> {
+        let (revision, message) = self.plan?.failed.as_ref()?;
+        let wanted = revision.spec_digest(cluster?, &Tenant::default());
+        let has_it = |work: &Arc<Record>| {
+            wanted.as_deref() == Ok(rendered_digest(work))
+                && work.work_state(self.reachability).is_good()
         };
-        Ok(find())
+        (!self.works.main.as_ref().is_some_and(has_it)).then_some(message)
     }
 
     async fn observe_work(&self) -> Result<Option<WorkObservation>, Error> {

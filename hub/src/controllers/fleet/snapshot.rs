@@ -14,8 +14,8 @@ use roadstead_model::{
 use crate::{
     controllers::runtime::NamespacedName,
     kinds::{
-        Bindings, ClusterSets, Clusters, Decisions, Kind, Placements, ReplicaSets, Revisions,
-        Scores, Works,
+        Bindings, ClusterSets, Clusters, Decisions, Freezes, Kind, MaintenanceWindows, Placements,
+        ReplicaSets, Revisions, Scores, Works,
         cluster_set_members::{BindingUse, ClusterSetMembers},
         unreadable,
     },
@@ -25,7 +25,9 @@ use crate::{
 pub type Records = BTreeMap<Key, Arc<Record>>;
 type ByOwner = BTreeMap<NamespacedName, Arc<OwnedObjects>>;
 
-const RESOURCES: [&str; 9] = [
+const RESOURCES: [&str; 11] = [
+    Freezes::RESOURCE,
+    MaintenanceWindows::RESOURCE,
     Clusters::RESOURCE,
     ClusterSets::RESOURCE,
     Bindings::RESOURCE,
@@ -180,6 +182,30 @@ impl FleetSnapshot {
                 put(&mut scores, key.name.to_string(), score);
                 let scores = Some(scores).filter(|all| !all.is_empty());
                 put(by_cluster, key.namespace.to_string(), scores);
+                touched.fleet = true;
+            }
+            Freezes::RESOURCE => {
+                let spec =
+                    exists.then(|| unreadable::or_report(record, record.read_spec::<Freezes>()));
+                let spec = spec.map(|it| it.unwrap_or_else(Freezes::for_unreadable));
+                put(
+                    &mut Arc::make_mut(&mut self.fleet).freezes,
+                    key.name.to_string(),
+                    spec,
+                );
+                touched.fleet = true;
+            }
+            MaintenanceWindows::RESOURCE => {
+                let spec = exists.then(|| {
+                    unreadable::or_report(record, record.read_spec::<MaintenanceWindows>())
+                });
+                let fleet = Arc::make_mut(&mut self.fleet);
+                put(
+                    &mut fleet.freezes,
+                    key.to_string(),
+                    matches!(spec, Some(None)).then(Freezes::for_unreadable),
+                );
+                put(&mut fleet.windows, key.name.to_string(), spec.flatten());
                 touched.fleet = true;
             }
             ClusterSets::RESOURCE => {

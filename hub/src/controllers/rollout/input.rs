@@ -12,11 +12,17 @@ use roadstead_model::{
     kubernetes::meta::ObjectMeta,
     planners::{
         placement::{Fleet, Selection},
-        rollout::{self, DesiredRollout, ObservedRollout, Renderer, RolloutPlan},
+        rollout::{
+            self, Dependency, Dependent, DesiredRollout, ObservedRollout, Renderer, RolloutPlan,
+        },
     },
 };
 
-use super::{revisions, works::SetWorks};
+use super::{
+    dependencies::{dependencies, dependents},
+    revisions,
+    works::SetWorks,
+};
 use crate::{
     controllers::{fleet::FleetSnapshot, placement::PlacementChoice, runtime::NamespacedName},
     kinds::ReplicaSets,
@@ -44,13 +50,15 @@ pub struct DesiredSet<'a> {
 pub struct RolloutInput<'a> {
     desired: DesiredSet<'a>,
     pub stored_status: ReplicaSetStatus,
-    current: Arc<Renderer>,
+    pub current: Arc<Renderer>,
     pub last_good: Option<Arc<Renderer>>,
     pub works: SetWorks,
     pub fleet: &'a Fleet,
     pub tenant: Tenant,
     placements: BTreeMap<&'a str, (i64, &'a Selection)>,
     unsynced: &'a BTreeSet<String>,
+    dependencies: Vec<Dependency>,
+    dependents: Vec<Dependent>,
 }
 
 impl<'a> RolloutInput<'a> {
@@ -83,6 +91,14 @@ impl<'a> RolloutInput<'a> {
             fleet: &snapshot.fleet,
             tenant: snapshot.fleet.tenant(&name.namespace, desired.is_confined),
             current: desired.content.clone(),
+            dependencies: dependencies(
+                store,
+                snapshot,
+                &name.namespace,
+                &desired.spec.roadstead.depends_on,
+            )
+            .await?,
+            dependents: dependents(snapshot, &name),
             desired,
             stored_status,
             last_good,
@@ -154,6 +170,8 @@ impl<'a> RolloutInput<'a> {
             works: &self.works.observed,
             name_taken: &self.works.name_taken,
             unsynced: self.unsynced,
+            dependencies: &self.dependencies,
+            dependents: &self.dependents,
             now: clock::now(),
         };
         rollout::plan(&self.desired(), &self.stored_status, &observation)

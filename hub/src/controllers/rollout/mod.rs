@@ -6,6 +6,7 @@
 //! fleet, since those can change little but its status. Everything else has normal priority.
 
 mod add_ons;
+mod dependencies;
 mod input;
 mod reconcile;
 mod revisions;
@@ -34,7 +35,7 @@ use super::{
 use crate::{
     kinds::{
         AddOnConfigs, AddOnTemplates, AddOns, ClusterAddOns, Kind, Placements, ReplicaSets,
-        Revisions, Works, unreadable,
+        Revisions, Works, replica_set_order::depends_on, unreadable,
     },
     registry::Error,
     store::{self, Change, Revision},
@@ -119,6 +120,9 @@ impl Controller for RolloutController {
                 let highest = sets.entry(set).or_insert(priority);
                 *highest = priority.min(*highest);
             });
+        }
+        for set in dependencies::related(&snapshot, &sets) {
+            enqueue(&snapshot, set, Priority::Low, queue);
         }
         for (set, priority) in sets {
             enqueue(&snapshot, set, priority, queue);
@@ -238,7 +242,18 @@ fn for_each_affected_set(
                 }
             }
         }
-        (ReplicaSets::RESOURCE, None) => affects(NamespacedName::of(key), Priority::High),
+        (ReplicaSets::RESOURCE, None) => {
+            affects(NamespacedName::of(key), Priority::High);
+            // What it no longer depends on may be waiting to be removed.
+            for name in change
+                .before
+                .iter()
+                .filter_map(|it| depends_on(it).ok())
+                .flatten()
+            {
+                affects(NamespacedName::new(&key.namespace, name), Priority::Low);
+            }
+        }
         (ReplicaSets::RESOURCE, Some(_)) => affects(NamespacedName::of(key), Priority::Low),
         (AddOns::RESOURCE, Some(_)) => {}
         (AddOns::RESOURCE | ClusterAddOns::RESOURCE, _) => {

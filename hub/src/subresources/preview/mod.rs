@@ -354,8 +354,14 @@ fn summarize(plan: RolloutPlan, works: &SetWorks, changes: Vec<PreviewChange>) -
         changes,
         first: first.collect(),
         removal_held: rollout.removal.is_some_and(|removal| removal.held),
-        obstacle: (!matches!(rollout.phase, Phase::Progressing | Phase::Complete))
-            .then_some(rollout.message),
+        obstacle: match rollout.phase {
+            Phase::Progressing | Phase::Complete => rollout
+                .waiting
+                .iter()
+                .map(ToString::to_string)
+                .reduce(|all, it| format!("{all}; {it}")),
+            _ => Some(rollout.message),
+        },
         deferred: rollout.deferred,
         adoptions: Adoptions::default(),
     }

@@ -134,6 +134,7 @@ struct RolloutPage {
     phase: Badge,
     is_paused: bool,
     may_act: bool,
+    may_approve: bool,
     /// The URL of the work that failed first, if the user may see it.
     failed_work: Option<String>,
     progress: ProgressBar,
@@ -238,6 +239,13 @@ pub async fn page(
             .map(|(why, it)| (why, named(it)))
             .collect(),
         may_act: user.may(&update).await?,
+        may_approve: user
+            .may(&Access {
+                verb: Verb::Create,
+                subresource: replica_set::APPROVE_SUBRESOURCE,
+                ..update
+            })
+            .await?,
         timeline: Timeline::of::<ReplicaSets>(&user, &set.metadata).await,
         meta: set.metadata,
         rollout,

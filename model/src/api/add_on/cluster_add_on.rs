@@ -16,6 +16,9 @@ use crate::{
 /// The signer that stands for a kubeconfig in [`RegistrationStatus`].
 pub const KUBE_CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client";
 
+/// The reason of `Progressing` while the cluster cannot get the latest revision.
+pub const FAILED: &str = "Failed";
+
 pub type ClusterAddOn = Resource<ClusterAddOnSpec, ClusterAddOnStatus>;
 
 /// Installs the add-on of this name on the cluster that the namespace names.
@@ -167,8 +170,9 @@ impl ClusterAddOnStatus {
     }
 
     /// A status that an add-on or its manager has written, with the hub's parts as they are in `stored`.
-    pub fn with_hubs_parts(self, stored: &Self) -> Self {
-        let described = if stored.roadstead.has_template {
+    /// Only a manager says where the add-on runs, since the hub sends a Secret there.
+    pub fn with_hubs_parts(self, stored: &Self, is_manager: bool) -> Self {
+        let described = if stored.roadstead.has_template || !is_manager {
             stored
         } else {
             &self

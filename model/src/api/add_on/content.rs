@@ -15,6 +15,9 @@ use crate::kubernetes::{meta::is_default, raw_manifest::RawManifest};
 #[serde(rename_all = "camelCase", default)]
 pub struct AddOnContent {
     pub name: String,
+    /// Its own manager installs it, so a cluster needs no template.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_manager: bool,
     pub defaults: Vec<ConfigRef>,
     /// By the Placement's key. Only those that name configs are listed.
     #[serde(skip_serializing_if = "is_default")]
@@ -77,6 +80,7 @@ impl AddOnContent {
         });
         Self {
             name: name.into(),
+            has_manager: !spec.takes_template(),
             defaults: spec.default_configs(),
             placements: placements.filter(|(_, it)| !it.is_empty()).collect(),
             clusters: clusters.filter(|(_, it)| !is_default(it)).collect(),

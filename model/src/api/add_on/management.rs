@@ -70,6 +70,12 @@ impl AddOnSpec {
         with_default.collect()
     }
 
+    /// Otherwise its own manager installs it.
+    pub fn takes_template(&self) -> bool {
+        let mut supported = self.supported_configs.iter();
+        supported.any(|it| it.group == super::GROUP && it.resource == super::TEMPLATES)
+    }
+
     pub fn supports(&self, config: &ConfigRef) -> bool {
         let mut supported = self.supported_configs.iter();
         supported.any(|it| (&it.group, &it.resource) == (&config.group, &config.resource))

@@ -52,6 +52,9 @@ pub mod label {
 pub mod annotation {
     /// On a ManagedClusterAddOn, with the value `true`: its removal runs no pre-delete hook.
     pub const SKIP_HOOKS: &str = "roadstead.dev/skip-delete-hooks";
+    /// On an imported ManagedClusterAddOn: it stays until a Placement has chosen its cluster, and from then on
+    /// follows the Placements.
+    pub const FOLLOWS_PLACEMENTS: &str = "roadstead.dev/follows-placements";
     /// On a template's Job or Pod, also as a label.
     pub const PRE_DELETE: &str = "addon.open-cluster-management.io/addon-pre-delete";
     /// On a template's manifest: the object outlives the add-on.

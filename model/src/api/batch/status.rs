@@ -47,6 +47,7 @@ pub mod reason {
     pub const PREEMPTED: &str = "Preempted";
     pub const SUSPENDED: &str = "Suspended";
     pub const MOVED: &str = "Moved";
+    pub const DELETING: &str = "Deleting";
     pub const COMPLETED: &str = "Completed";
     pub const REQUEUE_LIMIT: &str = "RequeueLimitReached";
     pub const DURATION: &str = "DispatchDurationExceeded";

@@ -5,7 +5,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    AssignedFlavor, FlavorSpec, GANG_SIZE_ANNOTATION, JOB_LABEL, POD_SET_ANNOTATION, Resources,
+    AssignedFlavor, FlavorSpec, GANG_ANNOTATION, JOB_LABEL, POD_SET_ANNOTATION, Resources,
     SCHEDULING_GATE, pod_request,
     pod_set::placeholder_pod,
     templates::{count, job_pods},
@@ -82,7 +82,7 @@ pub fn add_gate(train_job: &mut Value, runtime: &Value, run_id: &str) {
     let patches = gang.iter().map(|job| {
         let (name, owner) = (text(&job.spec["name"]), Identity::of(train_job).name);
         let annotations = json!({
-            GANG_SIZE_ANNOTATION: size.to_string(),
+            GANG_ANNOTATION: format!("{owner}/{size}"),
             POD_SET_ANNOTATION: format!("{owner}.{name}/{}", job.pods),
         });
         let pod = json!({
@@ -209,20 +209,22 @@ mod tests {
             let jobs = items(PATCHED_JOBS.iter().fold(patch, |it, key| &it[key]));
             Vec::from_iter(jobs.iter().map(|job| {
                 let marks = &job["template"]["spec"]["template"]["metadata"]["annotations"];
-                let [set, size] =
-                    [POD_SET_ANNOTATION, GANG_SIZE_ANNOTATION].map(|it| text(&marks[it]));
+                let [set, size] = [POD_SET_ANNOTATION, GANG_ANNOTATION].map(|it| text(&marks[it]));
                 format!("{set} of {size}")
             }))
         };
         let launcher_trains = json!({"mpi": {"runLauncherAsNode": true}});
-        assert_eq!(gated(json!({"mpi": {}}), json!([])), ["llm.node/4 of 4"]);
+        assert_eq!(
+            gated(json!({"mpi": {}}), json!([])),
+            ["llm.node/4 of llm/4"]
+        );
         assert_eq!(
             gated(launcher_trains.clone(), json!([])),
-            ["llm.launcher/1 of 4", "llm.node/3 of 4"]
+            ["llm.launcher/1 of llm/4", "llm.node/3 of llm/4"]
         );
         assert_eq!(
             gated(launcher_trains, json!([{"name": NODE}])),
-            ["llm.node/3 of 3"]
+            ["llm.node/3 of llm/3"]
         );
     }
 

@@ -106,6 +106,30 @@ impl LabelQuery {
             && expressions.all(|test| test.accepts(labels.get(&test.key).map(String::as_str)))
     }
 
+    /// As kubectl writes a selector, or `all` for the empty one.
+    pub fn describe(&self) -> String {
+        let exact = self
+            .match_labels
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"));
+        let tests = self.match_expressions.iter().map(
+            |Expression {
+                 key,
+                 operator,
+                 values,
+             }| match operator {
+                Operator::In => format!("{key} in ({})", values.join(",")),
+                Operator::NotIn => format!("{key} notin ({})", values.join(",")),
+                Operator::Exists => key.clone(),
+                Operator::DoesNotExist => format!("!{key}"),
+            },
+        );
+        exact
+            .chain(tests)
+            .reduce(|all, it| format!("{all},{it}"))
+            .unwrap_or("all".into())
+    }
+
     /// A message about the first entry that `labels` do not match.
     pub fn mismatch(&self, labels: &Labels) -> Option<String> {
         let value = |key: &str| labels.get(key).map(String::as_str);

@@ -2,6 +2,7 @@
 //!
 //! `planners::rollout` reads the spec and writes the status.
 
+mod approval;
 mod cluster_progress;
 mod edit;
 mod period;
@@ -9,6 +10,7 @@ mod revision;
 mod spec;
 mod status;
 
+pub use approval::*;
 pub use cluster_progress::*;
 pub use edit::*;
 pub use period::*;

@@ -67,6 +67,12 @@ impl Rollout {
         rolled_back_to.unwrap_or(self.revision)
     }
 
+    pub fn has_completed(&self, revision: u64) -> bool {
+        self.history
+            .iter()
+            .any(|it| it.revision == revision && it.outcome == RevisionOutcome::Complete)
+    }
+
     fn undo_target(&self) -> Option<u64> {
         let (current, earlier) = self.history.split_last()?;
         let mut newest_first = earlier.iter().rev();
@@ -95,6 +101,10 @@ impl Rollout {
     ) {
         if self.history.last().is_none_or(|last| last.digest != digest) {
             let restores = undo.and_then(|request| self.restored_by(request, digest));
+            let approval = restores
+                .filter(|it| self.has_completed(*it))
+                .and_then(|it| self.approval_of(it))
+                .cloned();
             if let Some(last) = self.history.last_mut()
                 && last.outcome == RevisionOutcome::Progressing
             {
@@ -107,6 +117,7 @@ impl Rollout {
                 digest: digest.to_owned(),
                 created: Some(now),
                 restores,
+                approval,
                 ..HistoryEntry::default()
             });
         }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Period;
+use super::{ApprovalRule, Period};
 use crate::{
     api::{
         add_on::{AddOnContent, ObjectName},
@@ -171,6 +171,16 @@ pub struct SetExtensions {
     /// default.
     #[serde(skip_serializing_if = "is_default")]
     pub max_unconfirmed_removals: Option<Amount>,
+    /// Each revision waits for approval before it goes beyond the exempt clusters.
+    #[serde(skip_serializing_if = "is_default")]
+    pub approval: Option<ApprovalRule>,
+    /// Sets in this namespace. A cluster gets a revision only once they are rolled out and healthy there, and
+    /// keeps them for as long as it has this set.
+    #[serde(
+        skip_serializing_if = "is_default",
+        deserialize_with = "null_as_default"
+    )]
+    pub depends_on: Vec<String>,
     /// Patches for some clusters. Every entry that matches applies, in order.
     #[serde(
         skip_serializing_if = "is_default",

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Approval;
 use crate::{
     api::health::HealthState,
     kubernetes::meta::{Condition, is_default, null_as_default},
@@ -183,6 +184,12 @@ pub struct Rollout {
     /// How many steps `groups` leaves out.
     #[serde(skip_serializing_if = "is_default")]
     pub omitted_groups: usize,
+    /// Clusters that may not be changed yet, by what they wait for. Waiting is no failure, and has no deadline.
+    #[serde(
+        skip_serializing_if = "is_default",
+        deserialize_with = "null_as_default"
+    )]
+    pub waiting: Vec<RolloutWait>,
     /// Unreachable clusters. They catch up when they return.
     #[serde(skip_serializing_if = "is_default")]
     pub deferred: Clusters,
@@ -216,6 +223,36 @@ pub struct Rollout {
         deserialize_with = "null_as_default"
     )]
     pub history: Vec<HistoryEntry>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RolloutWait {
+    /// Approval, Freeze, MaintenanceWindow, Dependency, or Dependent for a removal.
+    pub reason: String,
+    /// What the first of the clusters waits for.
+    pub message: String,
+    pub clusters: Clusters,
+    /// For a maintenance window: when the next one opens for any of them.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<String>")]
+    pub until: Option<Timestamp>,
+}
+
+impl RolloutWait {
+    pub const APPROVAL: &str = "Approval";
+}
+
+/// For example `a, b wait for approval of revision 2`.
+impl fmt::Display for RolloutWait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = if self.clusters.count == 1 {
+            "waits"
+        } else {
+            "wait"
+        };
+        write!(f, "{:.5} {verb} for {}", self.clusters, self.message)
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -339,6 +376,8 @@ pub struct HistoryEntry {
     /// For an undo, the revision whose content it restores.
     #[serde(skip_serializing_if = "is_default")]
     pub restores: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub approval: Option<Approval>,
     /// The first failure.
     #[serde(skip_serializing_if = "is_default")]
     pub message: String,

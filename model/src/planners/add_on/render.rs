@@ -147,6 +147,9 @@ impl<'a> Target<'a> {
                 config.extend(stored.ok_or_else(|| missing(reference))?.spec.clone());
             }
         }
+        if template.is_none() && !content.has_manager {
+            return Err("no AddOnTemplate is named for this cluster, or as the default".into());
+        }
         if config.registries.is_empty() {
             config.registries = registries_of(cluster)?;
         }

@@ -6,8 +6,9 @@ use super::{Installation, render::WORKLOADS, set::counterpart};
 use crate::{
     api::{
         add_on::{
-            AddOnSpec, ClusterAddOn, ClusterAddOnStatus, ConfigType, HealthCheck,
-            KUBE_CLIENT_SIGNER, Registration, RegistrationStatus, StatusOwnership, Subject,
+            AddOnSpec, ClusterAddOn, ClusterAddOnStatus, ConfigRef, ConfigType, FAILED,
+            HealthCheck, KUBE_CLIENT_SIGNER, Registration, RegistrationStatus, StatusOwnership,
+            Subject,
             condition::{
                 AVAILABLE, CONFIGURED, HOOK_COMPLETED, MANIFEST_APPLIED, PROGRESSING,
                 REGISTRATION_APPLIED,
@@ -23,6 +24,9 @@ use crate::{
     kubernetes::meta::{Condition, ConditionStatus, find_condition},
 };
 
+const PROBE_UNAVAILABLE: &str = "ProbeUnavailable";
+const WORK_NOT_APPLIED: &str = "WorkNotApplied";
+
 pub struct ClusterObservation<'a> {
     pub object: &'a ClusterAddOn,
     /// `None` if there is no ClusterManagementAddOn.
@@ -32,6 +36,8 @@ pub struct ClusterObservation<'a> {
     pub desired: Result<&'a Installation, &'a str>,
     /// Whether the work has that spec.
     pub is_current: bool,
+    /// Why the latest revision has not succeeded here, if the rollout has given it up.
+    pub failed: Option<&'a str>,
     /// What the work has.
     pub installed: Option<&'a Installation>,
     pub work: Option<WorkObservation>,
@@ -196,12 +202,9 @@ fn health(status: &ClusterAddOnStatus, observed: &ClusterObservation) -> Health 
     };
     match status.decided_by() {
         HealthCheck::Workloads => of_workloads(),
-        HealthCheck::Lease if !status.roadstead.has_template => {
-            lease_health(observed.lease.as_ref())
-        }
-        HealthCheck::Lease => Some(of_workloads())
-            .filter(|it| !it.state.is_good())
-            .unwrap_or_else(|| lease_health(observed.lease.as_ref())),
+        // An add-on that has crashed cannot take back what it last said.
+        _ if status.roadstead.has_template && !of_workloads().state.is_good() => of_workloads(),
+        HealthCheck::Lease => lease_health(observed.lease.as_ref()),
         HealthCheck::Customized => {
             let Some(own) =
                 own_conditions(&observed.object.status).find(|it| it.r#type == AVAILABLE)
@@ -231,11 +234,11 @@ fn workload_health(work: &WorkObservation) -> Health {
         return Health::new(HealthState::Healthy, "ProbeAvailable", message);
     }
     let Some(report) = &work.report else {
-        return unknown("WorkNotApplied", message);
+        return unknown(WORK_NOT_APPLIED, message);
     };
     let failed = [work::condition::APPLIED, work::condition::AVAILABLE].map(|it| work.failed(it));
     if failed.iter().any(Option::is_some) && *state != HealthState::Unknown {
-        return Health::new(*state, "WorkNotApplied", message);
+        return Health::new(*state, WORK_NOT_APPLIED, message);
     }
     let mut workloads = report.resource_status.manifests.iter().filter(|it| {
         it.resource_meta.group == "apps" && WORKLOADS.contains(&it.resource_meta.kind.as_str())
@@ -257,7 +260,7 @@ fn workload_health(work: &WorkObservation) -> Health {
             "{} has no feedback; of the others, {message}",
             silent.resource_meta.identity()
         )),
-        (None, _) => Health::new(*state, "ProbeUnavailable", format!("{reason}: {message}")),
+        (None, _) => Health::new(*state, PROBE_UNAVAILABLE, format!("{reason}: {message}")),
     }
 }
 
@@ -289,6 +292,10 @@ fn available(health: &Health) -> Condition {
 
 fn configured(observed: &ClusterObservation) -> Condition {
     let why_not = match observed.desired {
+        Ok(desired) if lacks_own_config(desired, observed) => format!(
+            "The revision that stands is older than its configs; see `roadstead rollout status addon/{}`",
+            observed.object.metadata.name
+        ),
         _ if observed.is_current => {
             return Condition::new(
                 CONFIGURED,
@@ -306,19 +313,37 @@ fn configured(observed: &ClusterObservation) -> Condition {
     Condition::new(CONFIGURED, false, "ConfigurationsNotConfigured", why_not)
 }
 
+/// As after a rollback or an undo.
+fn lacks_own_config(desired: &Installation, observed: &ClusterObservation) -> bool {
+    let is_given = |own: &ConfigRef| {
+        let of_its_kind = desired
+            .configs
+            .iter()
+            .filter(|it| it.resource == own.resource);
+        let mut versions = of_its_kind.filter_map(|it| it.desired_config.as_ref());
+        versions.any(|it| (it.namespace.as_str(), &it.name) == (own.stored_namespace(), &own.name))
+    };
+    let mut own = observed.object.spec.configs.iter();
+    own.any(|it| observed.add_on.is_some_and(|add_on| add_on.supports(it)) && !is_given(it))
+}
+
 fn progressing(status: &ClusterAddOnStatus, observed: &ClusterObservation) -> Condition {
     let mut configs = observed.object.spec.configs.iter();
     let unsupported = observed
         .add_on
         .and_then(|add_on| configs.find(|it| !add_on.supports(it)));
     let mut references = status.config_references.iter();
-    let (holds, reason, message) = match (unsupported, observed.desired, &observed.work) {
+    let (holds, reason, message) = match (
+        unsupported,
+        observed.desired.err().or(observed.failed),
+        &observed.work,
+    ) {
         (Some(config), ..) => (
             false,
             "ConfigurationUnsupported",
             format!("{config} is ignored, since the add-on does not support its kind"),
         ),
-        (_, Err(why), _) => (false, "Failed", why.into()),
+        (_, Some(why), _) => (false, FAILED, why.into()),
         (_, _, Some(work)) if observed.is_current => {
             match references.all(|it| it.last_applied_config == it.desired_config) {
                 true => (false, "Completed", "It has rolled out".into()),
@@ -392,13 +417,19 @@ pub fn publish(
     reachability: Reachability,
     generation: i64,
 ) -> ClusterAddOnStatus {
-    if matches!(reachability, Reachability::Unreachable { .. })
-        && status.health.state != HealthState::Unknown
-    {
+    let is_unreachable = matches!(reachability, Reachability::Unreachable { .. })
+        && status.health.state != HealthState::Unknown;
+    if is_unreachable {
         status.health = Health {
             observed_generation: generation,
             ..unreachable(reachability)
         };
+    }
+    // The add-on's own word stays stored, and counts again when its workloads have recovered.
+    let is_overruled = status.decided_by() == HealthCheck::Customized
+        && status.roadstead.has_template
+        && [PROBE_UNAVAILABLE, WORK_NOT_APPLIED].contains(&status.health.reason.as_str());
+    if is_unreachable || is_overruled {
         for condition in status
             .conditions
             .iter_mut()

@@ -180,6 +180,7 @@ fn feedback_is_judged_before_any_value() {
             reachability: Reachability::Reachable { since: None },
             desired: Ok(&installation),
             is_current: true,
+            failed: None,
             installed: Some(&installation),
             work: Some(WorkObservation {
                 health: Health::new(HealthState::Degraded, "CrashLoopBackOff", ""),

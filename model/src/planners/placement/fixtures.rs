@@ -52,5 +52,6 @@ pub fn fleet(clusters: impl IntoIterator<Item = ManagedCluster>) -> Fleet {
         bindings: [("team".into(), [GLOBAL_SET.into()].into())].into(),
         binding_settings: BTreeMap::new(),
         scores: BTreeMap::new(),
+        ..Fleet::default()
     }
 }

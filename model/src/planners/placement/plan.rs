@@ -12,6 +12,8 @@ use super::{expression::Expressions, scores, validate_spec};
 use crate::{
     api::{
         cluster::ManagedCluster,
+        freeze::FreezeSpec,
+        maintenance_window::WindowSpec,
         placement::{
             Amount, CLUSTERS_PER_DECISION, ClusterDecision, ClusterExplanation, ClusterSetSpec,
             DecisionStatus, GroupStatus, GroupStrategy, PlacementSpec, PlacementStatus,
@@ -34,6 +36,9 @@ pub struct Fleet {
     pub binding_settings: BTreeMap<(String, String), BindingExtensions>,
     /// For each cluster, its AddOnPlacementScores.
     pub scores: BTreeMap<String, BTreeMap<String, ScoreStatus>>,
+    /// These two change no choice. They say when rollouts may change a cluster.
+    pub freezes: BTreeMap<String, FreezeSpec>,
+    pub windows: BTreeMap<String, WindowSpec>,
 }
 
 impl Fleet {

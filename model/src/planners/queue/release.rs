@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use super::node_fit::FreeCapacity;
 use crate::{
     api::batch::{
-        AssignedFlavor, Capacity, Constraints, GANG_SIZE_ANNOTATION, POD_SET_ANNOTATION, PodCounts,
-        PodGate, PodSet, Resources, SCHEDULING_GATE, pod_request,
+        AssignedFlavor, Capacity, Constraints, POD_SET_ANNOTATION, PodCounts, PodGate, PodSet,
+        Resources, SCHEDULING_GATE, named_gangs, pod_request,
     },
     kubernetes::{
         manifest::{items, slot, text},
@@ -140,20 +140,22 @@ pub fn terminates_at(pod: &Value) -> Option<Timestamp> {
     time.parse().ok().filter(|_| is_on_node)
 }
 
-/// The size of the gang that gated pods name for themselves, if none of it has started. `all` has the
-/// finished pods too, since a pod that is retried after the others have succeeded must not wait.
+/// How many pods must be at the gate before any goes, if some name a gang of which none has started. `all`
+/// has the finished pods too, since a pod that is retried after the others have succeeded must not wait.
 pub fn unstarted_gang(pods: &[JobPod], all: &[Value]) -> Option<u32> {
-    let size = |pod: &Value| -> Option<u32> {
-        text(&pod["metadata"]["annotations"][GANG_SIZE_ANNOTATION])
-            .parse()
-            .ok()
-    };
     let released = pods.iter().filter(|it| !it.is_gated).map(|it| it.object);
     let succeeded = all.iter().filter(|it| it["status"]["phase"] == "Succeeded");
-    let started: HashSet<_> = released.chain(succeeded).map(pod_set_of).collect();
-    let waiting = pods.iter().map(|it| it.object);
-    let waiting = waiting.filter(|it| !started.contains(pod_set_of(it)));
-    waiting.filter_map(size).max()
+    let started = named_gangs(released.chain(succeeded));
+    let gated = named_gangs(pods.iter().filter(|it| it.is_gated).map(|it| it.object));
+    // A replacement in a gang that runs must not stand in for a pod that another gang lacks.
+    let awaited = gated
+        .iter()
+        .map(|(gang, pods)| match started.contains_key(gang) {
+            true => pods.len() as u32,
+            false => gang.1.max(pods.len() as u32),
+        });
+    let has_unstarted = gated.keys().any(|it| !started.contains_key(it));
+    has_unstarted.then(|| awaited.fold(0, u32::saturating_add))
 }
 
 /// `pods` are the live ones, and `terminating` is what those that are being deleted still have.

@@ -2,8 +2,8 @@
 //!
 //! ```text
 //! spec ─▶ revision ─▶ render ─▶ a spec for each cluster ─┐
-//! Placements' selections ─▶ placement_rollout ───────────┼─▶ state ─▶ blocker ─┬─▶ plan: actions
-//! works and their health ─▶ member, gate ────────────────┘                     └─▶ status, phase
+//! Placements' selections ─▶ placement_rollout ───────────┼─▶ state ─▶ blocker, waits ─┬─▶ plan: actions
+//! works and their health ─▶ member, gate ────────────────┘                            └─▶ status, phase
 //! ```
 //!
 //! The planner keeps nothing in memory. What it must remember of the whole set is in the set's
@@ -27,6 +27,7 @@ mod substitute;
 mod tests;
 mod timing;
 mod validate;
+mod waits;
 
 pub use observation::*;
 pub use plan::*;
@@ -35,6 +36,7 @@ pub use render::*;
 pub use state::PendingChange;
 pub use validate::validate;
 pub(crate) use validate::{check_strategy, check_template_at};
+pub use waits::{Dependency, Dependent};
 
 const MAX_MESSAGE_BYTES: usize = 512;
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Renderer;
+use super::{Dependency, Dependent, Renderer};
 use crate::{
     api::{
         health::Health,
@@ -74,6 +74,9 @@ pub struct ObservedRollout<'a> {
     /// Clusters whose agent is not connected or has not caught up. Until the grace period ends they
     /// count as reachable, but their works' health may be old, so it decides nothing.
     pub unsynced: &'a BTreeSet<String>,
+    /// The sets that `dependsOn` names, and those whose `dependsOn` names this one.
+    pub dependencies: &'a [Dependency],
+    pub dependents: &'a [Dependent],
     pub now: Timestamp,
 }
 

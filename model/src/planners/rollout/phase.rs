@@ -60,7 +60,10 @@ pub fn phase(
     } else if rollout_state.is_rolled_out() || total == 0 {
         (
             Phase::Progressing,
-            format!("Removing the work from {removals} clusters"),
+            format!(
+                "Removing the work from {removals} cluster{}",
+                if removals == 1 { "" } else { "s" }
+            ),
         )
     } else {
         (
@@ -181,10 +184,14 @@ pub fn progress_expected_by(
     rollout_state: &RolloutState,
     now: Timestamp,
 ) -> Option<Timestamp> {
-    if !matches!(
-        rollout.phase,
-        Phase::Progressing | Phase::RollingBack | Phase::Deleting
-    ) {
+    let only_waits =
+        !rollout.waiting.is_empty() && rollout.progress.updating + rollout_state.removing == 0;
+    if only_waits
+        || !matches!(
+            rollout.phase,
+            Phase::Progressing | Phase::RollingBack | Phase::Deleting
+        )
+    {
         return None;
     }
     let position = |rollout: &Rollout| {

@@ -10,6 +10,7 @@ use super::{
     DesiredRollout, ObservedRollout,
     gate::{ClusterFailure, Gate},
     member::{Connection, Member, MemberState, PriorState, TargetRevision},
+    waits::Waits,
 };
 use crate::{
     api::replica_set::{GateResult, MandatoryGroup, Pacing, Period, PlacementRef, StrategyType},
@@ -180,6 +181,7 @@ impl<'a> PlacementRollout<'a> {
         &mut self,
         target: &TargetRevision,
         scope: UpdateScope,
+        waits: &Waits,
         observed: &ObservedRollout,
     ) -> Vec<&'a str> {
         let mut started = Vec::new();
@@ -213,6 +215,7 @@ impl<'a> PlacementRollout<'a> {
                 })
                 .collect();
             let any_waiting = !waiting.is_empty();
+            waiting.retain(|(_, member)| !waits.contains_key(member.name));
             waiting.sort_by_key(|(prior_state, _)| *prior_state);
             for (prior_state, member) in waiting {
                 let in_slot = prior_state == PriorState::StillUpdating;

@@ -12,7 +12,7 @@ use super::{
     placement_rollout::PlacementRollout,
     removal,
     state::{PendingChange, RolloutState},
-    status, truncate_message,
+    status, truncate_message, waits,
 };
 use crate::{
     api::replica_set::{
@@ -64,16 +64,18 @@ pub fn plan<'a>(
         observed.now,
     );
     let mut rollout_state = decide(&mut rollout, desired, observed);
+    rollout_state.waits = waits::find(&rollout, &rollout_state, desired, observed);
     let pending_changes = rollout_state.pending_changes();
     rollout.recovering = desired.recovering && !rollout_state.agrees_with_clusters(observed);
 
     let blockers = Blockers::find(&rollout, &rollout_state, desired, observed);
     let mut actions = Vec::new();
     if blockers.any(|it| matches!(it, Blocker::Deleting { .. })) {
-        let present = observed
-            .works
-            .iter()
-            .filter(|(_, work)| work.deletion_time.is_none() && !work.held);
+        let present = observed.works.iter().filter(|(cluster, work)| {
+            work.deletion_time.is_none()
+                && !work.held
+                && !rollout_state.waits.contains_key(cluster.as_str())
+        });
         actions.extend(present.map(|(cluster, _)| RolloutAction::Remove {
             cluster: cluster.clone(),
         }));
@@ -95,6 +97,7 @@ pub fn plan<'a>(
     let wake_times = members
         .filter_map(|member| member.wake_at)
         .chain(rollout_state.wake_times.iter().copied())
+        .chain(rollout_state.waits.values().filter_map(|wait| wait.until))
         .chain(removal::window_end(&rollout).filter(|end| observed.now < *end));
     RolloutPlan {
         wake_at: wake_times.min(),
@@ -211,7 +214,7 @@ impl<'a> RolloutState<'a> {
         let (mut relabels, mut writes) = (Vec::new(), Vec::new());
         for (index, placement_rollout) in self.placements.iter_mut().enumerate() {
             let started = match blockers.update_scope(index, &self.target) {
-                Some(scope) => placement_rollout.start(&self.target, scope, observed),
+                Some(scope) => placement_rollout.start(&self.target, scope, &self.waits, observed),
                 None => Vec::new(),
             };
             let started: BTreeSet<_> = started.into_iter().collect();
@@ -259,7 +262,9 @@ impl<'a> RolloutState<'a> {
                 .get_mut(self.placement_index(work))
                 .filter(|slots| **slots > 0);
             let slots = slots.filter(|_| {
-                !work.suspended && observed.connection(cluster).0 == Connection::Synced
+                !work.suspended
+                    && !self.waits.contains_key(cluster)
+                    && observed.connection(cluster).0 == Connection::Synced
             });
             slots.map(|slots| *slots -= 1).is_some()
         });

@@ -12,6 +12,7 @@ use super::{
     member::{Connection, Member, MemberState, TargetRevision},
     placement_rollout::PlacementRollout,
     truncate_message,
+    waits::Waits,
 };
 use crate::api::replica_set::UnreadableProgress;
 
@@ -63,6 +64,8 @@ pub struct RolloutState<'a> {
     /// The first work whose recorded progress cannot be read.
     pub unreadable_progress: Option<&'a UnreadableProgress>,
     pub wake_times: Vec<Timestamp>,
+    /// Filled in by `plan`, once the target is decided.
+    pub waits: Waits<'a>,
 }
 
 impl<'a> RolloutState<'a> {
@@ -120,6 +123,7 @@ impl<'a> RolloutState<'a> {
                 .map(|(cluster, _)| cluster),
             unreadable_progress: works().find_map(|(_, work)| work.unreadable_progress.as_ref()),
             wake_times: Vec::new(),
+            waits: Waits::new(),
         };
         let is_bound = |work: &Work, set: &str| {
             let placement = desired

@@ -10,7 +10,7 @@ use super::{
     phase::{phase, progress_expected_by},
     placement_rollout::PlacementRollout,
     state::RolloutState,
-    truncate_message,
+    truncate_message, waits,
 };
 use crate::{
     api::{
@@ -26,6 +26,7 @@ use crate::{
 };
 
 const MAX_GROUPS: usize = 20;
+const MAX_WAITS_IN_MESSAGE: usize = 3;
 const MAX_CAUSES: usize = 20;
 
 pub fn status(
@@ -43,6 +44,7 @@ pub fn status(
     list_clusters(&mut rollout, rollout_state, observed);
     list_groups(&mut rollout, rollout_state);
     rollout.progress = progress(members.clone());
+    rollout.waiting = waits::summarize(&rollout_state.waits);
     rollout.max_failures_exceeded =
         blockers.any(|it| matches!(it, Blocker::OverFailureBudget { .. }));
     let followed = desired.placement_refs.iter().filter_map(|reference| {
@@ -53,6 +55,15 @@ pub fn status(
     });
     rollout.placement_generations = followed.collect();
     (rollout.phase, rollout.message) = phase(&rollout, rollout_state, blockers, observed);
+    if matches!(rollout.phase, Phase::Progressing | Phase::Deleting) {
+        rollout.message.extend(
+            rollout
+                .waiting
+                .iter()
+                .take(MAX_WAITS_IN_MESSAGE)
+                .map(|it| format!("; {it}")),
+        );
+    }
     rollout.record_outcome();
     rollout.progress_expected_by = progress_expected_by(
         &rollout,

@@ -75,6 +75,23 @@ pub fn validate(meta: &ObjectMeta, spec: &ReplicaSetSpec) -> ValidationResult {
             &mut validation,
         );
     }
+    let settings = &spec.roadstead;
+    if let Some(exempt) = settings.approval.as_ref().and_then(|it| it.exempt.as_ref()) {
+        exempt.check("spec.roadstead.approval.exempt", &mut validation);
+    }
+    check_length(
+        settings.depends_on.len(),
+        "spec.roadstead.dependsOn",
+        &mut validation,
+    );
+    for (index, name) in settings.depends_on.iter().enumerate() {
+        names::check(
+            names::dns_subdomain,
+            name,
+            &format!("spec.roadstead.dependsOn[{index}]"),
+            &mut validation,
+        );
+    }
     if spec.roadstead.history_limit() > MAX_REVISIONS {
         validation.error(
             FieldErrorType::Invalid,

@@ -27,7 +27,7 @@ pub use self::{
 use super::RolloutInput;
 use crate::{
     controllers::{fleet::OwnedObjects, runtime::MAX_WRITES_PER_COMMIT},
-    kinds::{AddOns, ClusterAddOns, Kind, Propagation, ReplicaSets, Works},
+    kinds::{AddOns, ClusterAddOns, Freezes, Kind, Propagation, ReplicaSets, Works},
     registry::{DeleteOptions, Error, Registry},
     store::{Origin, Record, Store, Write},
     system::clock,
@@ -85,7 +85,7 @@ impl AddOnSets {
     }
 
     /// Deletes the works of the ManagedClusterAddOns that are being deleted. A user named those clusters, so
-    /// this is neither paced nor held.
+    /// only a freeze holds this.
     async fn removals(
         &self,
         clusters: &[Arc<Record>],
@@ -102,6 +102,11 @@ impl AddOnSets {
             else {
                 continue;
             };
+            let is_frozen =
+                Freezes::of_cluster(&work.key().namespace, &self.store().view()).is_some();
+            if is_frozen && work.meta().deletion_timestamp.is_none() {
+                continue;
+            }
             let skips_hooks = owner.meta().annotations.get(annotation::SKIP_HOOKS);
             if skips_hooks.is_some_and(|it| it == "true")
                 && let Some(write) = self.without_delete_hooks(work).await?
@@ -137,8 +142,8 @@ impl AddOnSets {
         clusters: &[Arc<Record>],
         owned: &OwnedObjects,
     ) -> Result<SetState, Error> {
-        let plan =
-            record.map(|_| AddOnPlan::without_revision("The add-on is being deleted", false));
+        let plan = record
+            .map(|_| AddOnPlan::new(Err("The add-on is being deleted".into()), false, clusters));
         self.plans.set(name, plan);
         let set = owned
             .owner
@@ -269,7 +274,11 @@ impl AddOnSets {
         problem: Option<&str>,
     ) -> Result<(), Error> {
         let status = status_without_rollout(&add_on.record.read::<AddOns>()?, problem);
-        let plan = AddOnPlan::without_revision(&status.health.message, problem.is_none());
+        let plan = AddOnPlan::new(
+            Err(status.health.message.clone()),
+            problem.is_none(),
+            &add_on.clusters,
+        );
         self.plans.set(&add_on.record.key().name, Some(plan));
         let before = self.store().status::<AddOns>(&add_on.record).await?;
         self.write_status(add_on, status, &before).await
@@ -282,18 +291,17 @@ impl AddOnSets {
         input: &RolloutInput<'_>,
         set: &ReplicaSetStatus,
     ) -> Result<(), Error> {
-        let effective = input.effective(&set.health.rollout);
-        let plan = AddOnPlan {
-            revision: Ok(effective.clone()),
-            chosen: input.chosen(),
-            is_complete: !input.has_faulty_placement(),
-            generations: add_on
-                .clusters
-                .iter()
-                .filter(|it| it.meta().generation != 1)
-                .map(|it| (it.key().namespace.to_string(), it.meta().generation))
-                .collect(),
-        };
+        let rollout = &set.health.rollout;
+        let mut plan = AddOnPlan::new(
+            Ok(input.effective(rollout).clone()),
+            !input.has_faulty_placement(),
+            &add_on.clusters,
+        );
+        plan.chosen = input.chosen();
+        plan.failed = rollout
+            .failure
+            .as_ref()
+            .map(|_| (input.current.clone(), rollout.message.clone()));
         self.plans.set(&add_on.record.key().name, Some(plan));
         let desired = input.desired();
         let Some(current) = &desired.current.content().add_on else {

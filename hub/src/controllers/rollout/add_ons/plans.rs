@@ -10,7 +10,10 @@ use parking_lot::Mutex;
 use roadstead_model::planners::rollout::Renderer;
 use tokio::sync::watch;
 
-use crate::controllers::runtime::{Triggers, trigger_on};
+use crate::{
+    controllers::runtime::{Triggers, trigger_on},
+    store::{Record, Revision},
+};
 
 pub struct AddOnPlan {
     /// The revision that stands, or why there is none.
@@ -19,30 +22,50 @@ pub struct AddOnPlan {
     pub chosen: BTreeMap<String, String>,
     /// Whether a cluster that is not among `chosen` is known to be unwanted.
     pub is_complete: bool,
-    /// The generation of each edited ManagedClusterAddOn that the revision was made from.
-    pub generations: BTreeMap<String, i64>,
+    /// The latest revision, if it has failed, with the rollout's message.
+    pub failed: Option<(Arc<Renderer>, String)>,
+    /// The store's revision of each ManagedClusterAddOn that it was made from, by cluster.
+    made_from: BTreeMap<String, Revision>,
 }
 
 impl AddOnPlan {
-    pub(super) fn without_revision(why: impl Into<String>, is_complete: bool) -> Self {
+    /// It chooses no cluster yet.
+    pub(super) fn new(
+        revision: Result<Arc<Renderer>, String>,
+        is_complete: bool,
+        clusters: &[Arc<Record>],
+    ) -> Self {
         Self {
-            revision: Err(why.into()),
+            revision,
             chosen: BTreeMap::new(),
             is_complete,
-            generations: BTreeMap::new(),
+            failed: None,
+            made_from: clusters
+                .iter()
+                .map(|it| (it.key().namespace.to_string(), it.desired.revision))
+                .collect(),
         }
     }
 
     /// Until it does, a status would take the cluster's earlier configs for the ones that it now names.
-    pub fn follows(&self, cluster: &str, generation: i64) -> bool {
-        self.revision.is_err() || self.generations.get(cluster).copied().unwrap_or(1) == generation
+    pub fn follows(&self, cluster_add_on: &Record) -> bool {
+        self.made_from.get(cluster_add_on.key().namespace.as_str())
+            == Some(&cluster_add_on.desired.revision)
     }
 
-    fn identity(&self) -> (Result<&str, &String>, bool) {
-        (
-            self.revision.as_ref().map(|it| it.digest()),
-            self.is_complete,
-        )
+    fn has_same_revisions(&self, other: &Self) -> bool {
+        let [own, others] = [self, other].map(|it| {
+            let failed = it
+                .failed
+                .as_ref()
+                .map(|(revision, message)| (revision.digest(), message));
+            (
+                it.revision.as_ref().map(|it| it.digest()),
+                it.is_complete,
+                failed,
+            )
+        });
+        own == others
     }
 }
 
@@ -76,10 +99,10 @@ impl AddOnPlans {
         let State { plans, affected } = &mut *self.state.lock();
         match (plans.remove(name), &plan) {
             (None, None) => return,
-            (Some(old), Some(new)) if old.identity() == new.identity() => {
+            (Some(old), Some(new)) if old.has_same_revisions(new) => {
                 affected.named.extend(
                     differing(&old.chosen, &new.chosen)
-                        .chain(differing(&old.generations, &new.generations)),
+                        .chain(differing(&old.made_from, &new.made_from)),
                 );
             }
             _ => affected.all = true,

@@ -84,6 +84,7 @@ impl Transition<'_> {
         }
         if has_lasted(starting_since.or(short_since), limit) {
             let message = match needed {
+                0 if stage == Stage::Running => format!("it has lacked pods for {limit} s: {why}"),
                 0 => format!("it did not start within {limit} s: {why}"),
                 _ if pods.available() >= needed && stage == Stage::Running => {
                     format!("some of its pods have had no node for {limit} s: {why}")

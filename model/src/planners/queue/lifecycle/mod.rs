@@ -214,10 +214,11 @@ impl<'a> Transition<'a> {
         self.status.run.get_or_insert_default()
     }
 
-    /// The job's work is gone. It is not known how far the job got, so it is not run again.
+    /// The job's work is gone. It is not known how far the job got, so it runs again only if a user has moved it.
     fn lose_work(&mut self) {
         let cluster = self.end_run().cluster;
-        if !self.status.stage.is_final() && !self.job.deleting {
+        let is_moved = self.status.stage == Stage::Stopping && self.wants_moving();
+        if !self.status.stage.is_final() && !self.job.deleting && !is_moved {
             let message = format!("its work, or cluster {cluster}, was deleted from the hub");
             self.enter(
                 Stage::Failed,
@@ -242,6 +243,13 @@ impl<'a> Transition<'a> {
     fn follow(&mut self, work: &WorkView, liveness: ClusterLiveness) {
         self.run().unreachable = liveness == ClusterLiveness::Lost;
         if self.job.deleting {
+            if !self.status.stage.is_final() {
+                let message = format!(
+                    "it is being deleted, and keeps its quota until its pods on {} have ended",
+                    self.run().cluster
+                );
+                self.status.cause = Cause::new(reason::DELETING, message);
+            }
             return self.delete_work();
         }
         let report = work.report.as_ref().filter(|_| !work.deleting);

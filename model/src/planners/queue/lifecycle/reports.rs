@@ -133,6 +133,7 @@ impl Transition<'_> {
         let (job, now) = (self.job, self.now);
         let has_all_pods = report.state == JobState::Created
             && !self.is_resuming()
+            && !report.lacks_gang_pods
             && match self.needed() {
                 0 => report.pods.available() > 0 || !(report.unanswered || report.troubled),
                 needed => self.status.pods.available() >= needed,
@@ -146,12 +147,15 @@ impl Transition<'_> {
             && pods.failed > 0
             && pods.pending == 0
             && pods.created() >= self.needed();
+        // A TrainJob starts once for its initializers, and again for the pods that train.
+        let starts_again = report.lacks_gang_pods && pods.running == 0;
         let has_started = has_all_pods
-            || self.status.stage == Stage::Running
+            || (self.status.stage == Stage::Running && !starts_again)
             || (report.state == JobState::Created && has_run_and_failed);
         // The rest of a gang is idle while the pods of a lost node find no other. An elastic job
         // works on without its optional pods.
-        let lacks_a_node = self.needed() > pods.running.max(1) && is_unschedulable(report);
+        let lacks_a_node = report.lacks_gang_pods
+            || (self.needed() > pods.running.max(1) && is_unschedulable(report));
         let is_short = has_started && ((!has_all_pods && must_keep_all_pods) || lacks_a_node);
         if has_started {
             self.status.refused_by.clear();
@@ -162,7 +166,9 @@ impl Transition<'_> {
         run.failing_since = is_failing.then(|| run.failing_since.unwrap_or(now));
         let running = Cause::new(reason::RUNNING, format!("running on {}", run.cluster));
         match has_started {
-            true if !report.troubled => self.enter(Stage::Running, running, false),
+            true if !report.troubled && !report.lacks_gang_pods => {
+                self.enter(Stage::Running, running, false)
+            }
             true => self.enter(Stage::Running, report.cause.clone(), true),
             false if report.troubled => self.enter(Stage::Starting, report.cause.clone(), true),
             false => self.enter(

@@ -96,6 +96,10 @@ impl Transition<'_> {
         if report.remains == Remains::Progress {
             self.status.resumes_on = Some(self.run().cluster.clone());
         }
+        // The same cluster may take it again, where its old objects would still have its names.
+        if self.wants_moving() && report.remains != Remains::Nothing {
+            return self.delete_work();
+        }
         let is_fresh_start = self.wants_moving()
             || report.remains == Remains::Nothing
             || !self.run().has_objects()

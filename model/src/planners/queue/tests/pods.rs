@@ -478,3 +478,41 @@ fn kueues_fields_are_honoured_or_earn_a_warning() {
         GPU
     );
 }
+
+#[test]
+fn each_named_gang_is_awaited_whole_and_only_until_it_has_started() {
+    let of = |gang: &str| json!({"metadata": {"annotations": {"roadstead.dev/gang": gang}}});
+    let (a, b) = (of("a/2"), of("b/3"));
+    // A capital is released.
+    for (letters, awaited) in [
+        ("a", Some(2)),
+        ("ab", Some(5)),
+        ("Aa", None),
+        ("AAb", Some(3)),
+        ("Aabb", Some(4)),
+    ] {
+        let pods = Vec::from_iter(letters.chars().map(|it| JobPod {
+            object: if "aA".contains(it) { &a } else { &b },
+            is_gated: it.is_lowercase(),
+            demand: Resources::default(),
+        }));
+        assert_eq!(release::unstarted_gang(&pods, &[]), awaited, "{letters}");
+    }
+}
+
+#[test]
+fn a_train_job_that_lacks_pods_after_its_start_is_queued_again_at_its_deadline() {
+    for (running, stage) in [(0, Starting), (1, Running)] {
+        let mut fixture = PlannerFixture::new(json!({}), &[("eu", 8)]);
+        fixture.submit("a", gang(2, 1, json!({})));
+        fixture.runs("a", 2);
+        fixture.report("a", json!({"state": "Created", "pods": {"running": running, "pending": 1}, "lacksGangPods": true}));
+        fixture.pass(299);
+        assert_eq!(fixture.status("a").stage, stage);
+        fixture.pass(1);
+        assert_eq!(
+            (fixture.status("a").stage, fixture.reason("a")),
+            (Stopping, reason::START_DEADLINE)
+        );
+    }
+}

@@ -7,4 +7,5 @@ mod rollbacks;
 mod simulation;
 mod tenants;
 mod unreadable;
+mod waits;
 mod world;

@@ -36,6 +36,8 @@ pub struct World {
     pub works: BTreeMap<String, Work>,
     pub unsynced: BTreeSet<String>,
     pub name_taken: BTreeSet<String>,
+    pub dependencies: Vec<Dependency>,
+    pub dependents: Vec<Dependent>,
     pub recovering: bool,
     pub is_confined: bool,
     pub now: Timestamp,
@@ -94,6 +96,8 @@ impl World {
             works: BTreeMap::new(),
             unsynced: BTreeSet::new(),
             name_taken: BTreeSet::new(),
+            dependencies: Vec::new(),
+            dependents: Vec::new(),
             recovering: false,
             is_confined: false,
             now: at(10),
@@ -316,6 +320,8 @@ impl World {
             works: &self.works,
             name_taken: &self.name_taken,
             unsynced: &self.unsynced,
+            dependencies: &self.dependencies,
+            dependents: &self.dependents,
             now: self.now,
         };
         let plan = plan(&desired, &self.status, &seen);
