@@ -123,7 +123,17 @@ impl<'a> CommandTarget<'a> {
             ..self.query()
         };
         let namespace = |row: Value| text(&row["object"]["metadata"]["namespace"]).to_owned();
-        Ok(hub.list(query, namespace).await?)
+        let clusters = hub
+            .list(query, namespace)
+            .await
+            .map_err(anyhow::Error::from);
+        clusters.map_err(|error| match crate::hub::is_forbidden(&error) {
+            true => error.context(format!(
+                "a bare name is a work's; for another kind, write appwrapper/{0} or rollout/{0}",
+                self.name
+            )),
+            false => error,
+        })
     }
 
     pub async fn fetch(&self, hub: &Hub) -> anyhow::Result<Value> {

@@ -43,6 +43,7 @@ pub struct ManifestSummary {
     range: Range<usize>,
     /// Group, version, kind, namespace and name.
     identity: [Box<str>; 5],
+    pub wave: i64,
     pub rank: Rank,
     pub hook: Option<Box<Hook>>,
     /// For a hook whose object another manifest describes too.
@@ -102,6 +103,7 @@ impl ManifestSummary {
         Self {
             range,
             identity: [it.group, it.version, it.kind, it.namespace, it.name].map(Box::from),
+            wave: helm::sync_wave(manifest),
             rank: Rank::of(it.group, it.kind),
             hook: Hook::of(manifest).map(Box::new),
             shared_name: None,

@@ -60,6 +60,7 @@ mod manifests;
 mod failure;
 mod object;
 mod order;
+mod waves;
 mod work_report;
 
 #[cfg(test)]

@@ -28,6 +28,7 @@ use super::{
     recovery,
     status::{self, work::deleting_status},
     steady::SteadyWork,
+    waves::{self, UnreadyWave},
     work_report::WorkReport,
     write_gate::{WriteAhead, WriteGate, blocked_reason},
 };
@@ -133,7 +134,8 @@ impl Reconciler {
         }
         let mut gate = self.write_ahead.gate(ctx).await;
         // As with Helm, hooks can count on the namespaces and CRDs.
-        self.converge(ctx, &gate, true).await;
+        self.converge(ctx, &gate, |it| is_container(&it.target.id))
+            .await;
         if !self
             .hooks
             .run(ctx, HookPhase::Before, &mut self.manifest_states, &gate)
@@ -143,8 +145,12 @@ impl Reconciler {
             gate = WriteGate::AwaitingHooks;
         }
         let is_job = self.job.apply(ctx, &mut self.manifest_states, &gate).await;
-        if !is_job {
-            self.converge(ctx, &gate, false).await;
+        let wave = match is_job {
+            true => None,
+            false => self.converge_waves(ctx, &gate).await,
+        };
+        if let Some(wave) = &wave {
+            gate = WriteGate::AwaitingWave(wave.clone());
         }
         let never_applied = self.never_applied(ctx);
         let remaining = self
@@ -171,12 +177,12 @@ impl Reconciler {
         }
         // `post-` hooks may have replaced or deleted the object of an ordinary manifest.
         let shares_names = (ctx.desired.summaries().iter()).any(|it| it.shared_name.is_some());
-        if shares_names && !is_job {
-            self.converge(ctx, &gate, false).await;
+        if shares_names && !is_job && wave.is_none() {
+            self.converge_waves(ctx, &gate).await;
         }
         self.is_steady =
             gate == WriteGate::Open && hooks_have_run && !is_job && remaining.is_empty();
-        let status = self.status(ctx, &remaining)?;
+        let status = self.status(ctx, &remaining, wave.as_ref())?;
         let mut status = self.job.report(ctx, &mut self.manifest_states, status)?;
         // A crash would lose this generation, so it cannot be reported as healthy yet.
         if let WriteGate::Blocked(cause) = gate {
@@ -221,9 +227,36 @@ impl Reconciler {
         never_applied.collect()
     }
 
-    /// Applies either the Namespaces and CRDs or all other objects, one rank at a time. Hooks are
-    /// left out.
-    async fn converge(&mut self, ctx: &ReconcileContext<'_>, gate: &WriteGate, containers: bool) {
+    /// Applies all but the Namespaces and CRDs. Returns the wave that changes wait for, if any do.
+    async fn converge_waves(
+        &mut self,
+        ctx: &ReconcileContext<'_>,
+        gate: &WriteGate,
+    ) -> Option<UnreadyWave> {
+        let (mut waves, mut unready) = (waves::of(ctx.desired), None::<UnreadyWave>);
+        while let Some((number, ordinals)) = waves.pop_first() {
+            let gate = unready
+                .clone()
+                .map_or_else(|| gate.clone(), WriteGate::AwaitingWave);
+            let is_in_wave = |it: &ManagedObject| {
+                ctx.desired.summaries()[it.target.ordinal].wave == number
+                    && !is_container(&it.target.id)
+            };
+            self.converge(ctx, &gate, is_in_wave).await;
+            if gate == WriteGate::Open && !waves.is_empty() {
+                unready = UnreadyWave::find(ctx, number, &ordinals, &mut self.manifest_states);
+            }
+        }
+        unready.filter(|it| it.holds_any(ctx.desired, &mut self.manifest_states))
+    }
+
+    /// Applies some of the objects, one rank at a time. Hooks are left out.
+    async fn converge(
+        &mut self,
+        ctx: &ReconcileContext<'_>,
+        gate: &WriteGate,
+        is_chosen: impl Fn(&ManagedObject) -> bool,
+    ) {
         let mut ranks: BTreeMap<_, Vec<&mut ManagedObject>> = BTreeMap::new();
         for managed in self
             .manifest_states
@@ -231,11 +264,10 @@ impl Reconciler {
             .filter_map(ManifestState::managed)
         {
             let ordinal = managed.target.ordinal;
-            if is_container(&managed.target.id) != containers || ctx.desired.hook(ordinal).is_some()
-            {
+            if !is_chosen(managed) || ctx.desired.hook(ordinal).is_some() {
                 continue;
             }
-            if self.hooks.is_using(ordinal) && !containers {
+            if self.hooks.is_using(ordinal) && !is_container(&managed.target.id) {
                 managed.progress = ApplyProgress::WaitingForHooks;
             } else {
                 ranks
@@ -260,15 +292,26 @@ impl Reconciler {
         &mut self,
         ctx: &ReconcileContext,
         remaining: &[RemainingObject],
+        wave: Option<&UnreadyWave>,
     ) -> Option<WorkStatus> {
         let manifests =
             self.manifest_states
                 .iter_mut()
                 .enumerate()
                 .map(|(ordinal, manifest_state)| {
-                    match self.hooks.idle_health(ctx.desired, ordinal, manifest_state) {
-                        Some(health) => status::of_idle_hook(ctx, ordinal, manifest_state, health),
-                        None => status::of_manifest(ctx, ordinal, manifest_state),
+                    let own_wave = ctx.desired.summaries()[ordinal].wave;
+                    let wave = wave.filter(|it| it.may_install_kind_of(own_wave, manifest_state));
+                    match (
+                        self.hooks.idle_health(ctx.desired, ordinal, manifest_state),
+                        wave,
+                    ) {
+                        (Some(health), _) => {
+                            status::of_idle_hook(ctx, ordinal, manifest_state, health)
+                        }
+                        (None, Some(wave)) => {
+                            status::of_later_wave(ctx, ordinal, manifest_state, wave.waiting())
+                        }
+                        (None, None) => status::of_manifest(ctx, ordinal, manifest_state),
                     }
                 });
         Some(status::work::summarize(

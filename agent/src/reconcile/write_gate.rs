@@ -3,7 +3,7 @@
 
 use roadstead_model::api::health::{Health, HealthState};
 
-use super::{context::ReconcileContext, failure::ReconcileError};
+use super::{context::ReconcileContext, failure::ReconcileError, waves::UnreadyWave};
 use crate::{backoff::Retry, ledger::DeletionMode};
 
 /// Whether a work's objects may be written, and why not.
@@ -12,6 +12,8 @@ pub enum WriteGate {
     Open,
     /// Changes wait for hooks. Repairs do not.
     AwaitingHooks,
+    /// The same, for an earlier sync wave.
+    AwaitingWave(UnreadyWave),
     /// Changes fail for this reason, such as a ledger that could not be stored. Repairs go ahead.
     Blocked(ReconcileError),
     Suspended,
@@ -30,6 +32,7 @@ pub fn blocked_reason(gate: &WriteGate) -> Option<Health> {
     match gate {
         WriteGate::Open => None,
         WriteGate::AwaitingHooks => Some(waiting_for_hooks()),
+        WriteGate::AwaitingWave(wave) => Some(wave.waiting()),
         WriteGate::Blocked(cause) => Some(cause.health("RemovalFailed")),
         WriteGate::Suspended => Some(Health::new(
             HealthState::Suspended,

@@ -177,7 +177,7 @@ fn show_preview(target: &CommandTarget, preview: &Preview, text: &mut Text) -> a
     Ok(())
 }
 
-fn show_differences(differences: &[Difference], text: &mut Text) -> anyhow::Result<()> {
+pub(super) fn show_differences(differences: &[Difference], text: &mut Text) -> anyhow::Result<()> {
     for Difference {
         object,
         before,

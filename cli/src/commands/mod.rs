@@ -32,6 +32,7 @@ mod tenant;
 mod token;
 mod trust;
 mod usage;
+mod versions;
 mod wait;
 
 pub use diff::Differs;
@@ -74,6 +75,8 @@ enum Command {
     Freeze(freeze::FreezeArgs),
     /// Lift a freeze
     Unfreeze(freeze::UnfreezeArgs),
+    /// Show which images run on which clusters, beside those that are wanted
+    Versions(versions::Args),
     /// List, enable and disable add-ons
     #[command(subcommand, name = "addon")]
     AddOn(add_on::Command),
@@ -153,6 +156,7 @@ impl Cli {
             Command::Rollout(command) => command.run(global).await,
             Command::Freeze(args) => args.run(global).await,
             Command::Unfreeze(args) => args.run(global).await,
+            Command::Versions(args) => args.run(global).await,
             Command::AddOn(command) => command.run(global).await,
             Command::Submit(args) => args.run(global).await,
             Command::Queue(args) => args.run(global).await,

@@ -163,6 +163,7 @@ fn entry(
         "StatusFeedbackSynced"
     };
     ManifestStatus {
+        images: (kind == "Deployment").then(|| vec!["registry.example.com/app:1".into()]),
         resource_meta: ResourceMeta {
             ordinal,
             group: group.into(),

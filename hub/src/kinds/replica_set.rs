@@ -74,6 +74,11 @@ impl Kind for ReplicaSets {
             Handler::Approve,
         )
         .audited(|approval| format!("revision {}", approval["revision"])),
+        Subresource::new(
+            replica_set::VERSIONS_SUBRESOURCE,
+            SubresourceAccess::ByVerb,
+            Handler::Versions,
+        ),
         Subresource::log(least_healthy_work),
         Subresource::warnings(least_healthy_work),
         Subresource::HISTORY,

@@ -52,6 +52,7 @@ pub enum Handler {
     RotateToken,
     ExplainPlacement,
     Approve,
+    Versions,
     PreviewWork,
     PreviewReplicaSet,
 }

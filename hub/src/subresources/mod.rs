@@ -9,6 +9,7 @@ mod kept_data;
 mod preview;
 mod reclaim;
 mod rotation;
+mod versions;
 
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ use self::{
     preview::{Explain, PreviewSet, PreviewWork},
     reclaim::ReclaimWork,
     rotation::{RotateCertificate, RotateToken},
+    versions::VersionsHandler,
 };
 use crate::{
     agents::Agents,
@@ -52,6 +54,7 @@ pub fn handlers(
         Handler::RotateToken => Post(Arc::new(RotateToken(store.clone(), tokens.clone()))),
         Handler::ExplainPlacement => Post(Arc::new(Explain(controllers.clone()))),
         Handler::Approve => Post(Arc::new(Approve(store.clone()))),
+        Handler::Versions => Get(Arc::new(VersionsHandler::new(controllers.clone()))),
         Handler::PreviewWork => Post(Arc::new(PreviewWork(controllers.clone()))),
         Handler::PreviewReplicaSet => Post(Arc::new(PreviewSet(controllers.clone()))),
     }

@@ -37,7 +37,7 @@ use tokio::sync::Semaphore;
 
 use self::{
     frame::PageError,
-    pages::{add_ons, cluster, fleet, queue, rollout, work, works},
+    pages::{add_ons, cluster, fleet, queue, rollout, versions, work, works},
 };
 use crate::{auth::Authenticator, store::Store};
 
@@ -80,6 +80,10 @@ pub fn add_routes(
         .route(
             "/ui/rollouts/{namespace}/{name}",
             get(rollout::page).post(actions::on_rollout),
+        )
+        .route(
+            "/ui/rollouts/{namespace}/{name}/versions",
+            get(versions::page),
         )
         .route(links::ADD_ONS, get(add_ons::page))
         .route("/ui/queues", get(queue::list))

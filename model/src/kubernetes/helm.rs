@@ -7,6 +7,7 @@ use super::manifest::annotation;
 
 pub const HELM_HOOK: &str = "helm.sh/hook";
 pub const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
+const SYNC_WAVE: &str = "argocd.argoproj.io/sync-wave";
 const ARGO_HOOK: &str = "argocd.argoproj.io/hook";
 /// Each of these makes a manifest a hook.
 pub const HOOK_ANNOTATIONS: [&str; 2] = [HELM_HOOK, ARGO_HOOK];
@@ -65,6 +66,12 @@ pub struct Hook {
     pub awaits_health: bool,
 }
 
+/// As in Argo CD, a wave that is no integer is 0.
+pub fn sync_wave(manifest: &Value) -> i64 {
+    let wave = annotation(manifest, SYNC_WAVE).and_then(|it| it.parse().ok());
+    wave.unwrap_or(0)
+}
+
 impl Hook {
     /// `None` for an ordinary manifest. As in Argo CD, its hook type and its wave come before Helm's
     /// events and weight, and the delete policies of both count.
@@ -93,7 +100,7 @@ impl Hook {
         // Helm writes `hook-failed`, and Argo CD `HookFailed`.
         let has = |policy: &str| (policies.iter()).any(|listed| listed.replace('-', "") == policy);
         let weights = [
-            argo_only("argocd.argoproj.io/sync-wave"),
+            argo_only(SYNC_WAVE),
             annotation(manifest, "helm.sh/hook-weight"),
         ];
         let mut weights = weights.into_iter().flatten();

@@ -22,6 +22,7 @@ use crate::{
         },
         failure::{ReconcileError, WriteError},
         object::{managed_fields, metadata},
+        waves::UnreadyWave,
         write_gate::WriteGate,
     },
 };
@@ -34,6 +35,7 @@ pub enum ApplyProgress {
     Finished,
     Terminating,
     WaitingForHooks,
+    WaitingForWave(UnreadyWave),
     /// A write is due and has been suspended.
     WritesSuspended,
     Failed(ReconcileError),
@@ -167,6 +169,9 @@ impl ManagedObject {
             (ApplyAction::StartTtl, _) if is_suspended => ApplyProgress::Finished,
             _ if is_suspended => ApplyProgress::WritesSuspended,
             (_, WriteGate::AwaitingHooks) if is_change => ApplyProgress::WaitingForHooks,
+            (_, WriteGate::AwaitingWave(wave)) if is_change => {
+                ApplyProgress::WaitingForWave(wave.clone())
+            }
             (_, WriteGate::Blocked(cause)) if is_change => ApplyProgress::Failed(cause.clone()),
             _ => return self.act(ctx, action, seen).await,
         };

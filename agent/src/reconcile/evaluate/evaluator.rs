@@ -47,6 +47,7 @@ pub struct Evaluation {
     pub is_provisional: bool,
     /// A StatefulSet's pod that holds up its update.
     pub stuck_pod: Option<PodReference>,
+    pub images: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -234,6 +235,7 @@ impl HealthEvaluator {
             ctx.update_entry(&target.id, |entry| entry.selection = Some(selection.into()));
         }
         let mut evaluation = assess_subject(ctx, target, &subject);
+        evaluation.images.take_if(|_| !is_listed);
         let health = &mut evaluation.assessment.health;
         match &found.refusal {
             Some(why) if health.state == HealthState::Healthy => {
@@ -301,6 +303,7 @@ fn assess_subject(ctx: &ReconcileContext, target: &Target, subject: &Subject) ->
             .or(built_in_end),
         assessment,
         is_provisional: false,
+        images: probes::running_images(subject),
         stuck_pod: probes::stuck_pod(subject, ctx.desired.is_rollback()).map(reference),
     }
 }

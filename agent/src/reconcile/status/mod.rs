@@ -53,6 +53,20 @@ pub fn of_manifest(
     })
 }
 
+/// The status of a manifest whose kind an earlier sync wave may yet install.
+pub fn of_later_wave(
+    ctx: &ReconcileContext,
+    ordinal: usize,
+    manifest_state: &mut ManifestState,
+    health: Health,
+) -> Option<ManifestStatus> {
+    let mut status = of_manifest(ctx, ordinal, manifest_state)?;
+    for applied in (status.conditions.iter_mut()).filter(|it| it.r#type == condition::APPLIED) {
+        *applied = Condition::new(condition::APPLIED, false, &health.reason, &health.message);
+    }
+    Some(ManifestStatus { health, ..status })
+}
+
 /// The status of a hook that is not running. Its object may have been deleted on purpose, which is
 /// not an error.
 pub fn of_idle_hook(
@@ -218,6 +232,7 @@ fn of_managed_object(
         ApplyProgress::Failed(_) => false,
         ApplyProgress::Terminating
         | ApplyProgress::WaitingForHooks
+        | ApplyProgress::WaitingForWave(_)
         | ApplyProgress::WritesSuspended => entry.is_current(),
     };
     // The object was written in this reconcile and has gone again. The next one says what that
@@ -265,6 +280,7 @@ fn of_managed_object(
         });
     }
     conditions.extend(adopted(&entry));
+    let images = evaluation.as_ref().and_then(|it| it.images.clone());
     if evaluation.is_some_and(|evaluation| evaluation.summary.suspended) {
         conditions.push(Condition::new(
             condition::SUSPENDED,
@@ -276,6 +292,7 @@ fn of_managed_object(
     Some(ManifestStatus {
         conditions,
         status_feedback: StatusFeedback { values },
+        images,
         health,
         ..Default::default()
     })
@@ -360,6 +377,7 @@ fn health(
             "the object is being deleted, and will be created again",
         ),
         ApplyProgress::WaitingForHooks => waiting_for_hooks(),
+        ApplyProgress::WaitingForWave(wave) => wave.waiting(),
         ApplyProgress::WritesSuspended if observed.state == HealthState::Degraded => observed,
         ApplyProgress::WritesSuspended => Health::new(
             HealthState::Suspended,

@@ -1,10 +1,10 @@
 //! `roadstead rollout`, whose subcommands read or edit one replica set.
 
+mod history;
 mod status;
 
 use anyhow::{anyhow, bail};
 use http::Method;
-use jiff::Timestamp;
 use roadstead_model::api::{
     add_on::{self, AddOnStatus},
     replica_set::{self, Approval, ApprovalRequest, Rollout, annotation},
@@ -15,7 +15,7 @@ use crate::args::{self, Global, Scope, Usage};
 use crate::builder::{Submitted, WriteOutcome};
 use crate::hub::{self, ApiResponse, Hub};
 use crate::kinds::{is_paused, rollout_of};
-use crate::output::{self, Cell, Format, Table};
+use crate::output::{self, Format};
 use crate::review::Review;
 use crate::target::CommandTarget;
 use crate::typed;
@@ -25,11 +25,16 @@ use crate::waiting::{self, Deadline};
 pub enum Command {
     /// Follow a rollout group by group, with the cause of its first failure
     Status(status::Args),
-    /// List the revisions that are kept
-    #[command(after_help = "Examples:\n  roadstead rollout history web")]
+    /// List the revisions that are kept, or show what one changed
+    #[command(
+        after_help = "Examples:\n  roadstead rollout history web\n  roadstead rollout history web --revision 3"
+    )]
     History {
         #[command(flatten)]
         set: SetArgs,
+        /// Show how it differs from the revision before it. Secrets' values are hidden
+        #[arg(long, value_name = "NUMBER", conflicts_with = "output")]
+        revision: Option<u64>,
         /// Instead of the table
         #[arg(long, short, value_name = "FORMAT")]
         output: Option<Format>,
@@ -84,12 +89,12 @@ pub enum Command {
 pub struct SetArgs {
     /// The ManifestWorkReplicaSet, or addon/NAME
     #[arg(value_name = "NAME", value_parser = args::name)]
-    name: String,
+    pub(super) name: String,
 }
 
 impl SetArgs {
     /// Fetches the set, and waits until its status reflects its current spec.
-    async fn find<'a>(
+    pub(super) async fn find<'a>(
         &self,
         hub: &'a Hub,
         global: &Global,
@@ -153,7 +158,11 @@ impl Command {
         };
         let outcome = match self {
             Self::Status(args) => return args.run(hub, &target, object).await,
-            Self::History { output, .. } => return history(&object, output),
+            Self::History {
+                revision: Some(revision),
+                ..
+            } => return history::show_change(hub, &target, &object, revision).await,
+            Self::History { output, .. } => return history::list(&object, output),
             Self::Pause(_) => request.pause().await?,
             Self::Resume(_) => request.resume().await?,
             Self::Undo {
@@ -166,41 +175,6 @@ impl Command {
         };
         output::line(&format!("{target} {outcome}"))
     }
-}
-
-fn history(set: &Value, format: Option<Format>) -> anyhow::Result<()> {
-    let rollout = rollout_of(set)?;
-    if let Some(format) = format {
-        return format.print(&rollout.history);
-    }
-    let has_approvals = rollout.history.iter().any(|it| it.approval.is_some());
-    let approver = has_approvals.then_some("approved by");
-    let mut table = Table::new(
-        ["revision", "outcome", "standing", "age"]
-            .into_iter()
-            .chain(approver)
-            .chain(["message"]),
-    );
-    for entry in &rollout.history {
-        table.row(
-            [
-                entry.revision.to_string().into(),
-                format!("{:?}", entry.outcome).into(),
-                Cell::or_dash(if entry.revision == rollout.effective_revision() {
-                    "yes"
-                } else {
-                    ""
-                }),
-                output::age(entry.created, Timestamp::now()).into(),
-            ]
-            .into_iter()
-            .chain(
-                approver.map(|_| Cell::or_dash(entry.approval.as_ref().map_or("", |it| &it.user))),
-            )
-            .chain([Cell::or_dash(&entry.message)]),
-        );
-    }
-    table.flush()
 }
 
 /// A change to one set. Each method returns the words that describe the outcome.
@@ -284,32 +258,14 @@ impl Request<'_> {
     async fn undo(&self, revision: Option<u64>, allow_removal: bool) -> anyhow::Result<String> {
         let (target, rollout) = (self.target, rollout_of(self.set)?);
         let is_paused = is_paused(self.set)?;
-        let kept = || {
-            let numbers = rollout
-                .history
-                .iter()
-                .map(|entry| entry.revision.to_string());
-            numbers.collect::<Vec<_>>().join(", ")
-        };
         let revision = revision.or(rollout.undo_revision);
         let revision = revision.ok_or_else(|| {
             anyhow!(
                 "no earlier revision of {target} completed; --to-revision takes one of {}",
-                kept()
+                history::kept(&rollout)
             )
         })?;
-        let name = replica_set::revision_name(&target.name, revision);
-        let stored = self
-            .hub
-            .get(
-                &self
-                    .hub
-                    .resource("RolloutRevision")?
-                    .path(&target.namespace, &name),
-            )
-            .await?;
-        let stored = stored
-            .ok_or_else(|| anyhow!("{target} has no revision {revision}; it has {}", kept()))?;
+        let stored = history::fetch(self.hub, target, &rollout, revision).await?;
         // The content is copied as it is, with any fields that only a newer hub knows.
         let restore = |set: &mut Value| {
             let undone = rollout_of(set)?.revision;

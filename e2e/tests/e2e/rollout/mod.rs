@@ -5,4 +5,5 @@ mod fleet;
 mod gating;
 mod membership;
 mod release;
+mod versions;
 mod waiting;

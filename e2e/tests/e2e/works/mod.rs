@@ -18,6 +18,7 @@ mod repair;
 mod sharing;
 mod strategies;
 mod two_hubs;
+mod waves;
 
 use roadstead_e2e::prelude::*;
 

@@ -6,5 +6,6 @@ pub mod fleet;
 pub mod queue;
 pub mod rollout;
 mod timeline;
+pub mod versions;
 pub mod work;
 pub mod works;

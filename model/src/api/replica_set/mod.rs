@@ -9,6 +9,7 @@ mod period;
 mod revision;
 mod spec;
 mod status;
+mod versions;
 
 pub use approval::*;
 pub use cluster_progress::*;
@@ -17,6 +18,7 @@ pub use period::*;
 pub use revision::*;
 pub use spec::*;
 pub use status::*;
+pub use versions::*;
 
 use crate::kubernetes::meta::Resource;
 

@@ -109,6 +109,9 @@ pub struct ManifestStatus {
     pub conditions: Vec<Condition>,
     pub status_feedback: StatusFeedback,
     pub health: Health,
+    /// The images of a workload's running containers. Absent if the agent does not see its pods.
+    #[serde(skip_serializing_if = "is_default")]
+    pub images: Option<Vec<String>>,
 }
 
 /// Which object a manifest became.

@@ -93,7 +93,7 @@ fn named_replica_set(deployment: &Value) -> Option<&str> {
     quoted.split('"').next().filter(|_| is_replica_set)
 }
 
-fn own_pods<'a>(deployment: &Value, related: Related<'a>) -> Vec<&'a Value> {
+pub(super) fn own_pods<'a>(deployment: &Value, related: Related<'a>) -> Vec<&'a Value> {
     let name = text(&deployment["metadata"]["name"]);
     let mut pods = related.pods_beside(deployment);
     pods.retain(|pod| {

@@ -50,7 +50,7 @@ fn drop_details(status: &mut WorkStatus) {
         |manifest| shorten(manifest, 256),
         drop_healthy_messages,
         |manifest| shorten(manifest, 64),
-        |manifest| manifest.status_feedback.values.clear(),
+        |manifest| (manifest.status_feedback.values, manifest.images) = (Vec::new(), None),
     ];
     for step in steps {
         status.resource_status.manifests.iter_mut().for_each(step);

@@ -39,6 +39,8 @@ pub struct ManifestPatch {
     #[serde(skip_serializing_if = "is_default")]
     pub status_feedback: Option<StatusFeedback>,
     #[serde(skip_serializing_if = "is_default")]
+    pub images: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "is_default")]
     pub health: Option<Health>,
 }
 
@@ -126,7 +128,9 @@ impl StatusPatch {
 
 impl ManifestPatch {
     fn between(before: &ManifestStatus, after: &ManifestStatus) -> Option<Self> {
-        (before.resource_meta == after.resource_meta).then(|| Self {
+        let loses_images = before.images.is_some() && after.images.is_none();
+        (before.resource_meta == after.resource_meta && !loses_images).then(|| Self {
+            images: if_changed(&before.images, &after.images).flatten(),
             conditions: if_changed(&before.conditions, &after.conditions),
             status_feedback: if_changed(&before.status_feedback, &after.status_feedback),
             health: if_changed(&before.health, &after.health),
@@ -136,6 +140,7 @@ impl ManifestPatch {
     fn then(self, later: Self) -> Self {
         Self {
             conditions: later.conditions.or(self.conditions),
+            images: later.images.or(self.images),
             status_feedback: later.status_feedback.or(self.status_feedback),
             health: later.health.or(self.health),
         }
@@ -145,6 +150,7 @@ impl ManifestPatch {
         replace(&mut manifest.conditions, self.conditions);
         replace(&mut manifest.status_feedback, self.status_feedback);
         replace(&mut manifest.health, self.health);
+        replace(&mut manifest.images, self.images.map(Some));
     }
 }
 
@@ -258,6 +264,7 @@ mod tests {
             },
         };
         ManifestStatus {
+            images: Some(vec![text.into(); random.usize(..2)]),
             resource_meta: ResourceMeta {
                 ordinal,
                 name: format!("object-{ordinal}"),

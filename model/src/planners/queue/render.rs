@@ -132,12 +132,12 @@ fn total_request(contents: &[ParsedItem]) -> Resources {
 fn add_flavors(template: &mut Value, run: &Run, total: &Resources) {
     for flavor in &run.flavors {
         if pod_request(&template["spec"]).is_ok_and(|it| flavor.applies_to(&it, total)) {
-            for (key, value) in &flavor.nodes.node_labels {
-                *slot(template, &["spec", "nodeSelector", key]) = value.as_str().into();
-            }
-            for toleration in &flavor.nodes.tolerations {
-                requirements::push(template, "tolerations", toleration.clone());
-            }
+            let destination = release::Destination {
+                node_labels: flavor.nodes.node_labels.clone(),
+                node: None,
+                tolerations: flavor.nodes.tolerations.clone(),
+            };
+            *template = destination.apply_to(template);
         }
     }
 }

@@ -1,0 +1,162 @@
+//! A replica set's `versions` subresource. It renders the spec as the rollout does, and reads the works' statuses.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use async_trait::async_trait;
+use axum::{
+    Json,
+    response::{IntoResponse, Response},
+};
+use hashlink::LruCache;
+use roadstead_model::{
+    api::replica_set::{ClusterVersion, Clusters, Images, Versions, Workloads},
+    planners::rollout::Renderer,
+};
+use tokio::sync::Mutex;
+
+use crate::{
+    api::{ApiError, GetHandler, GetRequest},
+    controllers::{ControllerContext, DesiredSet, NamespacedName, PlacementChoice, RolloutInput},
+    kinds::{ReplicaSets, Works, replica_set_author},
+    registry::Error,
+    store::{Record, Store},
+};
+
+const MAX_CACHED_SPECS: usize = 64;
+
+/// By the digest of the spec.
+type KnownWorkloads = LruCache<String, Workloads>;
+
+pub(super) struct VersionsHandler {
+    context: ControllerContext,
+    /// A request holds a set's whole spec, so they take turns.
+    turn: Mutex<()>,
+}
+
+#[async_trait]
+impl GetHandler for VersionsHandler {
+    async fn get(&self, request: GetRequest<'_>) -> Result<Response, ApiError> {
+        let _turn = self.turn.lock().await;
+        Ok(Json(self.versions(&request.record).await?).into_response())
+    }
+}
+
+impl VersionsHandler {
+    pub fn new(context: ControllerContext) -> Self {
+        Self {
+            context,
+            turn: Mutex::default(),
+        }
+    }
+
+    async fn versions(&self, set: &Arc<Record>) -> Result<Versions, Error> {
+        let (store, snapshot) = (self.context.store(), self.context.snapshot());
+        let (meta, spec) = (
+            set.meta().to_object_meta(),
+            store.spec::<ReplicaSets>(set).await?,
+        );
+        let choices = Vec::from_iter(spec.placement_refs.iter().filter_map(|reference| {
+            let (namespace, name) = spec.roadstead.placement(&meta.namespace, &reference.name)?;
+            let choice =
+                PlacementChoice::preview(&snapshot, &NamespacedName::new(namespace, name), None)?;
+            Some((reference.name.as_str(), choice))
+        }));
+        let desired = DesiredSet {
+            meta: &meta,
+            spec: &spec,
+            content: &Arc::new(Renderer::new(spec.content())),
+            choices: &choices,
+            recovering: false,
+            is_confined: replica_set_author::is_confined(set),
+        };
+        let unsynced = BTreeSet::new();
+        let input = RolloutInput::load(store, &snapshot, &unsynced, desired, &[]).await?;
+        let chosen = input.chosen();
+        let (mut known, mut groups) = (
+            KnownWorkloads::new(MAX_CACHED_SPECS),
+            BTreeMap::<_, Clusters>::new(),
+        );
+        for cluster in BTreeSet::from_iter(chosen.keys().chain(input.works.records.keys())) {
+            let progress = input
+                .works
+                .observed
+                .get(cluster)
+                .and_then(|it| it.cluster_progress.as_ref());
+            let wanted = match chosen.contains_key(cluster) {
+                true => wanted(&input, cluster, &mut known),
+                false => Ok(Images::new()),
+            };
+            let running = match input.works.records.get(cluster) {
+                Some(work) => running(store, work, &mut known).await?,
+                None => Ok(Images::new()),
+            };
+            let version = ClusterVersion {
+                revision: progress.map(|it| it.revision),
+                problem: running
+                    .as_ref()
+                    .err()
+                    .or(wanted.as_ref().err())
+                    .map_or("", |it| it)
+                    .into(),
+                running: running.ok(),
+                wanted: wanted.ok(),
+            };
+            groups.entry(version).or_default().add(cluster);
+            tokio::task::yield_now().await;
+        }
+        Ok(Versions::new(
+            input.stored_status.health.rollout.revision,
+            groups,
+        ))
+    }
+}
+
+fn wanted(
+    input: &RolloutInput,
+    cluster: &str,
+    known: &mut KnownWorkloads,
+) -> Result<Images, &'static str> {
+    const INVALID: &str = "the spec gives it no valid work";
+    let cluster = input.fleet.clusters.get(cluster).ok_or(INVALID)?;
+    let digest = input
+        .current
+        .spec_digest(cluster, &input.tenant)
+        .map_err(|_| INVALID)?;
+    if let Some(workloads) = known.get(&*digest) {
+        return Ok(workloads.images.clone());
+    }
+    let workloads = Workloads::of(
+        &input
+            .current
+            .render(cluster, &input.tenant)
+            .map_err(|_| INVALID)?,
+    );
+    known.insert(digest.to_string(), workloads.clone());
+    Ok(workloads.images)
+}
+
+/// The inner error says why the images are not known.
+async fn running(
+    store: &Store,
+    work: &Arc<Record>,
+    known: &mut KnownWorkloads,
+) -> Result<Result<Images, &'static str>, Error> {
+    let reachability = store.view().reachability(&work.key().namespace);
+    if !reachability.is_reachable() || reachability.is_unconfirmed() {
+        return Ok(Err("the cluster is unreachable"));
+    }
+    let status = store.status::<Works>(work).await?;
+    if status.health.observed_generation != work.meta().generation {
+        return Ok(Err("its agent has yet to report on its work"));
+    }
+    if let Some(workloads) = known.get(work.spec_digest()) {
+        return Ok(workloads.running(&status));
+    }
+    let workloads = Workloads::of(&store.spec::<Works>(work).await?);
+    let running = workloads.running(&status);
+    known.insert(work.spec_digest().into(), workloads);
+    Ok(running)
+}
