@@ -56,6 +56,7 @@ impl Bundle<'_> {
         Ok(DesiredObject {
             object,
             source: BuiltFrom::Manifests(origins),
+            canary: None,
         })
     }
 }

@@ -152,9 +152,11 @@ impl FleetArgs {
             DesiredObject {
                 object: placement,
                 source: BuiltFrom::Flags,
+                canary: None,
             },
             DesiredObject {
                 object: set,
+                canary: self.setting(Flag::Canary, self.canary.as_ref().map(|it| json!(it)))?,
                 ..work
             },
         ])
@@ -291,6 +293,7 @@ pub async fn prepare_placement(
         DesiredObject {
             object,
             source: BuiltFrom::Flags,
+            canary: None,
         },
     );
     Ok(())

@@ -31,6 +31,7 @@ pub(super) fn merge(desired: &DesiredObject, live: Option<&Value>) -> anyhow::Re
                 replica_set::KIND => {
                     keep_strategy(live, &mut next["spec"])?;
                     keep_set_settings(&live["spec"], &mut next["spec"]);
+                    exempt_only(desired.canary.as_ref(), &mut next["spec"]);
                 }
                 _ => keep_work_settings(&live["spec"], &mut next["spec"]),
             }
@@ -83,6 +84,17 @@ fn keep_set_settings(live: &Value, spec: &mut Value) {
     }
     if let Some(spec) = spec.as_object_mut() {
         spec.retain(|_, value| !value.as_object().is_some_and(Map::is_empty));
+    }
+}
+
+/// Otherwise a cluster that is no longer a canary would still get revisions that nobody has approved.
+fn exempt_only(canary: Option<&Value>, spec: &mut Value) {
+    match (spec.pointer_mut("/roadstead/approval"), canary) {
+        (Some(Value::Object(rule)), Some(Value::Null)) => _ = rule.remove("exempt"),
+        (Some(Value::Object(rule)), Some(canary)) => {
+            _ = rule.insert("exempt".into(), canary.clone())
+        }
+        _ => {}
     }
 }
 

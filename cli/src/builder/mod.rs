@@ -30,6 +30,8 @@ const MAX_SHOWN: usize = 20;
 pub struct DesiredObject {
     pub object: Value,
     source: BuiltFrom,
+    /// For a set whose canary the flags give, or null if they reset it. A live approval rule follows that.
+    canary: Option<Value>,
 }
 
 enum BuiltFrom {
@@ -77,6 +79,7 @@ impl DesiredObject {
         Ok(Self {
             object: value,
             source: BuiltFrom::Whole(origin),
+            canary: None,
         })
     }
 

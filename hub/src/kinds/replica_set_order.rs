@@ -34,6 +34,16 @@ pub(super) fn admit(admission: &mut Admission<ReplicaSets>) {
     );
     for name in &settings.depends_on {
         match path_to(&meta.name, name, &meta.namespace, &view) {
+            Ok(None)
+                if view
+                    .get(ReplicaSets::RESOURCE, &meta.namespace, name)
+                    .is_none() =>
+            {
+                findings.warn(
+                    field,
+                    format!("there is no replica set {name} yet; every cluster waits for it"),
+                )
+            }
             Ok(None) => {}
             Ok(Some(path)) => findings.error(
                 FieldErrorType::Invalid,

@@ -287,6 +287,10 @@ mod tests {
                 Some("spec.tenants"),
             ),
             (
+                json!({"role": "editor", "tenants": ["roadstead-addons"]}),
+                Some("spec.tenants"),
+            ),
+            (
                 json!({"role": "admin", "ttlSeconds": 0}),
                 Some("spec.ttlSeconds"),
             ),

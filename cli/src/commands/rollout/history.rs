@@ -97,6 +97,9 @@ pub async fn show_change(
     };
     let templates = [&before, &after].map(|it| Some(&it.manifest_work_template));
     show_differences(&differences(templates[0], templates[1]), &mut text)?;
+    if before == after {
+        text.line("They differ at most in Secrets' values, which are hidden.");
+    }
     // A patch or a variable may hold a Secret's value, so these are only named.
     for (differs, part) in [
         (before.overrides != after.overrides, "overrides"),

@@ -234,3 +234,54 @@ fn a_custom_signer_uses_a_ca_that_nobody_can_read_back() {
     );
     editor.get_path(&t.hub.path(&credential)).refused(403);
 }
+
+fn with_kubeconfig(manifests: &[&Value]) -> Value {
+    template(manifests).with("/spec/registration", json!([{"type": "KubeClient"}]))
+}
+
+#[test]
+fn a_token_ends_when_a_placement_starts_the_removal() {
+    let t = Fleet::start(&["a", "b"], Controllers::default(), "");
+    let hook = job(&t.home(), "farewell", image::FAILS).with(
+        "/metadata/labels/addon.open-cluster-management.io~1addon-pre-delete",
+        "",
+    );
+    let add_on = placed(json!({"minSuccessTime": "0s"}));
+    t.apply(
+        &[&with_kubeconfig(&[&t.app(image::RUNS), &hook]), &add_on],
+        "--wait",
+    )
+    .ok();
+    let mounted = t
+        .plane
+        .wait_exists(&secret(&t.ns("a"), "demo-hub-kubeconfig", ""));
+    let own = t.hub.with_token(&decoded(&mounted, "token"));
+    let code = || own.get_path(&t.hub.path(&enabled("a"))).code;
+    assert_eq!(code(), 200);
+    label(&t.hub, "a", json!({"env": "test"}));
+    t.wait(
+        "a",
+        "HookManifestCompleted",
+        "False/HookManifestIsNotCompleted",
+    );
+    eventually("the revocation", code, |it| *it == 401);
+}
+
+#[test]
+fn pods_that_a_restored_hub_takes_back_keep_their_secret() {
+    let mut t = Fleet::start(&["a"], Controllers::default(), "");
+    t.apply(&[&with_kubeconfig(&[&t.app(image::RUNS)]), &add_on()], "")
+        .ok();
+    let backup = t.hub.back_up();
+    t.hub.roadstead("addon enable demo --cluster a --wait").ok();
+    let mounted = secret(&t.ns("a"), "demo-hub-kubeconfig", "");
+    t.plane.wait_exists(&mounted);
+    t.hub.restart_from(&backup);
+    t.hub.wait(&managed_cluster("a"), |it| {
+        it["status"].to_string().contains("addon-demo.credentials")
+    });
+    t.hub.roadstead("reclaim --all --take").ok();
+    stays("the Secret", || t.plane.find(&mounted), Option::is_some);
+    t.hub.roadstead("addon enable demo --cluster a").ok();
+    t.wait("a", "RegistrationApplied", "True/SetPermissionApplied");
+}

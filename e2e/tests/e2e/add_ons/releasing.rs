@@ -122,6 +122,8 @@ fn agents_get_a_new_image_and_each_returns_to_its_own_after_a_bad_one() {
     upgrade("v2", "--cluster-selector name=c2").ok();
     assert_eq!(images(), ["v1", "v2"]);
     upgrade("v2", "--cluster-selector name=c1").ok();
+    let mistyped = upgrade("v3", "--cluster-selector env=prd").fails();
+    assert!(mistyped.contains("no chosen cluster matches"), "{mistyped}");
     upgrade("v3", "--cluster-selector env=prod --canary name=c1").ok();
     t.hub
         .roadstead("delete rollout/agent -n roadstead-system")

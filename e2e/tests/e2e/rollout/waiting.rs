@@ -60,6 +60,7 @@ fn a_revision_waits_for_someone_with_the_right_to_approve() {
     for flags in [
         "--reset require-approval",
         "--canary env=prod --require-approval",
+        "--canary env=prod",
     ] {
         assert!(
             release(&t, &ci, "2", flags)
@@ -73,8 +74,6 @@ fn a_revision_waits_for_someone_with_the_right_to_approve() {
             .fails()
             .contains("requires approval")
     );
-    release(&t, &ci, "2", "--canary env=prod").ok();
-    t.expect_steady("2 1 1");
 
     release(&t, &lead, "3", "--canary name=a --require-approval").ok();
     t.expect("3 1 1");
@@ -115,6 +114,8 @@ fn a_revision_waits_for_someone_with_the_right_to_approve() {
     t.expect_steady("4 3 3");
     ci.roadstead("rollout undo web").ok();
     t.expect("3 3 3");
+    release(&t, &ci, "5", "--reset canary").ok();
+    wait_for_message(&t, "a, b, c wait for approval");
     release(&t, &t.hub, "5", "--reset require-approval --wait").ok();
 }
 

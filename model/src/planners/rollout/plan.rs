@@ -152,9 +152,13 @@ fn decide<'a>(
         return rollout_state;
     }
     let over_failure_budget = rollout_state.over_failure_budget();
+    // A rollback would otherwise deliver what has only run on the clusters that need no approval.
+    let is_approved =
+        desired.settings.approval.is_none() || rollout.approval_of(rollout.revision).is_some();
     // While a removal is unconfirmed, the chosen clusters may be the wrong ones, so their success
     // does not complete the revision.
     if over_failure_budget.is_none()
+        && is_approved
         && rollout_state.is_rolled_out()
         && !removal::is_unconfirmed(rollout)
         && rollout_state.is_verified(desired, observed)

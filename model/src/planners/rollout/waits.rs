@@ -52,10 +52,12 @@ impl Dependency {
         };
         // A work keeps its earlier revision if the new one does not change it.
         let progress = work.cluster_progress.as_ref();
-        let is_behind = progress.is_none_or(|it| {
-            it.revision < rollout.revision && rollout.progress.pending + rollout.progress.failed > 0
-        });
-        if connection == Connection::Synced && !work.health.state.is_good() {
+        let not_updated =
+            rollout.progress.pending + rollout.progress.failed + rollout.invalid.count;
+        let is_behind = progress.is_none_or(|it| it.revision < rollout.revision && not_updated > 0);
+        if work.suspended {
+            Some("is suspended there".into())
+        } else if connection == Connection::Synced && !work.health.state.is_good() {
             Some(format!("is {} there", work.health.state))
         } else {
             (is_behind || progress.is_some_and(|it| it.result != Some(GateResult::Passed)))
@@ -110,14 +112,19 @@ pub fn find<'a>(
             .collect();
     }
     let target = &state.target;
-    let is_undo =
-        !target.rolling_back && target.restores.is_some_and(|it| rollout.has_completed(it));
+    let restored =
+        (target.restores).filter(|it| !target.rolling_back && rollout.has_completed(*it));
     let update = |member: &Member| {
         if target.rolling_back && member.is_unverified(target) {
             return None;
         }
         let cluster = member.name;
-        let unless_undone = || match is_undo && member.work.is_some() {
+        // For a cluster that has yet to get the restored revision, an undo is a release like any other.
+        let progress = member.work.and_then(|it| it.cluster_progress.as_ref());
+        let goes_back = restored
+            .zip(progress)
+            .is_some_and(|(restored, it)| it.revision > restored);
+        let unless_undone = || match goes_back {
             true => None,
             false => schedule(cluster, observed).or_else(|| dependency(member, observed)),
         };

@@ -307,3 +307,25 @@ fn claims_are_found_wherever_a_job_has_them() {
         Claims::Owned
     );
 }
+
+#[test]
+fn a_moved_job_keeps_its_place_until_its_old_objects_are_gone() {
+    let mut fixture = PlannerFixture::new(json!({"quota": {GPU: 1}}), &[("eu", 8)]);
+    fixture.submit("a", gang(1, 1, json!({})));
+    report(&mut fixture, json!({"running": 1}));
+    fixture.submit("b", gang(1, 1, json!({})));
+    fixture.edit("a", |job| job.to_move = Some(1));
+    fixture.report("a", json!({"state": "Stopped", "remains": "Objects"}));
+    assert_eq!(fixture.stages(["a", "b"]), [Stopping, Queued]);
+    assert!(matches!(
+        fixture.actions.last(),
+        Some((_, JobAction::Delete { .. }))
+    ));
+    fixture.planner.observe_work(&id("a"), None);
+    fixture.pass(1);
+    assert_eq!(fixture.stages(["a", "b"]), [Starting, Queued]);
+
+    fixture.runs("a", 1);
+    fixture.edit("a", |job| job.deleting = true);
+    assert_eq!(fixture.reason("a"), reason::DELETING);
+}

@@ -207,3 +207,51 @@ fn a_dependent_follows_its_dependency_cluster_by_cluster() {
         [false, false, true]
     );
 }
+
+#[test]
+fn a_rollback_never_goes_to_a_revision_that_was_not_approved() {
+    let mut world = World::settled("Ab", canary_first());
+    world.roll_back_automatically();
+    world.spec.roadstead.approval = Some(typed(json!({"exempt": {}})));
+    world.release("2");
+    world.settle();
+    assert_eq!(
+        (world.rollout().phase, world.rollout().last_good_revision),
+        (Phase::Complete, Some(1))
+    );
+    world.approve();
+    world.settle();
+    assert_eq!(world.rollout().last_good_revision, Some(2));
+}
+
+#[test]
+fn an_undo_gives_a_frozen_cluster_nothing_that_is_new_to_it() {
+    let mut world = World::settled("abc", json!({}));
+    world.label("c", "zone", "shop");
+    world.freeze(json!({"zone": "shop"}));
+    world.label("c", "env", "dev");
+    world.release("2");
+    world.settle();
+    assert!(world.rollout().has_completed(2));
+    world.label("c", "env", "prod");
+    world.release("3");
+    world.settle();
+    world.undo(2, "2");
+    world.settle();
+    assert_eq!(world.revisions_run(), [4, 4, 1]);
+}
+
+#[test]
+fn a_dependency_that_is_suspended_on_a_cluster_holds_that_cluster() {
+    let (mut db, mut web) = (
+        World::settled("ab", json!({})),
+        World::settled("ab", json!({})),
+    );
+    db.work("b").suspended = true;
+    db.release("2");
+    db.settle();
+    web.dependencies = db.as_dependency();
+    web.release("2");
+    web.settle();
+    assert_eq!(web.waiting(), ["b waits for db, which is suspended there"]);
+}
