@@ -73,20 +73,22 @@ pub(super) async fn until_healthy(
         };
     }
     let set_target = CommandTarget::add_on_set(hub, &target.name)?;
-    // Any cluster's ManagedClusterAddOn may change the set meanwhile, which is no conflict.
-    let mut set = set_target.fetch(hub).await?;
-    while let Err(error) = until_own_health(hub, &set_target, &set, generation, deadline)
-        .await
-        .map(|it| set = it)
-    {
-        let followed = std::mem::replace(&mut set, set_target.fetch(hub).await?);
-        let is_changed = |old: &Value, new: &Value| {
-            old["metadata"]["generation"] != new["metadata"]["generation"]
+    let is_changed =
+        |old: &Value, new: &Value| old["metadata"]["generation"] != new["metadata"]["generation"];
+    let mut followed = set_target.fetch(hub).await?;
+    let set = loop {
+        let error = match until_own_health(hub, &set_target, &followed, generation, deadline).await
+        {
+            Ok(set) => break set,
+            Err(error) => error,
         };
-        if !is_changed(&followed, &set) || is_changed(&add_on, &target.fetch(hub).await?) {
+        // Any cluster's ManagedClusterAddOn may change the set meanwhile, which is no conflict.
+        let latest = set_target.fetch(hub).await?;
+        if !is_changed(&followed, &latest) || is_changed(&add_on, &target.fetch(hub).await?) {
             return Err(error);
         }
-    }
+        followed = latest;
+    };
     // A rollout is complete without its unreachable clusters. Otherwise a Lease or the add-on's own word is still to come.
     match set_target
         .resource

@@ -19,7 +19,7 @@ use tokio::sync::Mutex;
 
 use crate::{
     api::{ApiError, GetHandler, GetRequest},
-    controllers::{ControllerContext, DesiredSet, NamespacedName, PlacementChoice, RolloutInput},
+    controllers::{ControllerContext, DesiredSet, PlacementChoice, RolloutInput},
     kinds::{ReplicaSets, Works, replica_set_author},
     registry::Error,
     store::{Record, Store},
@@ -58,12 +58,7 @@ impl VersionsHandler {
             set.meta().to_object_meta(),
             store.spec::<ReplicaSets>(set).await?,
         );
-        let choices = Vec::from_iter(spec.placement_refs.iter().filter_map(|reference| {
-            let (namespace, name) = spec.roadstead.placement(&meta.namespace, &reference.name)?;
-            let choice =
-                PlacementChoice::preview(&snapshot, &NamespacedName::new(namespace, name), None)?;
-            Some((reference.name.as_str(), choice))
-        }));
+        let choices = PlacementChoice::preview_for_set(&snapshot, &meta.namespace, &spec, |_| None);
         let desired = DesiredSet {
             meta: &meta,
             spec: &spec,

@@ -7,7 +7,10 @@ use std::{
 };
 
 use roadstead_model::{
-    api::placement::{ClusterExplanation, PlacementSpec, label},
+    api::{
+        placement::{ClusterExplanation, PlacementSpec, label},
+        replica_set::ReplicaSetSpec,
+    },
     planners::placement::{self, PlacementInputs, SCHEDULING_DISABLED, Selection},
 };
 
@@ -43,9 +46,25 @@ impl From<UnreadableInput> for Selection {
 }
 
 impl PlacementChoice {
+    /// What each Placement of a set in `namespace` would choose, by its entry of `placementRefs`.
+    /// `proposed` gives the spec to use in place of a stored one.
+    pub fn preview_for_set<'a>(
+        snapshot: &FleetSnapshot,
+        namespace: &str,
+        set: &'a ReplicaSetSpec,
+        mut proposed: impl FnMut(&NamespacedName) -> Option<PlacementSpec>,
+    ) -> Vec<(&'a str, Self)> {
+        Vec::from_iter(set.placement_refs.iter().filter_map(|reference| {
+            let (namespace, name) = set.roadstead.placement(namespace, &reference.name)?;
+            let name = NamespacedName::new(namespace, name);
+            let choice = Self::preview(snapshot, &name, proposed(&name))?;
+            Some((reference.name.as_str(), choice))
+        }))
+    }
+
     /// What a Placement would choose with the `proposed` spec, or else with its stored one. `None`
     /// if there is neither.
-    pub fn preview(
+    fn preview(
         snapshot: &FleetSnapshot,
         name: &NamespacedName,
         proposed: Option<PlacementSpec>,

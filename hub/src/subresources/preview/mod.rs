@@ -176,13 +176,10 @@ impl PostHandler for PreviewSet {
                 replica_set_author::is_confined_after(stored.as_deref(), &author, &store.view())
             }
         };
-        let mut choices = Vec::from_iter(spec.placement_refs.iter().filter_map(|reference| {
-            let (namespace, name) = spec.roadstead.placement(&key.namespace, &reference.name)?;
-            let name = NamespacedName::new(namespace, name);
-            let choice =
-                PlacementChoice::preview(&snapshot, &name, proposed.placements.remove(&name))?;
-            Some((reference.name.as_str(), choice))
-        }));
+        let mut choices =
+            PlacementChoice::preview_for_set(&snapshot, &key.namespace, &spec, |name| {
+                proposed.placements.remove(name)
+            });
         if let Some(inputs) = &add_on {
             inputs.complete_choices(&mut choices, &snapshot.fleet);
         }
