@@ -1,6 +1,7 @@
 //! Add-ons. Several agents share one control plane, and a variable gives each a namespace of its own.
 
 mod api;
+mod configs;
 mod credentials;
 mod health;
 mod importing;
